@@ -1,0 +1,80 @@
+"""The error and the warning that bad input gives, and the wording they share."""
+
+import warnings
+from collections.abc import Iterable
+from importlib import import_module
+from inspect import currentframe
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+
+class DataError(ValueError):
+    """Input breaks a rule. The message gives the rule, who breaks it and the repair.
+
+    Examples
+    --------
+    >>> import pexreduce as px
+    >>> issubclass(px.DataError, ValueError)
+    True
+    """
+
+
+class TooLargeError(DataError, MemoryError):
+    """A result would not fit in memory. It is raised before any work, and names a way out.
+
+    Examples
+    --------
+    >>> import pexreduce as px
+    >>> issubclass(px.TooLargeError, px.DataError) and issubclass(px.TooLargeError, MemoryError)
+    True
+    """
+
+
+class DataWarning(UserWarning):
+    """Input was usable, but part of it was adjusted or left out. The message gives the count.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> import pexreduce as px
+    >>> with warnings.catch_warnings(action="ignore", category=px.DataWarning):
+    ...     spells = px.datasets.load_prothr().pipe(px.from_mstate)
+    """
+
+
+def listing(values: Iterable[Any], most: int = 5) -> str:
+    """Name the first few distinct values."""
+    distinct = pd.Series(values if isinstance(values, np.ndarray | pd.Index | pd.Series) else list(values)).unique()
+    shown = [repr(value.item() if isinstance(value, np.generic) else value) for value in distinct[:most]]
+    return ", ".join(shown) + (f" and {len(distinct) - most:,} more" if len(distinct) > most else "")
+
+
+def counted(number: int, noun: str) -> str:
+    """Write a count with its noun, as in '1 row' and '2 rows'."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def broken_rule(rule: str, ids: Any, repair: str) -> DataError:
+    """Build the standard error from the id of each row that breaks a rule."""
+    return DataError(f"{rule}: {counted(len(ids), 'row')} (id {listing(ids)}). {repair}")
+
+
+def warn(message: str, category: type[Warning] = DataWarning) -> None:
+    """Issue a warning that points at the user's own line."""
+    frame, level = currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in ("pexreduce", "pandas"):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
+
+
+def require(module: str, extra: str) -> Any:
+    """Import an optional dependency, or name the extra that installs it."""
+    try:
+        return import_module(module)
+    except ModuleNotFoundError as error:
+        raise ImportError(
+            f"This needs {error.name}, which comes with pexreduce's '{extra}' extra. "
+            f'In a clone of pexreduce, run: pip install ".[{extra}]"'
+        ) from error

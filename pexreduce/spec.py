@@ -1,0 +1,114 @@
+"""What a fit freezes, so that it replays on any new data."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from pexreduce.covariates import Covariate
+from pexreduce.history import Summary
+from pexreduce.spells.states import canonical_state
+from pexreduce.errors import DataError, listing
+from pexreduce.types import Clock, FloatArray, IntArray, State, Transition
+
+TRANSITION_COLUMNS = ("from_state", "cause", "transition")
+CLOCK_COLUMNS = ("interval", "duration_interval", "time", "duration")
+OUTCOME_COLUMNS = ("start", "stop", "exposure", "offset", "event")
+TABLE_COLUMNS = ("id", *TRANSITION_COLUMNS, *CLOCK_COLUMNS, *OUTCOME_COLUMNS, "case_weight")
+
+
+@dataclass(frozen=True, eq=False)
+class Spec:
+    """States, transitions, cuts, order summaries and covariate types.
+
+    A *cell* is an interval of `cuts`, crossed with an interval of `duration_cuts` when there are two clocks.
+    Cells are numbered ``interval * n_duration_intervals + duration_interval``.
+    """
+
+    states: tuple[State, ...]
+    transitions: tuple[Transition, ...]
+    cuts: FloatArray  # on the reset clock if `clock` is "reset", else on the forward clock
+    clock: Clock = "forward"
+    duration_cuts: FloatArray | None = None  # with both clocks only
+    history: Mapping[str, Summary] = field(default_factory=dict)
+    covariates: Mapping[str, Covariate] = field(default_factory=dict)  # order summaries included
+    followed: Mapping[str, tuple[float, float]] = field(default_factory=dict)  # "time", "duration": range of the data
+    initial_states: tuple[State, ...] = ()  # where a path can begin
+
+    @cached_property
+    def sources(self) -> IntArray:
+        """The position in `states` of the state that each transition leaves."""
+        return np.array([self.states.index(source) for source, _ in self.transitions])
+
+    @cached_property
+    def targets(self) -> IntArray:
+        """The position in `states` of the state that each transition enters."""
+        return np.array([self.states.index(target) for _, target in self.transitions])
+
+    @cached_property
+    def labels(self) -> list[str]:
+        """The name of each transition, such as '1->2'."""
+        return [transition_label(transition) for transition in self.transitions]
+
+    @cached_property
+    def transition_frame(self) -> pd.DataFrame:
+        """The table's `from_state`, `cause` and `transition`, one row a transition."""
+        codes, states = (self.sources, self.targets), pd.Index(self.states)
+        left, entered = (pd.Categorical.from_codes(each, states).remove_unused_categories() for each in codes)
+        return pd.DataFrame({"from_state": left, "cause": entered, "transition": pd.Categorical(self.labels, self.labels)})
+
+    @cached_property
+    def clock_cuts(self) -> dict[str, FloatArray]:
+        """The cuts of each clock in use, under 'time' and 'duration'. The first entry is `cuts`."""
+        if self.duration_cuts is not None:
+            return {"time": self.cuts, "duration": self.duration_cuts}
+        return {"duration" if self.clock == "reset" else "time": self.cuts}
+
+    @property
+    def n_intervals(self) -> int:
+        """The number of intervals of `cuts`."""
+        return len(self.cuts) - 1
+
+    @property
+    def n_duration_intervals(self) -> int:
+        """The number of intervals of `duration_cuts`; 1 with a single clock."""
+        return 1 if self.duration_cuts is None else len(self.duration_cuts) - 1
+
+    @property
+    def n_cells(self) -> int:
+        """The number of cells."""
+        return self.n_intervals * self.n_duration_intervals
+
+    @cached_property
+    def cell_frame(self) -> pd.DataFrame:
+        """The table's clock columns, one row a cell."""
+        positions = np.divmod(np.arange(self.n_cells), self.n_duration_intervals)
+        numbers, midpoints = {}, {}
+        for name, position, (clock, cuts) in zip(CLOCK_COLUMNS, positions, self.clock_cuts.items(), strict=False):
+            numbers[name] = pd.Categorical.from_codes(position, np.arange(len(cuts) - 1), ordered=True)
+            midpoints[clock] = (cuts[position] + cuts[position + 1]) / 2
+        return pd.DataFrame(numbers | midpoints)
+
+    def exits(self, state: int) -> IntArray:
+        """List the transitions that leave the state at this position."""
+        return np.flatnonzero(self.sources == state)
+
+    def state_position(self, state: State) -> int:
+        """Find a state that the user named."""
+        if canonical_state(state) not in self.states:
+            raise DataError(f"There is no state {state!r}. Use one of {listing(self.states, 30)}.")
+        return self.states.index(canonical_state(state))
+
+    def transition_position(self, transition: Transition | str) -> int:
+        """Find a transition that the user named, by its label or as a (from, to) pair."""
+        label = transition_label(tuple(map(canonical_state, transition))) if isinstance(transition, tuple | list) else transition
+        if label not in self.labels:
+            raise DataError(f"There is no transition {transition!r}. Use one of {listing(self.transitions, 30)}.")
+        return self.labels.index(label)
+
+
+def transition_label(transition: tuple[State, ...]) -> str:
+    """Name a (from, to) pair."""
+    return "->".join(map(str, transition))

@@ -1,0 +1,1 @@
+"""From spells to the rows of the Poisson table."""

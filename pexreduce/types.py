@@ -1,0 +1,15 @@
+"""Type aliases shared by the whole package."""
+
+from collections.abc import Hashable
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+FloatArray: TypeAlias = NDArray[np.float64]
+IntArray: TypeAlias = NDArray[np.integer[Any]]
+BoolArray: TypeAlias = NDArray[np.bool_]
+
+State: TypeAlias = Hashable
+Transition: TypeAlias = tuple[State, State]
+Clock: TypeAlias = Literal["forward", "reset", "both"]
