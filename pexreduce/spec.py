@@ -9,7 +9,7 @@ import pandas as pd
 
 from pexreduce.covariates import Covariate
 from pexreduce.history import Summary
-from pexreduce.spells.states import canonical_state
+from pexreduce.spells.states import canonical_state, transition_label
 from pexreduce.errors import DataError, listing
 from pexreduce.types import Clock, FloatArray, IntArray, State, Transition
 
@@ -107,8 +107,3 @@ class Spec:
         if label not in self.labels:
             raise DataError(f"There is no transition {transition!r}. Use one of {listing(self.transitions, 30)}.")
         return self.labels.index(label)
-
-
-def transition_label(transition: tuple[State, ...]) -> str:
-    """Name a (from, to) pair."""
-    return "->".join(map(str, transition))

@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator
 
 from pexreduce.errors import DataError, listing
 from pexreduce.hazards.source import RateSource
-from pexreduce.parts import LocalParts, Parts
+from pexreduce.parts import Parts
 from pexreduce.spec import Spec
 from pexreduce.table.cohort import Cohort
 from pexreduce.types import FloatArray
@@ -26,13 +26,6 @@ class Task:
     transitions: tuple[int, ...]  # positions in `spec.transitions`
     features: tuple[str, ...]  # the covariates and order summaries to use
     stacked: bool | Literal["auto"]
-
-    def whole(self) -> Cohort:
-        """Return all the data, for a learner that cannot work part by part."""
-        if not isinstance(self.cohorts, LocalParts):
-            raise DataError("This learner needs its data on one machine. Call .compute(), or use GLM, LightGBM or XGBoost.")
-        cohort: Cohort = self.cohorts.items[0]
-        return cohort
 
 
 class Learner(BaseEstimator, ABC):  # type: ignore[misc]

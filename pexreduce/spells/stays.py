@@ -1,19 +1,24 @@
 """Checked spells as arrays: what the rest of the package reads."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
+import numpy as np
 import pandas as pd
 
-from pexreduce.types import FloatArray, IntArray, State
+from pexreduce.types import BoolArray, FloatArray, IntArray, State, Transition
+
+SPELL_COLUMNS = ("id", "from_state", "to_state", "start", "stop", "entered", "case_weight")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Stays:
     """Spells that passed every check, sorted by id and then by time, each of positive length."""
 
     ids: pd.Index  # distinct, sorted, in the user's dtype
     subject: IntArray  # position in `ids`
-    states: tuple[State, ...]  # those that occur, sorted
+    states: tuple[State, ...]  # sorted
     source: IntArray  # position in `states`
     target: IntArray  # position in `states`, or -1 where nothing happened at `stop`
     start: FloatArray
@@ -21,3 +26,69 @@ class Stays:
     entered: FloatArray | None  # the user's column, NaN where it is blank
     weight: FloatArray | None
     covariates: pd.DataFrame  # on a RangeIndex
+
+    def __len__(self) -> int:
+        return len(self.subject)
+
+    @cached_property
+    def is_first(self) -> BoolArray:
+        """Whether each row is its subject's first."""
+        return self.subject != previous(self.subject, -1)
+
+    @cached_property
+    def adjoins(self) -> BoolArray:
+        """Whether each row begins where its subject's previous row ends."""
+        adjoins: BoolArray = ~self.is_first & (self.start == previous(self.stop, np.nan))
+        return adjoins
+
+    @cached_property
+    def transitions(self) -> list[Transition]:
+        """The transitions that occur, in the order of the states."""
+        size = len(self.states) + 1
+        sources, targets = np.divmod(np.flatnonzero(np.bincount(self.source * size + self.target + 1)), size)
+        return [(self.states[a], self.states[b - 1]) for a, b in zip(sources, targets, strict=True) if b]
+
+    def path_is_known(self, transitions: Sequence[Transition]) -> BoolArray:
+        """Tell for each row whether all the states before it were seen."""
+        entered_states = {target for _, target in transitions}
+        only_initial = np.array([state not in entered_states for state in self.states], dtype=bool)
+        from_beginning = self.is_first & ((self.start == 0) | only_initial[self.source])
+        return from_beginning[latest(~self.adjoins)]
+
+    def entry_times(self, transitions: Sequence[Transition]) -> FloatArray:
+        """Return when the stay of each row began, or NaN if that is unknown."""
+        assumed = np.where(self.is_first & self.path_is_known(transitions), np.minimum(self.start, 0), np.nan)
+        return self.follow_entries(assumed if self.entered is None else np.where(np.isnan(self.entered), assumed, self.entered))
+
+    def follow_entries(self, claimed: FloatArray) -> FloatArray:
+        """Date each stay by the transition into it or, where none was seen, by the claim on its first row."""
+        moved = self.adjoins & (previous(self.target, -1) >= 0)
+        return np.where(moved, self.start, claimed)[latest(moved | ~self.adjoins)]
+
+    def row_ids(self, rows: BoolArray | IntArray) -> pd.Index:
+        """Return the id of each of these rows."""
+        return self.ids.take(self.subject[rows])
+
+    def to_frame(self) -> pd.DataFrame:
+        """Return the spells as users see them."""
+        states = pd.CategoricalDtype(pd.Index(self.states))
+        from_state, to_state = (pd.Categorical.from_codes(codes, dtype=states) for codes in (self.source, self.target))
+        ids = pd.Series(self.ids.take(self.subject), dtype=self.ids.dtype)
+        values = (ids, from_state, to_state, self.start, self.stop, self.entered, self.weight)
+        own = {name: value for name, value in zip(SPELL_COLUMNS, values, strict=True) if value is not None}
+        return pd.DataFrame(own | dict(self.covariates.items()))
+
+
+def previous(values: np.ndarray, first: float) -> np.ndarray:
+    """Shift values down by one row."""
+    return np.concatenate([np.array([first], dtype=values.dtype), values])[:-1]
+
+
+def following(values: np.ndarray, last: float) -> np.ndarray:
+    """Shift values up by one row."""
+    return previous(values[::-1], last)[::-1]
+
+
+def latest(marked: BoolArray) -> IntArray:
+    """Return for each row the position of the last marked row at or before it."""
+    return np.maximum.accumulate(np.where(marked, np.arange(len(marked)), 0))

@@ -1,0 +1,176 @@
+"""The steps from a reader's draft to checked stays. Each runs part by part, between short surveys of the whole."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pexreduce.errors import DataError, counted, listing, warn
+from pexreduce.parts import Parts, by_subject
+from pexreduce.spells.draft import Censoring, Default, Draft
+from pexreduce.spells.instants import merge_instants, widen_instants
+from pexreduce.spells.problems import Problem, raise_problems
+from pexreduce.spells.records import NOTHING, Records
+from pexreduce.spells.sequence import check_sequence, put_in_order
+from pexreduce.spells.states import canonical_states, canonical_transitions, lookalikes, state_order
+from pexreduce.spells.stays import SPELL_COLUMNS, Stays, previous
+from pexreduce.spells.times import time_resolution
+from pexreduce.spells.timescale import Timescale
+from pexreduce.types import State, Transition
+
+
+@dataclass(frozen=True)
+class Options:
+    """The arguments that all readers share; `from_spells` describes them."""
+
+    origin: Any = None
+    unit: str | None = None
+    entered: str | None = None
+    case_weight: str | None = None
+    resolution: float | None = None
+    ties: Sequence[Any] | None = None
+    transitions: Any = None
+
+    @property
+    def declared(self) -> tuple[Transition, ...] | None:
+        """The declared transitions, if any."""
+        return None if self.transitions is None else canonical_transitions(self.transitions)
+
+    def tie_codes(self, records: Records) -> tuple[int, ...]:
+        """Return the codes of the states in `ties`."""
+        return tuple(records.labels[state] for state in canonical_states(self.ties or []) if state in records.labels)
+
+
+@dataclass(frozen=True)
+class _Survey:
+    """What one part knows that concerns the whole."""
+
+    size: int
+    labels: list[State]
+    left: set[State]  # states that somebody leaves
+    censoring: Censoring | None
+    has_censored: bool
+    unreached: Counter[State]
+
+
+def read(frame: Any, id: str | None, drafter: Callable[[Records, Timescale], Draft], options: Options, opening: Any = None) -> Parts[Stays]:
+    """Check and repair the stays that `drafter` finds in a pandas or Dask frame."""
+    if options.resolution is not None and not 0 < options.resolution < np.inf:
+        raise DataError(f"resolution={options.resolution!r} must be a positive number, in the unit of the times.")
+    drafts = by_subject(frame, id).map(partial(_draft, id=id, drafter=drafter, options=options, opening=opening)).keep()
+    surveys = drafts.gather(_survey)
+    if not any(survey.size for survey in surveys):
+        raise DataError("There are no rows. Check the file, and any filter applied to it.")
+    labels = list(dict.fromkeys(label for survey in surveys for label in survey.labels))
+    initial = 0 if all(not isinstance(label, str) for label in labels) else "start"
+    left = {source for source, _ in options.declared or ()} or set().union(*(survey.left for survey in surveys))
+
+    checked = drafts.map(partial(_check, options=options, initial=initial, left=left)).keep()
+    problems, instants, dropped = zip(*checked.gather(_findings), strict=True)
+    raise_problems([*_label_problems(labels, initial, surveys), *(problem for part in problems for problem in part)])
+
+    resolution = options.resolution or 1.0
+    if sum(instants) and options.resolution is None:
+        times = checked.gather(lambda part: np.unique([part[0].start, part[0].stop]))
+        resolution = time_resolution(np.concatenate(times))
+    _warn_of_repairs(sum(instants), sum(dropped), resolution, sum((survey.unreached for survey in surveys), Counter()))
+    states = tuple(sorted({initial if label is Default.INITIAL else label for label in labels}, key=state_order))
+    return checked.map(lambda part: _finish(part[0], states, resolution))
+
+
+def _draft(frame: pd.DataFrame, id: str | None, drafter: Callable[[Records, Timescale], Draft], options: Options, opening: Any) -> Draft:
+    records = Records(frame, id)
+    timescale = Timescale(records, options.origin, options.unit, opening)
+    draft = drafter(records, timescale)
+    if options.entered is not None:
+        entered = timescale.read(options.entered, required=False)[draft.row]
+        if draft.trailing is not None:  # the reader has seen every later stay begin
+            entered = np.where(draft.subject == previous(draft.subject, -1), np.nan, entered)
+        draft = replace(draft, entered=entered)
+    if options.case_weight is not None:
+        weight = records.numbers(options.case_weight)
+        records.flag(weight < 0, "Case weights are negative", "Use weights of 0 or more.", options.case_weight)
+        draft = replace(draft, weight=weight[draft.row])
+    if clashes := [name for name in SPELL_COLUMNS if records.has(name) and name not in records.consumed]:
+        repair = "Pass each as the argument of that name, or rename or drop it."
+        records.problems.append(Problem(f"Covariates are named like columns of the spells ({listing(clashes)})", repair))
+    return draft
+
+
+def _survey(draft: Draft) -> _Survey:
+    labels = list(draft.records.labels)
+    left = {labels[code] for code in np.flatnonzero(np.bincount(draft.source[(draft.target >= 0) & (draft.source >= 0)]))}
+    return _Survey(len(draft.records), labels, left, draft.censoring, bool((draft.target == NOTHING).any()), Counter(draft.unreached))
+
+
+def _label_problems(labels: list[State], initial: State, surveys: list[_Survey]) -> list[Problem]:
+    problems, censoring = [], surveys[0].censoring
+    named = [label for label in labels if label is not Default.INITIAL]
+    if censoring and censoring.is_default and not any(survey.has_censored for survey in surveys):
+        default = "a blank" if censoring.labels == [None] else "0 or False"
+        rule = f"No row of column {censoring.column!r} has {default}, the default mark of censoring; the states are {listing(named, 20)}"
+        problems.append(Problem(rule, "Pass censored=<the value>, or censored=[] if nobody is censored.", censoring.column))
+    if twins := lookalikes(dict.fromkeys([*named, *(label for label in (censoring.labels if censoring else ()) if label is not None)])):
+        where = f" (column {censoring.column!r})" if censoring else ""
+        problems.append(Problem(f"State labels{where} differ only in case, spaces or spelling: {listing(twins, 20)}", "Spell each state one way."))
+    if Default.INITIAL in labels and initial in named:
+        problems.append(Problem(f"A cause has the initial state's default label, {initial!r}", "Pass another as initial=."))
+    return problems
+
+
+def _check(draft: Draft, options: Options, initial: State, left: set[State]) -> tuple[Draft, int]:
+    """Order and check one part. Return it, with the number of censored rows of no length that were dropped."""
+    records = draft.records.renamed(Default.INITIAL, initial)
+    draft = replace(draft, records=records)
+    if draft.trailing is not None:
+        is_first = draft.subject != previous(draft.subject, -1)
+        can_leave = np.array([*(label in left for label in records.labels), False, False])[draft.source]
+        draft = draft.take(~draft.trailing | can_leave | (is_first & ~np.isnan(draft.stop) & (options.declared is None)))
+        assert draft.trailing is not None
+        repair = "Pass end=, the end of follow-up, with a time for each of these subjects."
+        draft.flag(draft.trailing & np.isnan(draft.stop), "A subject's last state is not absorbing, and has no end", repair)
+    draft = put_in_order(draft, options.tie_codes(records))
+    empty = (draft.start == draft.stop) & (draft.target == NOTHING)
+    # A record may end on the day of its last event: that is no row of the user's.
+    noted = empty if draft.trailing is None else empty & (draft.subject != previous(draft.subject, -1))
+    draft = draft.take(~empty)
+    check_sequence(draft, options.declared)
+    return (merge_instants(draft) if (draft.start == draft.stop).any() else draft), int(noted.sum())
+
+
+def _findings(part: tuple[Draft, int]) -> tuple[list[Problem], int, int]:
+    draft, dropped = part
+    return draft.records.problems, int((draft.start == draft.stop).sum()), dropped
+
+
+def _warn_of_repairs(instants: int, dropped: int, resolution: float, unreached: Counter[State]) -> None:
+    repairs = []
+    if instants:
+        repairs.append(f"Kept {counted(instants, 'stay')} of no length that end in a transition, by giving them half the time resolution of {resolution:g}.")
+    if dropped:
+        repairs.append(f"Dropped {counted(dropped, 'censored row')} of no length.")
+    if repairs:
+        warn(" ".join(repairs))
+    if unreached:
+        by_state = ", ".join(f"{count:,} into state {state!r}" for state, count in unreached.items())
+        warn(f"Left out {counted(unreached.total(), 'event')} that the transitions cannot reach: {by_state}.")
+
+
+def _finish(draft: Draft, states: tuple[State, ...], resolution: float) -> Stays:
+    if (draft.start == draft.stop).any():
+        draft = widen_instants(draft, resolution)
+    records = draft.records
+    position = np.array([*(states.index(label) for label in records.labels), NOTHING])
+    subject, ids = draft.subject, records.ids
+    is_first = subject != previous(subject, -1)
+    if is_first.sum() < len(ids):
+        subject, ids = np.cumsum(is_first) - 1, ids.take(subject[is_first])
+    unmoved = len(draft.row) == len(records) and (draft.row == np.arange(len(records))).all()
+    covariates = records.covariates(slice(None) if unmoved else draft.row)
+    source, target = position[draft.source], position[draft.target]
+    stays = Stays(ids, subject, states, source, target, draft.start, draft.stop, draft.entered, draft.weight, covariates)
+    return stays if draft.entered is None else replace(stays, entered=stays.follow_entries(draft.entered))

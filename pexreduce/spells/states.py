@@ -1,0 +1,70 @@
+"""State labels: one spelling for each, however pandas typed it."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from decimal import Decimal
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pexreduce.errors import DataError
+from pexreduce.types import State, Transition
+
+# Leading and trailing zeros mark a code such as "007" or "1.10", which stays text.
+_PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.0+|\.\d*[1-9])?")
+_TRUTHS = {"false": 0, "true": 1}
+
+
+def canonical_state(label: Any) -> State:
+    """Return the one spelling of a label, so that 1, 1.0, True and " 1" are all 1. A blank is None."""
+    if isinstance(label, str):
+        text = label.strip()
+        if _PLAIN_NUMBER.fullmatch(text):
+            return canonical_state(Decimal(text))
+        return _TRUTHS.get(text.casefold(), str(text) or None)
+    if pd.isna(label) is True:
+        return None
+    if isinstance(label, Real | Decimal | np.bool_):
+        number: Any = label
+        return int(number) if float(number).is_integer() else float(number)
+    state: State = label
+    return state
+
+
+def canonical_states(labels: Any) -> list[State]:
+    """Read one label, or a collection of them."""
+    return [canonical_state(label) for label in (labels if pd.api.types.is_list_like(labels) else [labels])]
+
+
+def canonical_transitions(transitions: Iterable[Any] | Mapping[Any, Any]) -> tuple[Transition, ...]:
+    """Read (from, to) pairs, or a mapping from each state to its exits."""
+    if isinstance(transitions, Mapping):
+        transitions = [(source, target) for source, targets in transitions.items() for target in canonical_states(targets)]
+    pairs = [canonical_states(pair) for pair in transitions]
+    if not pairs or any(len(pair) != 2 or None in pair for pair in pairs):
+        raise DataError(f"transitions must be (from, to) pairs, such as [(0, 1), (0, 2)], not {transitions!r}.")
+    return tuple(dict.fromkeys((source, target) for source, target in pairs))
+
+
+def state_order(state: State) -> tuple[bool, Any]:
+    """Sort numbers by value, and then text."""
+    return (False, state) if isinstance(state, Real) else (True, str(state))
+
+
+def lookalikes(labels: Iterable[Any]) -> list[Any]:
+    """List the labels that differ from another only in case, spaces or the way a number is written."""
+    spellings = defaultdict(list)
+    for label in labels:
+        key: Any = "".join(str(label).split()).casefold()
+        if re.fullmatch(r"[-+]?\d+([.,]0+)?", key):
+            key = Decimal(key.replace(",", "."))
+        spellings[key].append(label)
+    return [label for group in spellings.values() if len(group) > 1 for label in group]
+
+
+def transition_label(transition: Iterable[State]) -> str:
+    """Name a (from, to) pair, as in '1->2'."""
+    return "->".join(map(str, transition))

@@ -1,0 +1,55 @@
+"""Crude rates: the first look at any spells."""
+
+import numpy as np
+import pandas as pd
+
+from pexreduce.spells.readers import check_spells
+from pexreduce.spells.states import transition_label
+from pexreduce.spells.stays import Stays
+from pexreduce.types import FloatArray, State
+
+
+def transition_summary(spells: pd.DataFrame) -> pd.DataFrame:
+    """Count the events and the time at risk of each observed transition.
+
+    Parameters
+    ----------
+    spells : DataFrame
+        From any reader.
+
+    Returns
+    -------
+    DataFrame
+        ``transition, events, exposure, subjects, rate, from_state, to_state``. `subjects` counts those who were ever
+        at risk. Case weights multiply events and exposure.
+
+    Examples
+    --------
+    >>> spells = px.from_competing_risks(pd.DataFrame({"t": [2, 3, 5], "cause": [1, 2, 0]}), time="t", event="cause")
+    >>> px.transition_summary(spells)
+      transition  events  exposure  subjects  rate  from_state  to_state
+    0       0->1       1      10.0         3   0.1           0         1
+    1       0->2       1      10.0         3   0.1           0         2
+    """
+    parts = check_spells(spells).gather(_totals)
+    states, events, exposure, subjects = parts[0][0], *(sum(part[k] for part in parts) for k in (1, 2, 3))
+    source, target = np.nonzero(events)
+    pairs = [(states[a], states[b]) for a, b in zip(source, target, strict=True)]
+    return pd.DataFrame({
+        "transition": [transition_label(pair) for pair in pairs],
+        "events": np.asarray(events)[source, target],
+        "exposure": np.asarray(exposure)[source],
+        "subjects": np.asarray(subjects)[source],
+        "rate": np.asarray(events)[source, target] / np.asarray(exposure)[source],
+        "from_state": [pair[0] for pair in pairs],
+        "to_state": [pair[1] for pair in pairs],
+    })
+
+
+def _totals(stays: Stays) -> tuple[tuple[State, ...], FloatArray, FloatArray, FloatArray]:
+    size, moved = len(stays.states), stays.target >= 0
+    weight = stays.weight
+    events = np.bincount((stays.source * size + stays.target)[moved], None if weight is None else weight[moved], size**2)
+    exposure = np.bincount(stays.source, (stays.stop - stays.start) * (1 if weight is None else weight), size)
+    subjects = np.bincount(pd.unique(stays.subject * size + stays.source) % size, minlength=size)
+    return stays.states, events.reshape(size, size), exposure, subjects
