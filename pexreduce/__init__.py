@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from typing import Any
 
 _HOMES = (
-    "errors spells expander table.training table.stack table.person_time nonparametric hazards learners.glm "
+    "errors spells expander table.training nonparametric hazards.queries learners.glm "
     "learners.lightgbm learners.xgboost learners.single_event model inference resampling model_selection "
     "competing_risks diagnostics plots parquet"
 ).split()

@@ -1,6 +1,7 @@
 """The frozen type of each covariate, and the casting of new data to it."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,11 @@ import pandas as pd
 from pandas.api.types import is_numeric_dtype, is_object_dtype, is_string_dtype
 
 from pexreduce.errors import DataError, broken_rule, listing
+from pexreduce.spells.states import lookalikes, state_order
+from pexreduce.types import BoolArray, IntArray
+
+# Digits with separators, amid signs, currency symbols or brackets.
+_NUMBER = re.compile(r"\W*\d[\d.,'\s]*([eE][-+]?\d+)?\W*")
 
 
 @dataclass(frozen=True)
@@ -17,6 +23,7 @@ class Covariate:
 
     dtype: Any
     has_missing: bool
+    declared: pd.Index | None = None  # all the categories, if the user made it a categorical
 
     @property
     def levels(self) -> pd.Index | None:
@@ -29,30 +36,56 @@ class Covariate:
         column = column.infer_objects()
         dtype = column.dtype
         if isinstance(dtype, pd.CategoricalDtype):
-            dtype = column.cat.remove_unused_categories().dtype
-        elif is_object_dtype(dtype) or is_string_dtype(dtype):
+            used = np.bincount(column.cat.codes.astype(int) + 1, minlength=len(dtype.categories) + 1)[1:] > 0
+            return cls(pd.CategoricalDtype(dtype.categories[used], dtype.ordered), bool(column.hasnans), dtype.categories)
+        if is_object_dtype(dtype) or is_string_dtype(dtype):
             dtype = _text_dtype(column.dropna().unique())
         return cls(dtype, bool(column.hasnans))
 
     @classmethod
     def merge(cls, parts: Sequence["Covariate"]) -> "Covariate":
         """Describe a column from the descriptions of its parts."""
-        dtype = parts[0].dtype
-        if any(part.dtype != dtype for part in parts) and dtype == "category":
-            levels = [level for part in parts for level in part.dtype.categories]
-            dtype = _text_dtype(dict.fromkeys(levels))
-        return cls(dtype, any(part.has_missing for part in parts))
+        has_missing = any(part.has_missing for part in parts)
+        if categorical := [part for part in parts if part.levels is not None]:
+            seen = list(dict.fromkeys(level for part in categorical for level in part.dtype.categories))
+            declared = categorical[0].declared
+            if declared is None or not set(seen) <= set(declared):
+                return cls(_text_dtype(seen), has_missing, declared)
+            return cls(pd.CategoricalDtype(declared[declared.isin(seen)], categorical[0].dtype.ordered), has_missing, declared)
+        floats = [part.dtype for part in parts if part.dtype.kind == "f"]
+        return cls((floats or [parts[0].dtype])[0], has_missing)
 
-    def cast(self, column: pd.Series, ids: Any) -> Any:
-        """Give new values the type they had at fit. `ids` names the subject of each row."""
+    def check_text(self, name: str) -> None:
+        """Refuse text that is not what it seems: numbers, or one level in two spellings."""
+        if self.levels is None or self.declared is not None or self.levels.empty:
+            return
+        text = pd.Series([str(level) for level in self.levels], dtype=object)
+        is_number = text.str.fullmatch(_NUMBER) & ~text.str.match(r"0\d")
+        is_code = len(text) <= 10 and text[is_number].str.fullmatch(r"-?\d+").all()
+        if is_number.mean() > 0.5 and not is_code:
+            odd = pd.to_numeric(text, errors="coerce").isna()
+            raise DataError(
+                f"Column {name!r} holds numbers as text, such as {listing(pd.concat([text[odd], text]))}. Correct it and convert "
+                "it with pd.to_numeric (read decimal commas with decimal=','), or use .astype('category') if these are codes."
+            )
+        if twins := lookalikes(self.levels):
+            raise DataError(
+                f"Levels of column {name!r} differ only in case or spaces: {listing(twins)}. "
+                "Spell each one way, or use .astype('category') if they are different."
+            )
+
+    def cast(self, column: pd.Series, ids: Callable[[BoolArray], Any]) -> Any:
+        """Give new values the type they had at fit. `ids` names the subjects of the marked rows."""
         if self.levels is not None:
+            if column.dtype == self.dtype and column.cat.categories.equals(self.levels):
+                return column
             positions, found = pd.factorize(column)
             known = self.levels.astype(object).get_indexer(pd.Index(found).astype(object))
             codes = np.append(known, -1)[positions]
             if (known < 0).any():
                 raise broken_rule(
                     f"Column {column.name!r} has levels that the fit never saw ({listing(found[known < 0])})",
-                    ids[(codes < 0) & (positions >= 0)],
+                    ids((codes < 0) & (positions >= 0)),
                     f"Recode them to one of {listing(self.levels, 10)}, or fit on data that include them.",
                 )
             return pd.Categorical.from_codes(codes, dtype=self.dtype, validate=False)
@@ -60,19 +93,33 @@ class Covariate:
             numbers = pd.to_numeric(column.astype(object), errors="coerce")
             if (bad := (numbers.isna() & column.notna()).to_numpy()).any():
                 rule = f"Column {column.name!r} held numbers at fit, and now holds {listing(column[bad])}"
-                raise broken_rule(rule, ids[bad], "Convert it to numbers.")
+                raise broken_rule(rule, ids(bad), "Convert it to numbers.")
             return numbers
         return column.infer_objects()
 
 
 def _text_dtype(levels: Any) -> pd.CategoricalDtype:
-    return pd.CategoricalDtype(sorted(levels, key=lambda level: (isinstance(level, str), str(level))))
+    return pd.CategoricalDtype(sorted(levels, key=state_order))
 
 
-def cast_covariates(frame: pd.DataFrame, covariates: Mapping[str, Covariate], ids: Any) -> pd.DataFrame:
-    """Select the frozen covariates from a frame, with their frozen types, on a RangeIndex."""
+def cast_covariates(frame: pd.DataFrame, covariates: Mapping[str, Covariate], ids: Callable[[BoolArray], Any]) -> pd.DataFrame:
+    """Select the frozen covariates from a frame, with their frozen types."""
     if absent := [name for name in covariates if name not in frame.columns]:
         raise DataError(f"The data lack {listing(absent)}, which the fit used. Add these columns.")
-    frame = frame.set_axis(pd.RangeIndex(len(frame))) if not frame.index.equals(pd.RangeIndex(len(frame))) else frame
     columns = {name: covariate.cast(frame[name], ids) for name, covariate in covariates.items()}
     return pd.DataFrame(columns, index=frame.index, copy=False)
+
+
+def distinct_rows(frame: pd.DataFrame) -> tuple[IntArray, IntArray]:
+    """Number the distinct rows in order of appearance. Return each row's number, and each number's first row."""
+    number, count = np.zeros(len(frame), dtype=np.int64), 1
+    for _, column in frame.items():
+        codes, values = pd.factorize(column, use_na_sentinel=False)
+        if len(values) == len(frame):
+            return codes, codes
+        number, distinct = pd.factorize(number * len(values) + codes)
+        if (count := len(distinct)) == len(frame):
+            break
+    first = np.empty(min(count, len(frame)), dtype=np.int64)
+    first[number[::-1]] = np.arange(len(frame))[::-1]
+    return number, first

@@ -10,7 +10,8 @@ import pandas as pd
 from pexreduce.covariates import Covariate
 from pexreduce.history import Summary
 from pexreduce.spells.states import canonical_state, transition_label
-from pexreduce.errors import DataError, listing
+from pexreduce.spells.times import snap_to
+from pexreduce.errors import DataError, counted, listing
 from pexreduce.types import Clock, FloatArray, IntArray, State, Transition
 
 TRANSITION_COLUMNS = ("from_state", "cause", "transition")
@@ -90,6 +91,18 @@ class Spec:
             numbers[name] = pd.Categorical.from_codes(position, np.arange(len(cuts) - 1), ordered=True)
             midpoints[clock] = (cuts[position] + cuts[position + 1]) / 2
         return pd.DataFrame(numbers | midpoints)
+
+    def describe(self) -> str:
+        """Say in one line what was frozen."""
+        clocks = [f"{counted(len(cuts) - 1, 'interval')} of {clock} from {cuts[0]:g} to {cuts[-1]:g}" for clock, cuts in self.clock_cuts.items()]
+        summaries = [f"order summaries {listing(self.history)}"] if self.history else []
+        return "; ".join([f"transitions {listing(self.labels, 8)}", *clocks, *summaries])
+
+    def support(self, clock: str) -> tuple[float, float]:
+        """Return the span of the intervals of a clock that have data behind them."""
+        cuts = self.clock_cuts[clock]
+        first, last = snap_to(np.array(self.followed.get(clock, cuts[[0, -1]])), cuts)
+        return cuts[cuts <= first].max(initial=cuts[0]), cuts[cuts >= last].min(initial=cuts[-1])
 
     def exits(self, state: int) -> IntArray:
         """List the transitions that leave the state at this position."""

@@ -1,10 +1,13 @@
 """Where `Hazards` gets its rates."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from pexreduce.spec import Spec
 from pexreduce.types import FloatArray
 
 
@@ -33,3 +36,21 @@ class RateSource(ABC):
     def rate_draws(self, profiles: pd.DataFrame, transitions: Sequence[int], draws: range) -> FloatArray:
         """Return draws of `rates`, of shape (transitions, cells, draws, profiles). Draw i is the same in every call."""
         raise NotImplementedError
+
+    def summary_column(self, spec: Spec, name: str, value: Hashable, size: int) -> Any:
+        """Return a column of one value of an order summary, or None for a level that the fit never saw."""
+        covariate = spec.covariates[name]
+        if covariate.levels is None:
+            return np.full(size, value)
+        if value not in (levels := list(covariate.levels)):
+            return None
+        return pd.Categorical.from_codes(np.full(size, levels.index(value)), dtype=covariate.dtype)
+
+
+def move_jumps(jumps: FloatArray, own_times: FloatArray | None, times: FloatArray | None) -> FloatArray:
+    """Put jumps, along the second axis, on a grid of times that includes their own. Rates pass unchanged."""
+    if own_times is None or times is None or len(own_times) == len(times):
+        return jumps
+    moved = np.zeros((len(jumps), len(times), *jumps.shape[2:]))
+    moved[:, np.searchsorted(times, own_times)] = jumps
+    return moved

@@ -48,12 +48,18 @@ class Stays:
         sources, targets = np.divmod(np.flatnonzero(np.bincount(self.source * size + self.target + 1)), size)
         return [(self.states[a], self.states[b - 1]) for a, b in zip(sources, targets, strict=True) if b]
 
+    def at_risk(self, transitions: Sequence[Transition]) -> BoolArray:
+        """Tell for each row whether its state has an exit."""
+        left = {source for source, _ in transitions}
+        return np.array([state in left for state in self.states], dtype=bool)[self.source]
+
     def path_is_known(self, transitions: Sequence[Transition]) -> BoolArray:
         """Tell for each row whether all the states before it were seen."""
         entered_states = {target for _, target in transitions}
         only_initial = np.array([state not in entered_states for state in self.states], dtype=bool)
         from_beginning = self.is_first & ((self.start == 0) | only_initial[self.source])
-        return from_beginning[latest(~self.adjoins)]
+        known: BoolArray = from_beginning[latest(~self.adjoins)]
+        return known
 
     def entry_times(self, transitions: Sequence[Transition]) -> FloatArray:
         """Return when the stay of each row began, or NaN if that is unknown."""

@@ -1,6 +1,5 @@
 """Spells encoded against a spec: what tables and learners are made from."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
@@ -22,15 +21,22 @@ class Cohort:
     outcome: IntArray  # position in `spec.transitions` of what happened at `stop`, or -1
     start: FloatArray  # forward clock
     stop: FloatArray
-    entered: FloatArray  # when the stay began; NaN if unknown, which only a forward clock allows
+    entered: FloatArray  # when the stay began; 0 on the forward clock, which does not ask
     weight: FloatArray | None
     covariates: pd.DataFrame  # the columns of `spec.covariates`, on a RangeIndex
 
     def __len__(self) -> int:
         return len(self.subject)
 
+    @property
+    def weights(self) -> FloatArray:
+        """The case weights, or ones."""
+        return np.ones(len(self)) if self.weight is None else self.weight
+
     def take(self, rows: IntArray | BoolArray | slice) -> "Cohort":
         """Select spells."""
+        if isinstance(rows, np.ndarray) and rows.dtype == bool and rows.all():
+            return self
         return replace(
             self,
             weight=None if self.weight is None else self.weight[rows],
@@ -38,8 +44,9 @@ class Cohort:
             **{name: getattr(self, name)[rows] for name in ("subject", "state", "outcome", "start", "stop", "entered")},
         )
 
-    def batches(self, size: int) -> Iterator["Cohort"]:
-        """Yield runs of whole subjects, of about `size` spells each."""
-        firsts = np.unique(np.searchsorted(self.subject, self.subject[::size]))
-        for first, last in pairwise([0, *firsts[1:], len(self)]):
-            yield self.take(slice(first, last))
+    def batches(self, size: float, costs: IntArray | None = None) -> list[slice]:
+        """Divide the spells into runs of whole subjects, each with about `size` spells or, if given, costs."""
+        spent = np.arange(len(self)) if costs is None else np.cumsum(costs) - costs
+        boundaries = np.flatnonzero(np.diff(spent // size)) + 1
+        firsts = np.unique([0, *np.searchsorted(self.subject, self.subject[boundaries])])
+        return [slice(first, last) for first, last in pairwise([*firsts, len(self)])]

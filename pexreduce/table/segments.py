@@ -7,7 +7,7 @@ import numpy as np
 
 from pexreduce.spells.times import snap_to
 from pexreduce.table.cohort import Cohort
-from pexreduce.types import FloatArray, IntArray
+from pexreduce.types import BoolArray, FloatArray, IntArray
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,16 +20,8 @@ class Segments:
     outcome: IntArray  # the transition at `stop`, or -1
     start: FloatArray
     stop: FloatArray
-
-    @cached_property
-    def first(self) -> IntArray:
-        """The interval in which each segment begins."""
-        return np.searchsorted(self.cuts, self.start, side="right") - 1
-
-    @cached_property
-    def last(self) -> IntArray:
-        """The interval in which each segment ends."""
-        return np.searchsorted(self.cuts, self.stop, side="left") - 1
+    first: IntArray  # the interval of `start`
+    last: IntArray  # the interval of `stop`
 
     def pieces(self) -> tuple[IntArray, IntArray, FloatArray, FloatArray]:
         """Split at the cuts, and return the segment, interval, start and stop of each piece."""
@@ -37,6 +29,48 @@ class Segments:
         segment, interval = np.repeat(np.arange(len(counts)), counts), runs(self.first, counts)
         start = np.maximum(self.cuts[interval], self.start[segment])
         return segment, interval, start, np.minimum(self.cuts[interval + 1], self.stop[segment])
+
+    @cached_property
+    def end_exposures(self) -> tuple[FloatArray, FloatArray]:
+        """The time that each segment spends in its first interval and, if that is another, in its last."""
+        head = np.minimum(self.cuts[self.first + 1], self.stop) - self.start
+        return head, np.where(self.last > self.first, self.stop - self.cuts[self.last], 0.0)
+
+    def exposure(self, group: IntArray, n_groups: int, weight: FloatArray | None = None) -> FloatArray:
+        """Sum the weighted time at risk by group and interval, without splitting. Empty cells are exactly 0."""
+        size = n_groups * len(self.cuts)
+        first, last = group * len(self.cuts) + self.first, group * len(self.cuts) + self.last
+        head, tail = self.end_exposures
+        spans = (last > first + 1) * 1.0
+
+        def spanning(amounts: FloatArray) -> FloatArray:
+            changes = np.bincount(first + 1, amounts, size) - np.bincount(last, amounts, size)
+            return changes.reshape(n_groups, len(self.cuts)).cumsum(axis=1)[:, :-1]
+
+        if weight is None:
+            whole = spanning(spans)
+        else:
+            whole = np.where(spanning(spans * (weight > 0)) > 0, spanning(spans * weight), 0.0)
+            head, tail = head * weight, tail * weight
+        ends = np.bincount(first, head, size) + np.bincount(last, tail, size)
+        total: FloatArray = whole * np.diff(self.cuts) + ends.reshape(n_groups, len(self.cuts))[:, :-1]
+        return total
+
+    def events(self, group: IntArray, n_groups: int, weight: FloatArray) -> FloatArray:
+        """Sum weights by group and by the interval in which the segment ends."""
+        n_intervals = len(self.cuts) - 1
+        return np.bincount(group * n_intervals + self.last, weight, n_groups * n_intervals).reshape(n_groups, n_intervals)
+
+    def take(self, rows: IntArray | BoolArray | slice) -> "Segments":
+        """Select segments."""
+        arrays = (self.spell, self.duration_interval, self.outcome, self.start, self.stop, self.first, self.last)
+        return Segments(self.cuts, *(values[rows] for values in arrays))
+
+    @classmethod
+    def among(cls, cuts: FloatArray, spell: IntArray, duration_interval: IntArray, outcome: IntArray, start: FloatArray, stop: FloatArray) -> "Segments":
+        """Find the intervals in which stretches begin and end."""
+        first, last = np.searchsorted(cuts, start, side="right") - 1, np.searchsorted(cuts, stop, side="left") - 1
+        return cls(cuts, spell, duration_interval, outcome, start, stop, first, last)
 
 
 def runs(first: IntArray, counts: IntArray) -> IntArray:
@@ -50,10 +84,10 @@ def locate(cohort: Cohort) -> Segments:
     """Put a cohort's spells on the clock of its cuts."""
     spec, spell = cohort.spec, np.arange(len(cohort))
     if spec.clock == "forward":
-        return Segments(spec.cuts, spell, np.zeros_like(spell), cohort.outcome, cohort.start, cohort.stop)
+        return Segments.among(spec.cuts, spell, np.zeros_like(spell), cohort.outcome, cohort.start, cohort.stop)
 
     cuts = spec.clock_cuts["duration"]
-    by_duration = Segments(cuts, spell, np.zeros_like(spell), cohort.outcome, *durations(cohort, cuts))
+    by_duration = Segments.among(cuts, spell, np.zeros_like(spell), cohort.outcome, *durations(cohort, cuts))
     if spec.clock == "reset":
         return by_duration
 
@@ -62,7 +96,7 @@ def locate(cohort: Cohort) -> Segments:
     start = np.where(is_first, cohort.start[spell], snap_to(cohort.entered[spell] + left, spec.cuts))
     stop = np.where(is_last, cohort.stop[spell], snap_to(cohort.entered[spell] + right, spec.cuts))
     outcome = np.where(is_last, cohort.outcome[spell], -1)
-    return Segments(spec.cuts, spell, interval, outcome, start, stop)
+    return Segments.among(spec.cuts, spell, interval, outcome, start, stop)
 
 
 def durations(cohort: Cohort, cuts: FloatArray) -> tuple[FloatArray, FloatArray]:

@@ -1,0 +1,241 @@
+"""Spells to the Poisson table, and predicted rates back to hazards."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Self
+
+import pandas as pd
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.exceptions import NotFittedError
+
+from pexreduce.errors import DataError
+from pexreduce.hazards.grid import build_grid, read_grid
+from pexreduce.hazards.queries import Hazards
+from pexreduce.history import Summary
+from pexreduce.parts import Parts, local
+from pexreduce.resources import progress
+from pexreduce.spec import Spec
+from pexreduce.spells.readers import check_spells
+from pexreduce.spells.stays import Stays
+from pexreduce.table.cohort import Cohort
+from pexreduce.table.encode import encode
+from pexreduce.table.freeze import Layout, freeze
+from pexreduce.table.rows import build_stack, build_table, count_rows
+from pexreduce.table.segments import locate
+from pexreduce.table.totals import person_time
+from pexreduce.types import Clock, FloatArray, State, Transition
+
+
+class Expander(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[misc,call-arg]
+    """Split spells at cuts, and stack each piece once for every exit from its state.
+
+    `fit` freezes the states, transitions, cuts and category levels, so that they replay on any new data.
+
+    Parameters
+    ----------
+    cuts : int, "events" or array-like, default 60
+        The largest number of intervals, cut at quantiles of the event times with long ones subdivided; a cut at every
+        event; or the boundaries, first and last included. Intervals are ``(left, right]``.
+    clock : {"forward", "reset", "both"}, default "forward"
+        Whether `cuts` divide the time since the origin or the time in the current state. With "both", `cuts` divide
+        the first and `duration_cuts` the second.
+    duration_cuts : int, "events" or array-like, optional
+        Like `cuts`; 12 by default.
+    transitions : list of (from, to), optional
+        By default, those observed.
+    history : mapping from str to summary, optional
+        Columns to compute from the path so far; see `pexreduce.history`.
+
+    Attributes
+    ----------
+    cuts_, duration_cuts_ : ndarray
+        The fitted boundaries.
+    states_, transitions_ : list
+        The fitted states and (from, to) pairs.
+
+    Examples
+    --------
+    >>> spells = px.from_competing_risks(pd.DataFrame({"t": [7, 4], "cause": [1, 0]}), time="t", event="cause")
+    >>> px.Expander(cuts=[0, 5, 10]).fit_transform(spells)[["id", "transition", "time", "exposure", "event"]]
+       id transition  time  exposure  event
+    0   0       0->1   2.5       5.0      0
+    1   0       0->1   7.5       2.0      1
+    2   1       0->1   2.5       4.0      0
+    """
+
+    def __init__(
+        self, cuts: Any = 60, clock: Clock = "forward", duration_cuts: Any = None, transitions: Any = None,
+        history: Mapping[str, Summary] | None = None,
+    ) -> None:
+        self.cuts = cuts
+        self.clock = clock
+        self.duration_cuts = duration_cuts
+        self.transitions = transitions
+        self.history = history
+
+    def fit(self, spells: pd.DataFrame, y: None = None) -> Self:
+        """Freeze the spec from spells, in a pandas or Dask frame. `y` is ignored."""
+        return self._freeze(check_spells(spells, self.transitions))
+
+    def transform(self, spells: pd.DataFrame) -> pd.DataFrame:
+        """Return the table: one row for each piece of a spell and each exit from its state."""
+        return self._encode(spells).map(build_table).frame()
+
+    def fit_transform(self, spells: pd.DataFrame, y: None = None) -> pd.DataFrame:
+        """Freeze the spec from spells, and return their table. `y` is ignored."""
+        return self._fit_encode(spells).map(build_table).frame()
+
+    def batches(self, spells: pd.DataFrame, rows: int = 1_000_000) -> Iterator[pd.DataFrame]:
+        """Yield the table in parts of whole subjects, with about `rows` rows each.
+
+        Examples
+        --------
+        >>> spells = px.from_competing_risks(px.datasets.load_heart(), time="stop", event="event", entry="start")
+        >>> expander = px.Expander(cuts=20).fit(spells)
+        >>> sum(int(table["event"].sum()) for table in expander.batches(spells, rows=200))
+        75
+        """
+        if rows < 1:
+            raise DataError(f"rows={rows!r} must be 1 or more.")
+        cohort = local(self._encode(spells), "Expander.batches")
+        batches = cohort.batches(rows, count_rows(cohort, locate(cohort)))
+        return (build_table(cohort.take(batch)) for batch in progress(batches, "Expanding"))
+
+    def person_time(self, spells: pd.DataFrame, by: Sequence[str] | str = ("interval",)) -> pd.DataFrame:
+        """Sum `event` and `exposure` by transition and other columns of the table, without building it.
+
+        Case weights multiply both. A Poisson model of these columns has the same fit on the sums as on the table.
+
+        Examples
+        --------
+        >>> spells = px.from_competing_risks(px.datasets.load_heart(), time="stop", event="event", entry="start")
+        >>> px.Expander().fit(spells).person_time(spells, by="transplant")[["transplant", "event", "exposure"]]
+           transplant  event  exposure
+        0           0     30    5955.5
+        1           1     45   25998.5
+        """
+        return person_time(self._encode(spells), self._fitted_spec(), [by] if isinstance(by, str) else by)
+
+    def grid(self, newdata: pd.DataFrame | None = None) -> pd.DataFrame:
+        """Return the rows to predict rates for: every subject, transition, interval and reachable order summary.
+
+        `exposure` is 1 and `offset` 0, so a predicted count is a rate. Without `newdata` there is one subject.
+        """
+        return build_grid(self._usable_spec(), newdata)
+
+    def to_hazards(self, grid: pd.DataFrame) -> Hazards:
+        """Read the `rate` column of a grid, in any row order.
+
+        Examples
+        --------
+        >>> expander = px.Expander(cuts=[0, 10], transitions=[("alive", "dead")])
+        >>> expander.grid().assign(rate=0.1).pipe(expander.to_hazards).survival([10])
+           id  time  estimate
+        0   0  10.0  0.367879
+        """
+        return Hazards(*read_grid(self._usable_spec(), grid))
+
+    @property
+    def cuts_(self) -> FloatArray:
+        """The fitted boundaries."""
+        return self._fitted_spec().cuts.copy()
+
+    @property
+    def duration_cuts_(self) -> FloatArray | None:
+        """The fitted boundaries of the duration, with both clocks."""
+        cuts = self._fitted_spec().duration_cuts
+        return None if cuts is None else cuts.copy()
+
+    @property
+    def states_(self) -> list[State]:
+        """The fitted states."""
+        return list(self._fitted_spec().states)
+
+    @property
+    def transitions_(self) -> list[Transition]:
+        """The fitted (from, to) pairs."""
+        return list(self._fitted_spec().transitions)
+
+    def __repr__(self, N_CHAR_MAX: int = 700) -> str:
+        settings: str = super().__repr__(N_CHAR_MAX)
+        return f"{settings}\n  {self.spec_.describe()}" if hasattr(self, "spec_") else settings
+
+    @property
+    def _layout(self) -> Layout:
+        return Layout(self.cuts, self.clock, self.duration_cuts, self.transitions, self.history or {})
+
+    def _freeze(self, stays: Parts[Stays]) -> Self:
+        self.spec_: Spec = freeze(stays, self._layout)
+        return self
+
+    def _fit_encode(self, spells: pd.DataFrame) -> Parts[Cohort]:
+        stays = check_spells(spells, self.transitions).keep()
+        return encode(stays, self._freeze(stays).spec_)
+
+    def _encode(self, spells: pd.DataFrame) -> Parts[Cohort]:
+        spec = self._fitted_spec()
+        return encode(check_spells(spells, spec.transitions), spec)
+
+    def _fitted_spec(self) -> Spec:
+        if not hasattr(self, "spec_"):
+            raise NotFittedError("This Expander is not fitted. Call fit(spells) first.")
+        return self.spec_
+
+    def _usable_spec(self) -> Spec:
+        stated = None if hasattr(self, "spec_") else self._layout.stated_spec()
+        return stated or self._fitted_spec()
+
+
+def expand(spells: pd.DataFrame, **options: Any) -> pd.DataFrame:
+    """Expand spells into the Poisson table in one call.
+
+    Parameters
+    ----------
+    spells : DataFrame
+        From any reader, in a pandas or Dask frame.
+    **options
+        The arguments of `Expander`.
+
+    Returns
+    -------
+    DataFrame
+        The table.
+
+    Examples
+    --------
+    >>> spells = px.from_competing_risks(pd.DataFrame({"t": [7, 4, 9], "cause": [1, 2, 0]}), time="t", event="cause")
+    >>> spells.pipe(px.expand, cuts=[0, 5, 10]).groupby("transition", observed=True)["exposure"].sum().to_dict()
+    {'0->1': 20.0, '0->2': 20.0}
+    """
+    return Expander(**options).fit_transform(spells)
+
+
+def stack(spells: pd.DataFrame, *, clock: Clock = "forward", transitions: Any = None, history: Mapping[str, Summary] | None = None) -> pd.DataFrame:
+    """Repeat each spell for every exit from its state, without cutting time: the data of Cox models and forests.
+
+    Parameters
+    ----------
+    spells : DataFrame
+        From any reader, in a pandas or Dask frame.
+    clock : {"forward", "reset"}, default "forward"
+        The clock of `start` and `stop`.
+    transitions, history : optional
+        As in `Expander`.
+
+    Returns
+    -------
+    DataFrame
+        The table's columns, without intervals.
+
+    Examples
+    --------
+    >>> spells = px.from_competing_risks(pd.DataFrame({"t": [7, 4], "cause": [1, 2]}), time="t", event="cause", censored=[])
+    >>> px.stack(spells)[["id", "transition", "start", "stop", "event"]]
+       id transition  start  stop  event
+    0   0       0->1    0.0   7.0      1
+    1   0       0->2    0.0   7.0      0
+    2   1       0->1    0.0   4.0      0
+    3   1       0->2    0.0   4.0      1
+    """
+    if clock == "both":
+        raise DataError("Uncut data have one clock. Use clock='forward' or 'reset'.")
+    return Expander(1, clock, None, transitions, history)._fit_encode(spells).map(build_stack).frame()

@@ -1,0 +1,75 @@
+"""Replaying a spec on spells."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from pexreduce.covariates import cast_covariates
+from pexreduce.errors import DataError, counted, warn
+from pexreduce.parts import Parts
+from pexreduce.spec import Spec
+from pexreduce.spells.stays import Stays
+from pexreduce.spells.times import snap_to
+from pexreduce.table.cohort import Cohort
+from pexreduce.table.freeze import known_entries
+from pexreduce.table.paths import with_summaries
+from pexreduce.table.segments import durations
+
+
+@dataclass(frozen=True)
+class _Encoded:
+    cohort: Cohort
+    kept: int
+    lost_events: int
+    lost_time: float
+    stranded: int  # rows in a state with no exit
+
+
+def encode(stays: Parts[Stays], spec: Spec) -> Parts[Cohort]:
+    """Encode checked stays, leaving out and reporting what lies outside the cuts."""
+    encoded = stays.map(partial(_encode_inside, spec=spec)).keep()
+    counts = encoded.gather(lambda part: (part.kept, part.lost_events, part.lost_time, part.stranded))
+    kept, events, time, stranded = map(sum, zip(*counts, strict=True))
+    spans = " and ".join(f"{clock} {cuts[0]:g} to {cuts[-1]:g}" for clock, cuts in spec.clock_cuts.items())
+    if not kept:
+        raise DataError(f"No follow-up lies inside the cuts ({spans}). Give cuts in the unit of the spells.")
+    if events or time:
+        warn(f"Left out {counted(events, 'event')} and {time:g} time units of follow-up outside the cuts ({spans}).")
+    if stranded:
+        warn(f"Left out {counted(stranded, 'row')} in states that nobody leaves. Declare their exits in transitions= to keep them.")
+    return encoded.map(lambda part: part.cohort)
+
+
+def encode_whole(stays: Stays, spec: Spec) -> Cohort:
+    """Encode all follow-up, wherever the cuts lie."""
+    state = np.array([spec.states.index(each) if each in spec.states else -1 for each in stays.states])
+    outcome = np.full((len(spec.states) + 1, len(spec.states) + 1), -1)
+    outcome[spec.sources, spec.targets] = np.arange(len(spec.transitions))
+    source, target = state[stays.source], np.append(state, -1)[stays.target]
+    start, stop = stays.start, stays.stop
+    if spec.clock != "reset":
+        start, stop = snap_to(start, spec.cuts), snap_to(stop, spec.cuts)
+    entered = np.zeros(len(stays)) if spec.clock == "forward" else known_entries(stays, spec.transitions)
+    columns = with_summaries(stays, spec.transitions, spec.history)
+    covariates = cast_covariates(columns, spec.covariates, stays.row_ids)
+    cohort = Cohort(spec, stays.ids, stays.subject, source, outcome[source, target], start, stop, entered, stays.weight, covariates)
+    return cohort.take(stays.at_risk(spec.transitions))
+
+
+def _encode_inside(stays: Stays, spec: Spec) -> _Encoded:
+    whole = cohort = encode_whole(stays, spec)
+    for clock, cuts in spec.clock_cuts.items():
+        origin = 0.0 if clock == "time" else cohort.entered
+        start, stop = (cohort.start, cohort.stop) if clock == "time" else durations(cohort, cuts)
+        early, late = start < cuts[0], stop > cuts[-1]
+        if early.any() or late.any():
+            cohort = replace(
+                cohort,
+                start=np.where(early, origin + cuts[0], cohort.start),
+                stop=np.where(late, origin + cuts[-1], cohort.stop),
+                outcome=np.where(late, -1, cohort.outcome),
+            ).take((stop > cuts[0]) & (start < cuts[-1]))
+    lost_events = int((whole.outcome >= 0).sum() - (cohort.outcome >= 0).sum())
+    lost_time = 0.0 if cohort is whole else float((whole.stop - whole.start).sum() - (cohort.stop - cohort.start).sum())
+    return _Encoded(cohort, len(cohort), lost_events, lost_time, len(stays) - len(whole))

@@ -1,0 +1,58 @@
+"""Events and exposure summed straight from spells, without the table."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from pexreduce.covariates import distinct_rows
+from pexreduce.errors import DataError, listing
+from pexreduce.parts import Parts
+from pexreduce.resources import ensure_fits
+from pexreduce.spec import Spec
+from pexreduce.table.cohort import Cohort
+from pexreduce.table.segments import locate
+from pexreduce.types import FloatArray, IntArray
+
+
+def cell_totals(cohort: Cohort, group: IntArray | None = None, n_groups: int = 1) -> FloatArray:
+    """Return the weighted events and exposure, of shape (2, transitions, groups, cells)."""
+    spec, segments = cohort.spec, locate(cohort)
+    n_durations, n_transitions = spec.n_duration_intervals, len(spec.transitions)
+    stratum = segments.duration_interval + (0 if group is None else group[segments.spell] * n_durations)
+    n_strata = n_groups * n_durations
+    weight = None if cohort.weight is None else cohort.weight[segments.spell]
+    exposure = segments.exposure(cohort.state[segments.spell] * n_strata + stratum, len(spec.states) * n_strata, weight)
+    happened = (segments.outcome >= 0) * (1.0 if weight is None else weight)
+    events = segments.events(segments.outcome.clip(min=0) * n_strata + stratum, n_transitions * n_strata, happened)
+    shape = (-1, n_groups, n_durations, spec.n_intervals)
+    totals = np.stack([events.reshape(shape), exposure.reshape(shape)[spec.sources]])
+    return totals.swapaxes(3, 4).reshape(2, n_transitions, n_groups, spec.n_cells)
+
+
+def person_time(cohorts: Parts[Cohort], spec: Spec, by: Sequence[str]) -> pd.DataFrame:
+    """Sum the table by transition and these columns."""
+    known = [*spec.transition_frame, *spec.cell_frame, *spec.covariates]
+    if unknown := [name for name in by if name not in known]:
+        raise DataError(f"Cannot sum by {listing(unknown)}. Use some of {listing(known, 30)}.")
+    covariates = [name for name in by if name in spec.covariates]
+    numbers_and_midpoints = zip(spec.cell_frame, spec.clock_cuts, strict=False)
+    clocks = [name for pair in numbers_and_midpoints if set(pair) & set(by) for name in pair]
+    keys = [*spec.transition_frame, *clocks, *covariates]
+
+    def summed(frame: pd.DataFrame) -> pd.DataFrame:
+        return frame.groupby(keys, observed=True, dropna=False, as_index=False)[["event", "exposure"]].sum()
+
+    def of_part(cohort: Cohort) -> pd.DataFrame:
+        group, first = distinct_rows(cohort.covariates[covariates])
+        size = len(first) * spec.n_cells * len(spec.transitions)
+        ensure_fits(100 * size, f"Sums for {len(first):,} groups", "Group continuous columns with pd.cut first.")
+        events, exposure = cell_totals(cohort, group, max(len(first), 1))
+        transition, stratum, cell = at_risk = np.nonzero(exposure)
+        sources = (spec.transition_frame, transition), (spec.cell_frame, cell), (cohort.covariates[covariates], first[stratum])
+        frame = pd.concat([source.iloc[rows].reset_index(drop=True) for source, rows in sources], axis=1)
+        counts = events[at_risk] if cohort.weight is not None else events[at_risk].astype(np.int64)
+        return summed(frame.assign(event=counts, exposure=exposure[at_risk]))
+
+    table = summed(pd.concat(cohorts.gather(of_part)))
+    return table.assign(offset=np.log(table["exposure"]))

@@ -1,0 +1,116 @@
+"""The table as numbers for a booster or another regressor."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from pexreduce.covariates import Covariate, cast_covariates
+from pexreduce.features import check_values, select_features
+from pexreduce.errors import DataError, broken_rule, listing
+from pexreduce.spec import TABLE_COLUMNS
+from pexreduce.types import BoolArray, FloatArray
+
+
+def feature_names(names: Sequence[Any]) -> list[str]:
+    """Return names that every booster accepts: the user's own where possible."""
+    plain = all(isinstance(name, str) and name.isascii() and name.replace(".", "_").isidentifier() for name in names)
+    return list(names) if plain else [f"f{position}" for position in range(len(names))]
+
+
+class TrainingData:
+    """A table as the inputs of your own booster.
+
+    The table's plain offset misleads boosters: they start from a rate of 1 per time unit and never reach the true
+    level. This offset adds the log of each transition's crude rate, which also makes the fit free of the time unit.
+
+    Parameters
+    ----------
+    table : DataFrame
+        From `Expander` or `expand`.
+    features : list of str or "all", optional
+        The covariates and order summaries to use; needed if the table has any. The transition and the clocks are
+        always used.
+
+    Attributes
+    ----------
+    X : DataFrame
+        The features. Categories have integer levels, and a clock is the number of its interval.
+    y, offset, groups, weight : ndarray
+        The events; LightGBM's `init_score` or XGBoost's `base_margin`; the subject, for splitting; the case weights.
+    features : list of str
+        The table's name for each column of `X`.
+
+    Examples
+    --------
+    >>> import lightgbm as lgb
+    >>> spells = px.from_competing_risks(px.datasets.load_abortion(), time="exit", event="cause", entry="entry", censored=[])
+    >>> expander = px.Expander(cuts=10)
+    >>> data = px.TrainingData(expander.fit_transform(spells), features=["group"])
+    >>> booster = lgb.train({"objective": "poisson", "verbose": -1}, lgb.Dataset(data.X, data.y, init_score=data.offset))
+    >>> grid = expander.grid(pd.DataFrame({"group": [0, 1]}))
+    >>> grid["rate"] = data.to_rate(booster.predict(data.encode(grid), raw_score=True), grid)
+    >>> expander.to_hazards(grid).cif([42]).shape
+    (6, 4)
+    """
+
+    def __init__(self, table: pd.DataFrame, features: Sequence[str] | str | None = None) -> None:
+        if absent := [name for name in ("id", "transition", "exposure", "event") if name not in table]:
+            raise DataError(f"The table lacks {listing(absent)}. Pass the result of px.expand with these columns kept.")
+        table = table.reset_index(drop=True)
+        chosen = select_features(features, [name for name in table if name not in TABLE_COLUMNS], required=True)
+        exposure, self.y = (table[name].to_numpy(dtype=float, na_value=np.nan) for name in ("exposure", "event"))
+        self.weight = table["case_weight"].to_numpy(dtype=float) if "case_weight" in table else np.ones(len(table))
+        if (bad := ~((exposure > 0) & (self.y >= 0) & (self.weight >= 0) & np.isfinite(exposure + self.y + self.weight))).any():
+            rule = "Exposure must be positive, and events and weights 0 or more"
+            raise broken_rule(rule, table["id"][bad], "Expand the spells again.")
+        if not self.y.any():
+            raise DataError("The table has no events, so there is nothing to learn. Check the cuts and censored=.")
+
+        self._clocks = {name: np.unique(table[name]) for name in ("time", "duration") if name in table}
+        self._covariates = {name: Covariate.of(table[name]) for name in ("transition", *chosen)}
+        self.features = ["transition", *self._clocks, *chosen]
+        self.X = self.encode(table)
+        self.groups = pd.factorize(table["id"], sort=True)[0]
+        transition = self._transition(table)
+        self._rates = np.bincount(transition, self.y * self.weight) / np.bincount(transition, exposure * self.weight)
+        floor = 1e-6 / (exposure @ self.weight)  # keeps the offset finite for a transition without events
+        self.offset = np.log(exposure * np.maximum(self._rates, floor)[transition])
+
+    def encode(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """Encode a grid or another table exactly like `X`. A level that `X` lacks is an error."""
+        frame = frame.reset_index(drop=True)
+
+        def ids(rows: BoolArray) -> Any:
+            return frame.get("id", frame.index)[rows]
+
+        columns = cast_covariates(frame, self._covariates, ids)
+        check_values(columns, self._covariates, ids, accepts_missing=True)
+        if absent := [name for name in self._clocks if name not in frame]:
+            raise DataError(f"The data lack {listing(absent)}. Pass the expander's grid.")
+        encoded = {name: _for_booster(column) for name, column in columns.items()}
+        encoded |= {name: np.searchsorted((seen[1:] + seen[:-1]) / 2, frame[name]) for name, seen in self._clocks.items()}
+        return pd.DataFrame(dict(zip(feature_names(self.features), map(encoded.get, self.features), strict=True)))
+
+    def to_rate(self, raw_score: ArrayLike, frame: pd.DataFrame) -> FloatArray:
+        """Turn raw scores for the rows of `frame`, predicted without any offset, into rates.
+
+        With XGBoost, train with ``base_score=1`` and predict with ``output_margin=True``, or pass a margin of zeros.
+        """
+        score = np.asarray(raw_score, dtype=float)
+        if score.shape != (len(frame),):
+            raise DataError(f"Expected one raw score for each of {len(frame):,} rows, not shape {score.shape}.")
+        rates: FloatArray = self._rates[self._transition(frame)] * np.exp(score)
+        return rates
+
+    def _transition(self, frame: pd.DataFrame) -> np.ndarray:
+        only: Mapping[str, Covariate] = {"transition": self._covariates["transition"]}
+        return np.asarray(cast_covariates(frame, only, frame.index.__getitem__)["transition"].cat.codes)
+
+
+def _for_booster(column: pd.Series) -> Any:
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return pd.Categorical.from_codes(column.cat.codes, np.arange(len(column.cat.categories)))
+    return column.to_numpy(dtype=float, na_value=np.nan)
