@@ -24,6 +24,7 @@ class Covariate:
     dtype: Any
     has_missing: bool
     declared: pd.Index | None = None  # all the categories, if the user made it a categorical
+    is_grouping: bool = False  # a random effect's column, which may be absent or have new levels
 
     @property
     def levels(self) -> pd.Index | None:
@@ -76,6 +77,8 @@ class Covariate:
 
     def cast(self, column: pd.Series, ids: Callable[[BoolArray], Any]) -> Any:
         """Give new values the type they had at fit. `ids` names the subjects of the marked rows."""
+        if self.is_grouping:
+            return column
         if self.levels is not None:
             if column.dtype == self.dtype and column.cat.categories.equals(self.levels):
                 return column
@@ -104,9 +107,9 @@ def _text_dtype(levels: Any) -> pd.CategoricalDtype:
 
 def cast_covariates(frame: pd.DataFrame, covariates: Mapping[str, Covariate], ids: Callable[[BoolArray], Any]) -> pd.DataFrame:
     """Select the frozen covariates from a frame, with their frozen types."""
-    if absent := [name for name in covariates if name not in frame.columns]:
+    if absent := [name for name, covariate in covariates.items() if name not in frame.columns and not covariate.is_grouping]:
         raise DataError(f"The data lack {listing(absent)}, which the fit used. Add these columns.")
-    columns = {name: covariate.cast(frame[name], ids) for name, covariate in covariates.items()}
+    columns = {name: covariate.cast(frame[name], ids) for name, covariate in covariates.items() if name in frame.columns}
     return pd.DataFrame(columns, index=frame.index, copy=False)
 
 

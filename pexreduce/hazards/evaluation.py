@@ -11,6 +11,7 @@ from scipy import sparse
 
 from pexreduce.covariates import distinct_rows
 from pexreduce.errors import DataError, listing
+from pexreduce.hazards.condition import normal_quantile
 from pexreduce.hazards.predictor import Predictor, unknown_subjects, with_unknown_as
 from pexreduce.hazards.profiles import Profiles
 from pexreduce.hazards.schedule import Schedule
@@ -34,9 +35,7 @@ class Evaluation:
     ci: float | None
 
     def __post_init__(self) -> None:
-        if self.ci is not None and not 0 < self.ci < 1:
-            raise DataError(f"ci={self.ci!r} must lie between 0 and 1, such as 0.95.")
-        if self.ci is not None and not self.predictor.source.n_draws:
+        if self.ci is not None and normal_quantile(self.ci) and not self.predictor.source.n_draws:
             raise DataError("Intervals need draws, and this model has none. Use px.GLM, or model = px.bootstrap(model, spells).")
 
     def per_subject(self, profiles: Profiles) -> FloatArray:
@@ -47,7 +46,7 @@ class Evaluation:
         result = np.empty((shape[0], len(distinct), *shape[2:]))
 
         def fill(batch: slice) -> None:
-            result[:, batch] = self._summarise(self._with_draws(profiles, distinct[batch])).transpose(0, 3, 1, 2)
+            result[:, batch] = self._summarise(self.with_draws(profiles, distinct[batch])).transpose(0, 3, 1, 2)
 
         for _ in self._each_batch(fill, len(distinct)):
             pass
@@ -78,7 +77,7 @@ class Evaluation:
 
         def add(batch: slice) -> tuple[IntArray, FloatArray]:
             present = np.unique(members[:, batch].indices)
-            return present, _sum_columns(self._with_draws(profiles, distinct[batch]), members[:, batch][present])
+            return present, _sum_columns(self.with_draws(profiles, distinct[batch]), members[:, batch][present])
 
         for present, partial_sums in self._each_batch(add, len(distinct)):
             sums[..., present] += partial_sums
@@ -108,7 +107,7 @@ class Evaluation:
         own = [pd.Series(values) for values in (condition.start, condition.duration) if len(values) > 1]
         return distinct_rows(pd.concat([*own, profiles.features], axis=1) if own else profiles.features)
 
-    def _with_draws(self, profiles: Profiles, subjects: IntArray) -> FloatArray:
+    def with_draws(self, profiles: Profiles, subjects: IntArray) -> FloatArray:
         """Return the estimate and then each draw: (1 + draws, keys, times, subjects)."""
         schedule = self.predictor.schedule(profiles, subjects)
         estimate = self._solve_known(schedule)

@@ -63,7 +63,7 @@ class Forecaster:
             graph = build_graph(spec, [root])
             solve = partial(moving_on, "probability", spec, graph, elapsed, self.tolerance)
             evaluation = Evaluation(Predictor(spec, self.source, graph, condition, elapsed), solve, len(spec.states), self.ci)
-            latest = stays.covariates.iloc[last[own]].reset_index(drop=True)
+            latest = stays.covariates.iloc[last[own]].reset_index(drop=True).assign(id=ids)
             values[:, own] = evaluation.per_subject(self.encode(self._profiles(ids, latest, start[own])))
             extrapolated[own] = outside.T[:, None]
 
@@ -94,7 +94,7 @@ class Forecaster:
         changes = self.future[subject > 0].drop(columns=["id", "stop"], errors="ignore").assign(id=subject[subject > 0] - 1)
         rows = pd.concat([latest.assign(id=np.arange(len(ids)), start=min(start.min(), changes["start"].min()) - 1), changes])
         rows = rows.sort_values(["id", "start"]).reset_index(drop=True)
-        frame = rows.groupby("id").ffill()
+        frame = rows.groupby("id").ffill().assign(id=ids.take(rows["id"]))
         return replace(profiles, frame=frame, features=frame[[]], subject=rows["id"].to_numpy(), start=rows["start"].to_numpy(dtype=float))
 
 

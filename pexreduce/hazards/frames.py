@@ -17,6 +17,8 @@ def long_frame(subjects: pd.DataFrame, keys: pd.DataFrame, times: FloatArray, va
     n_keys = len(keys)
 
     def tiled(column: pd.Series) -> Any:
+        if column.cat.categories.dtype.kind == "i":  # numbered states stay plain numbers
+            return np.tile(column.to_numpy().repeat(len(times)), len(subjects))
         codes = np.tile(column.array.codes.repeat(len(times)), len(subjects))
         return pd.Categorical.from_codes(codes, dtype=column.dtype, validate=False)
 

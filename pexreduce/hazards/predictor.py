@@ -13,7 +13,7 @@ from pexreduce.hazards.condition import Condition
 from pexreduce.hazards.graph import Graph
 from pexreduce.hazards.profiles import Profiles
 from pexreduce.hazards.schedule import Schedule
-from pexreduce.hazards.source import RateSource
+from pexreduce.hazards.source import RateSource, hold_known
 from pexreduce.spec import Spec
 from pexreduce.spells.times import snap_to
 from pexreduce.table.segments import runs
@@ -92,22 +92,7 @@ class Predictor:
             found |= {(transition, summary_values): each for transition, each in zip(own, values, strict=True)}
         if len(transitions) > 1 or len(found) < len(self.graph.slots):
             values = np.stack([found[slot] for slot in self.graph.slots])
-        return self._hold_known(values) if self.condition.extrapolate and self.source.jump_times is None else values
-
-    def _hold_known(self, values: FloatArray) -> FloatArray:
-        """Replace each rate that no data stand behind with the last one before it, or else the first after."""
-        shape = [len(cuts) - 1 for cuts in self.spec.clock_cuts.values()]
-        grid = values.reshape(len(values), *shape, -1)
-        for axis, (clock, cuts) in enumerate(self.spec.clock_cuts.items(), 1):
-            first, last = np.searchsorted(cuts, self.spec.support(clock))
-            if first > 0 or last < len(cuts) - 1:
-                grid = grid.take(np.arange(len(cuts) - 1).clip(first, last - 1), axis=axis)
-        for axis in range(len(shape), 0, -1):
-            if np.isnan(grid).any():
-                moved = np.moveaxis(grid, axis, 0)
-                filled = pd.DataFrame(moved.reshape(len(moved), -1)).ffill().bfill().to_numpy()
-                grid = np.moveaxis(filled.reshape(moved.shape), 0, axis)
-        return np.ascontiguousarray(grid).reshape(values.shape)
+        return hold_known(self.spec, values) if self.condition.extrapolate and self.source.jump_times is None else values
 
     def _as_jumps(self, values: FloatArray) -> tuple[FloatArray, FloatArray]:
         """Return the times of the jumps, and their sizes with a last one of 0 that never comes."""

@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from pexreduce.errors import DataError, broken_rule, counted
-from pexreduce.hazards.condition import Condition, read_times
+from pexreduce.hazards.condition import Condition, normal_quantile, read_times
 from pexreduce.hazards.evaluation import Evaluation
 from pexreduce.hazards.frames import long_frame, named, state_keys
 from pexreduce.hazards.graph import Graph, build_graph, whole_graph
@@ -147,6 +147,20 @@ class Hazards:
             raise DataError("sample needs one end after the start, and a from_state that has exits.")
         predictor = Predictor(spec, self._source, build_graph(spec, condition.roots), condition, elapsed)
         return sample_paths(predictor, local(self._profiles, "sample"), read_times(end)[0], random_state)
+
+    def _ratio(self, times: ArrayLike, keywords: Keywords) -> pd.DataFrame:
+        """Divide the first subject's hazards by the second's, with limits from the spread of the draws' logs."""
+        spec, condition, ci = self._spec, self._condition(keywords), keywords.get("ci")
+        if self._source.jump_times is not None:
+            raise DataError("This model's cumulative hazards are step functions, which have no rate to compare.")
+        at = np.unique(read_times(times))
+        graph, elapsed = build_graph(spec, condition.roots, first_exits_only=True), self._elapsed(condition, at)
+        evaluation = Evaluation(Predictor(spec, self._source, graph, condition, elapsed), partial(staying_put, "hazard", elapsed), len(graph.slots), ci)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            logs = -np.diff(np.log(evaluation.with_draws(local(self._profiles, "hazard_ratio"), np.arange(2))))[..., 0]
+            sides = [0] if ci is None else np.array([0, -1, 1])[:, None, None] * normal_quantile(ci) * logs[1:].std(axis=0)
+        keys = spec.transition_frame.iloc[[slot.transition for slot in graph.slots]][["transition"]]
+        return long_frame(pd.DataFrame(index=[0]), keys, at, named(np.exp(logs[:1] + sides)))
 
     def _staying_put(self, query: str, times: ArrayLike, keywords: Keywords) -> pd.DataFrame:
         spec, condition = self._spec, self._condition(keywords)

@@ -37,11 +37,14 @@ class RateSource(ABC):
         """Return draws of `rates`, of shape (transitions, cells, draws, profiles). Draw i is the same in every call."""
         raise NotImplementedError
 
+    def check_profiles(self, profiles: pd.DataFrame) -> None:  # noqa: B027
+        """Look at new subjects once, before any rates are asked for."""
+
     def summary_column(self, spec: Spec, name: str, value: Hashable, size: int) -> Any:
         """Return a column of one value of an order summary, or None for a level that the fit never saw."""
         covariate = spec.covariates[name]
-        if covariate.levels is None:
-            return np.full(size, value)
+        if covariate.levels is None or covariate.is_grouping:
+            return np.full(size, value, dtype=object if covariate.is_grouping else None)
         if value not in (levels := list(covariate.levels)):
             return None
         return pd.Categorical.from_codes(np.full(size, levels.index(value)), dtype=covariate.dtype)
@@ -54,3 +57,19 @@ def move_jumps(jumps: FloatArray, own_times: FloatArray | None, times: FloatArra
     moved = np.zeros((len(jumps), len(times), *jumps.shape[2:]))
     moved[:, np.searchsorted(times, own_times)] = jumps
     return moved
+
+
+def hold_known(spec: Spec, rates: FloatArray) -> FloatArray:
+    """Replace each rate of shape (any, cells, any) that no data stand behind with the last before it, or the first after."""
+    shape = [len(cuts) - 1 for cuts in spec.clock_cuts.values()]
+    grid = rates.reshape(len(rates), *shape, -1)
+    for axis, (clock, cuts) in enumerate(spec.clock_cuts.items(), 1):
+        first, last = np.searchsorted(cuts, spec.support(clock))
+        if first > 0 or last < len(cuts) - 1:
+            grid = grid.take(np.arange(len(cuts) - 1).clip(first, last - 1), axis=axis)
+    for axis in range(len(shape), 0, -1):
+        if np.isnan(grid.sum()):
+            moved = np.moveaxis(grid, axis, 0)
+            filled = pd.DataFrame(moved.reshape(len(moved), -1)).ffill().bfill().to_numpy()
+            grid = np.moveaxis(filled.reshape(moved.shape), 0, axis)
+    return np.ascontiguousarray(grid).reshape(rates.shape)

@@ -2,15 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
 
-from pexreduce.errors import DataError, listing
-from pexreduce.hazards.source import RateSource
+from pexreduce.errors import DataError
+from pexreduce.features import select_features
+from pexreduce.hazards.source import RateSource, move_jumps
 from pexreduce.parts import Parts
 from pexreduce.spec import Spec
 from pexreduce.table.cohort import Cohort
@@ -19,13 +21,18 @@ from pexreduce.types import FloatArray
 
 @dataclass(frozen=True)
 class Task:
-    """What to fit. Every transition in it has exposure, and may have no events."""
+    """What to fit. Every transition in it has exposure."""
 
     spec: Spec
     cohorts: Parts[Cohort]
     transitions: tuple[int, ...]  # positions in `spec.transitions`
     features: tuple[str, ...]  # the covariates and order summaries to use
     stacked: bool | Literal["auto"]
+    totals: FloatArray  # events and exposure: (2, all transitions, cells)
+
+    def only(self, *transitions: int) -> "Task":
+        """Narrow the task to these transitions."""
+        return replace(self, transitions=transitions)
 
 
 class Learner(BaseEstimator, ABC):  # type: ignore[misc]
@@ -36,18 +43,40 @@ class Learner(BaseEstimator, ABC):  # type: ignore[misc]
         """Whether covariates may have missing values."""
         return False
 
-    def choose_features(self, covariates: Sequence[str], summaries: Sequence[str], features: Sequence[str] | None) -> list[str]:
-        """Pick the columns to use, given the user's checked `features`."""
-        if features is None and covariates:
-            raise DataError(
-                f"Say which covariates to use, since a column such as a death date would leak the outcome. Pass "
-                f"features=[...] with some of {listing(covariates, 30)}; features='all'; or features=[] for none."
-            )
-        return [*summaries, *(features or ())]
+    @property
+    def fits_eventless_transitions(self) -> bool:
+        """Whether to pass it transitions without events. If not, their rate is 0."""
+        return False
+
+    def choose_features(self, covariates: Sequence[str], summaries: Sequence[str], features: Sequence[str] | str | None) -> list[str]:
+        """Pick the covariates and order summaries to use, given the user's `features`."""
+        if features is None:
+            select_features(None, covariates, required=True)
+        return list(dict.fromkeys([*summaries, *select_features(features, [*summaries, *covariates])]))
+
+    def grouping_features(self, columns: Sequence[str]) -> list[str]:
+        """List the features whose level may be new or absent at prediction, as for a random effect."""
+        return []
 
     @abstractmethod
     def fit_rates(self, task: Task) -> RateSource:
         """Estimate the rates of the task's transitions."""
+
+
+@dataclass(frozen=True)
+class Constant(RateSource):
+    """The rate of a transition with nothing to learn from: 0 without events, NaN without exposure."""
+
+    value: float
+    n_cells: int
+
+    def rates(self, profiles: pd.DataFrame, transitions: Sequence[int]) -> FloatArray:
+        """Return the value for everybody."""
+        return np.full((len(transitions), self.n_cells, len(profiles)), self.value)
+
+    def rate_draws(self, profiles: pd.DataFrame, transitions: Sequence[int], draws: range) -> FloatArray:
+        """Return the value in every draw."""
+        return np.full((len(transitions), self.n_cells, len(draws), len(profiles)), self.value)
 
 
 @dataclass(frozen=True)
@@ -56,6 +85,16 @@ class Separate(RateSource):
 
     fits: Mapping[int, RateSource]  # by transition; several may share one fit
 
+    def __post_init__(self) -> None:
+        if len({fit.jump_times is None for fit in self.distinct}) > 1:
+            raise DataError("SingleEvent gives step functions, which cannot be combined with rates. Use it for all transitions or none.")
+
+    @cached_property
+    def jump_times(self) -> FloatArray | None:
+        """The jump times of all the fits."""
+        times = [fit.jump_times for fit in self.fits.values() if fit.jump_times is not None]
+        return np.unique(np.concatenate(times)) if times else None
+
     def rates(self, profiles: pd.DataFrame, transitions: Sequence[int]) -> FloatArray:
         """Ask each fit for its transitions."""
         return self._collect(transitions, lambda fit, own: fit.rates(profiles, own))
@@ -63,11 +102,21 @@ class Separate(RateSource):
     @property
     def n_draws(self) -> int:
         """The number of draws that all the fits offer."""
-        return min(fit.n_draws for fit in self.fits.values())
+        return min((fit.n_draws for fit in self.distinct), default=0)
 
     def rate_draws(self, profiles: pd.DataFrame, transitions: Sequence[int], draws: range) -> FloatArray:
         """Ask each fit for draws of its transitions."""
         return self._collect(transitions, lambda fit, own: fit.rate_draws(profiles, own, draws))
+
+    def check_profiles(self, profiles: pd.DataFrame) -> None:
+        """Let each fit look at new subjects."""
+        for fit in self.distinct:
+            fit.check_profiles(profiles)
+
+    @property
+    def distinct(self) -> list[RateSource]:
+        """Each fit that learned something, once."""
+        return list({id(fit): fit for fit in self.fits.values() if not isinstance(fit, Constant)}.values())
 
     def _collect(self, transitions: Sequence[int], ask: Callable[[RateSource, list[int]], FloatArray]) -> FloatArray:
         answers: dict[int, FloatArray] = {}
@@ -75,5 +124,8 @@ class Separate(RateSource):
             if transition not in answers:
                 fit = self.fits[transition]
                 own = [other for other in transitions if self.fits[other] is fit]
-                answers.update(zip(own, ask(fit, own), strict=True))
+                values = move_jumps(ask(fit, own), fit.jump_times, self.jump_times)
+                if len(own) == len(transitions):
+                    return values
+                answers.update(zip(own, values, strict=True))
         return np.stack([answers[transition] for transition in transitions])

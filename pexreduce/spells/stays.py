@@ -1,7 +1,7 @@
 """Checked spells as arrays: what the rest of the package reads."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -70,6 +70,18 @@ class Stays:
         """Date each stay by the transition into it or, where none was seen, by the claim on its first row."""
         moved = self.adjoins & (previous(self.target, -1) >= 0)
         return np.where(moved, self.start, claimed)[latest(moved | ~self.adjoins)]
+
+    def take(self, rows: BoolArray) -> "Stays":
+        """Select rows, and forget the subjects who have none left."""
+        kept, subject = np.unique(self.subject[rows], return_inverse=True)
+        arrays = {name: getattr(self, name) for name in ("source", "target", "start", "stop", "entered", "weight")}
+        arrays = {name: values[rows] for name, values in arrays.items() if values is not None}
+        return replace(self, ids=self.ids[kept], subject=subject, covariates=self.covariates[rows].reset_index(drop=True), **arrays)
+
+    def with_covariates(self, names: Sequence[str]) -> "Stays":
+        """Keep only the covariates among these names."""
+        kept = {name: self.covariates[name] for name in names if name in self.covariates}
+        return replace(self, covariates=pd.DataFrame(kept, index=self.covariates.index, copy=False))
 
     def row_ids(self, rows: BoolArray | IntArray) -> pd.Index:
         """Return the id of each of these rows."""

@@ -52,6 +52,8 @@ def encode_whole(stays: Stays, spec: Spec) -> Cohort:
         start, stop = snap_to(start, spec.cuts), snap_to(stop, spec.cuts)
     entered = np.zeros(len(stays)) if spec.clock == "forward" else known_entries(stays, spec.transitions)
     columns = with_summaries(stays, spec.transitions, spec.history)
+    if "id" in spec.covariates:  # for a frailty
+        columns = columns.assign(id=stays.ids.take(stays.subject))
     covariates = cast_covariates(columns, spec.covariates, stays.row_ids)
     cohort = Cohort(spec, stays.ids, stays.subject, source, outcome[source, target], start, stop, entered, stays.weight, covariates)
     return cohort.take(stays.at_risk(spec.transitions))

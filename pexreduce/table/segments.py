@@ -36,25 +36,23 @@ class Segments:
         head = np.minimum(self.cuts[self.first + 1], self.stop) - self.start
         return head, np.where(self.last > self.first, self.stop - self.cuts[self.last], 0.0)
 
+    def rows(self, group: IntArray, n_groups: int, weight: FloatArray | None = None, margin: int = 0) -> FloatArray:
+        """Sum weights by group and by each interval that a segment touches, but for `margin` intervals at its ends."""
+        size, offset = n_groups * len(self.cuts), group * len(self.cuts)
+        first, end = offset + self.first + margin, offset + np.maximum(self.last + 1 - margin, self.first + margin)
+        weight = None if weight is None else weight * (end > first)
+        changes = np.bincount(first, weight, size) - np.bincount(end, weight, size)
+        return changes.reshape(n_groups, len(self.cuts)).cumsum(axis=1, dtype=float)[:, :-1]
+
     def exposure(self, group: IntArray, n_groups: int, weight: FloatArray | None = None) -> FloatArray:
         """Sum the weighted time at risk by group and interval, without splitting. Empty cells are exactly 0."""
-        size = n_groups * len(self.cuts)
-        first, last = group * len(self.cuts) + self.first, group * len(self.cuts) + self.last
         head, tail = self.end_exposures
-        spans = (last > first + 1) * 1.0
-
-        def spanning(amounts: FloatArray) -> FloatArray:
-            changes = np.bincount(first + 1, amounts, size) - np.bincount(last, amounts, size)
-            return changes.reshape(n_groups, len(self.cuts)).cumsum(axis=1)[:, :-1]
-
-        if weight is None:
-            whole = spanning(spans)
-        else:
-            whole = np.where(spanning(spans * (weight > 0)) > 0, spanning(spans * weight), 0.0)
+        whole = self.rows(group, n_groups, weight, margin=1)
+        if weight is not None:
+            whole *= self.rows(group, n_groups, (weight > 0) * 1.0, margin=1) > 0
             head, tail = head * weight, tail * weight
-        ends = np.bincount(first, head, size) + np.bincount(last, tail, size)
-        total: FloatArray = whole * np.diff(self.cuts) + ends.reshape(n_groups, len(self.cuts))[:, :-1]
-        return total
+        heads = np.bincount(group * whole.shape[1] + self.first, head, whole.size).reshape(whole.shape)
+        return whole * np.diff(self.cuts) + heads + self.events(group, n_groups, tail)
 
     def events(self, group: IntArray, n_groups: int, weight: FloatArray) -> FloatArray:
         """Sum weights by group and by the interval in which the segment ends."""

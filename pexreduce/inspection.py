@@ -1,0 +1,184 @@
+"""What a fitted `HazardModel` can say about itself."""
+
+from abc import ABC, abstractmethod
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from pexreduce.errors import DataError, listing
+from pexreduce.hazards.queries import Hazards, Keywords
+from pexreduce.hazards.source import RateSource
+from pexreduce.learners.boosting.booster import FittedBooster
+from pexreduce.learners.glm import reports
+from pexreduce.learners.glm.fitted import FittedGLM
+from pexreduce.learners.regressor import FittedRegressor
+from pexreduce.learners.single_event import FittedSingleEvent
+from pexreduce.spec import Spec
+
+F = TypeVar("F", bound=RateSource)
+
+
+class WrongLearnerError(DataError, AttributeError):
+    """The model's learner does not offer what was asked for."""
+
+
+class Inspection(ABC):
+    """The part of `HazardModel` that reports on the fit."""
+
+    _source: RateSource
+
+    @abstractmethod
+    def predict(self, newdata: pd.DataFrame | None = None) -> Hazards:
+        """Return the hazards of some subjects."""
+
+    @abstractmethod
+    def _fitted_spec(self) -> Spec: ...
+
+    def summary(self, ci: float = 0.95) -> pd.DataFrame:
+        """Tabulate a GLM's coefficients, apart from those of smooths and random effects.
+
+        Returns
+        -------
+        DataFrame
+            ``transition, term, estimate, se, z, p_value, hazard_ratio, lower, upper, note``. `estimate` is the log of
+            the hazard ratio, and the limits are the ratio's. `transition` is "all" for a stacked model. `note` says why
+            a coefficient has no estimate.
+        """
+        return pd.concat([reports.coefficient_table(fit, ci) for fit in self._glms("summary()")], ignore_index=True)
+
+    def smooth_summary(self) -> pd.DataFrame:
+        """Tabulate a GLM's smooths and random effects: ``transition, term, edf, penalty, sd``."""
+        return pd.concat([reports.smooth_table(fit) for fit in self._glms("smooth_summary()")], ignore_index=True)
+
+    def term_effects(self, term: str, ci: float = 0.95) -> pd.DataFrame:
+        """Return a GLM term's share of the log-rate over the range of its columns.
+
+        Returns
+        -------
+        DataFrame
+            `transition`, the term's columns, and ``estimate, se, lower, upper``. A smooth is centred; a number that
+            multiplies it is held at 1.
+        """
+        fits = self._glms("term_effects()")
+        frames = [frame for fit in fits if len(frame := reports.term_effects(fit, term, ci))]
+        if not frames:
+            raise DataError(f"There is no term {term!r}. Use one of {listing([name for fit in fits for name in reports.term_names(fit)], 30)}.")
+        return pd.concat(frames, ignore_index=True)
+
+    def hazard_ratio(self, profile: Any, reference: Any, times: ArrayLike | None = None, **keywords: Any) -> pd.DataFrame:
+        """Divide one subject's hazards by another's, over time.
+
+        Parameters
+        ----------
+        profile, reference : dict, Series or one-row DataFrame
+            Their covariates.
+        times : array-like, optional
+            By default, the midpoints of the intervals.
+        **keywords
+            As in `Hazards`. `ci` is 0.95 if the model has draws.
+
+        Returns
+        -------
+        DataFrame
+            ``transition, time, estimate``, and any limits.
+        """
+        spec = self._fitted_spec()
+        pair = pd.concat([each if isinstance(each, pd.DataFrame) else pd.DataFrame([dict(each)]) for each in (profile, reference)], ignore_index=True)
+        if len(pair) != 2:
+            raise DataError("profile and reference must be one subject each.")
+        if times is None:
+            first, last = spec.support(next(iter(spec.clock_cuts)))
+            times = np.array([each for each in (spec.cuts[1:] + spec.cuts[:-1]) / 2 if first < each < last])
+        own: Keywords = {"ci": 0.95 if self._source.n_draws else None, **keywords}  # type: ignore[typeddict-item]
+        return self.predict(pair)._ratio(times, own)
+
+    @property
+    def log_likelihood_(self) -> float:
+        """A GLM's survival log-likelihood. Unlike the Poisson one, it does not depend on how rows are split."""
+        return reports.fit_statistics(self._glms("log_likelihood_"))[0]
+
+    @property
+    def edf_(self) -> float:
+        """A GLM's effective degrees of freedom."""
+        return reports.fit_statistics(self._glms("edf_"))[1]
+
+    @property
+    def aic_(self) -> float:
+        """A GLM's AIC, from `log_likelihood_` and `edf_`."""
+        return 2 * (self.edf_ - self.log_likelihood_)
+
+    @property
+    def results_(self) -> Any:
+        """An unpenalised GLM as statsmodels results, for `t_test`, `wald_test` and the like."""
+        fits = self._glms("results_")
+        if len(fits) > 1 or len(self.smooth_summary()):
+            raise WrongLearnerError("results_ needs one formula without s() or re(). Use summary() and smooth_summary().")
+        return reports.statsmodels_results(fits[0])
+
+    def feature_importances(self) -> pd.DataFrame:
+        """Rank a booster's features by the share of deviance that they explain, in its start and its trees together.
+
+        Returns
+        -------
+        DataFrame
+            ``transition, feature, importance``, largest first within each transition ("all" if stacked).
+        """
+        frames = []
+        for label, fit in self._fits(FittedBooster, "feature_importances()", "px.LightGBM or px.XGBoost").items():
+            explained = pd.Series(fit.importances()).sort_values(ascending=False)
+            frames.append(pd.DataFrame({"transition": label, "feature": explained.index, "importance": explained.to_numpy() / (explained.sum() or 1)}))
+        return pd.concat(frames, ignore_index=True)
+
+    @property
+    def boosters_(self) -> dict[str, Any]:
+        """The library's own boosters, by transition ("all" if stacked). They score departures from the starting model."""
+        return {label: fit.booster for label, fit in self._fits(FittedBooster, "boosters_", "px.LightGBM or px.XGBoost").items()}
+
+    @property
+    def estimators_(self) -> dict[str, Any]:
+        """The fitted copies of a scikit-learn regressor or of a `SingleEvent` estimator, by transition ("all" if stacked)."""
+        fits: dict[str, Any] = self._fits((FittedRegressor, FittedSingleEvent), "estimators_", "a regressor or px.SingleEvent")
+        return {label: fit.estimator for label, fit in fits.items()}
+
+    def _glms(self, asked: str) -> list[FittedGLM]:
+        return list(self._fits(FittedGLM, asked, "px.GLM").values())
+
+    def _fits(self, kind: type[F] | tuple[type[F], ...], asked: str, needed: str) -> dict[str, F]:
+        labels, owners = self._fitted_spec().labels, dict[F, list[str]]()
+        for transition, fit in getattr(self._source, "fits", {}).items():
+            if isinstance(fit, kind):
+                owners.setdefault(fit, []).append(labels[transition])
+        if not owners:
+            raise WrongLearnerError(f"{asked} needs a model fitted with {needed}, on data with events.")
+        return {own[0] if len(own) == 1 else "all": fit for fit, own in owners.items()}
+
+
+def likelihood_ratio_test(first: Inspection, second: Inspection) -> pd.Series:
+    """Test a GLM against a larger one that contains it. With smooths, the test is approximate.
+
+    Parameters
+    ----------
+    first, second : HazardModel
+        Fitted to the same spells, in either order.
+
+    Returns
+    -------
+    Series
+        `lr_statistic`, `df` and `p_value`.
+
+    Examples
+    --------
+    >>> spells = px.from_competing_risks(px.datasets.load_heart(), time="stop", event="event", entry="start")
+    >>> small, large = (px.HazardModel(px.GLM(f), px.Expander(cuts=5)).fit(spells) for f in ("interval", "interval + age"))
+    >>> px.likelihood_ratio_test(small, large).round(1).to_dict()
+    {'lr_statistic': 5..., 'df': 1.0, 'p_value': 0.0}
+    """
+    fits = [model._glms("A likelihood-ratio test") for model in (first, second)]
+    if any(fit.robust is not None for own in fits for fit in own):
+        raise DataError("The likelihood ratio is not valid with clustering or case weights. Use results_.wald_test.")
+    totals = [np.sum([estimate.totals for fit in own for estimate in fit.estimates], axis=0) for own in fits]
+    if not np.allclose(*totals, rtol=1e-9, atol=0):
+        raise DataError("The models were fitted to different events or exposure. Fit both to the same spells.")
+    return reports.likelihood_ratio(*sorted(fits, key=lambda own: reports.fit_statistics(own)[1]))

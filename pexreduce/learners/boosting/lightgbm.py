@@ -1,0 +1,156 @@
+"""LightGBM as a learner."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from pexreduce.errors import DataError, listing
+from pexreduce.learners.boosting.booster import Backend, Booster, Settings
+from pexreduce.learners.boosting.cluster import as_dask_arrays
+from pexreduce.learners.boosting.matrix import Columns, Matrix
+from pexreduce.learners.boosting.trees import Branch, Split
+from pexreduce.parts import Parts
+from pexreduce.resources import progress
+from pexreduce.table.training import feature_names
+from pexreduce.types import FloatArray
+
+_DAMPING = float(np.exp(0.7))  # LightGBM multiplies the Poisson Hessian by this
+# The spellings that users are likely to give for the parameters that have defaults or checks here.
+_ALIASES = {
+    "num_iterations": ("n_estimators", "num_boost_round", "num_round", "num_rounds", "num_trees", "num_iteration", "n_iter", "max_iter"),
+    "learning_rate": ("eta", "shrinkage_rate"),
+    "num_leaves": ("max_leaves", "num_leaf", "max_leaf", "max_leaf_nodes"),
+    "min_data_in_leaf": ("min_child_samples", "min_samples_leaf", "min_data", "min_data_per_leaf"),
+    "min_sum_hessian_in_leaf": ("min_child_weight", "min_sum_hessian", "min_hessian", "min_sum_hessian_per_leaf"),
+    "lambda_l2": ("reg_lambda", "lambda", "l2_regularization"),
+    "feature_fraction": ("colsample_bytree", "sub_feature"),
+    "feature_fraction_bynode": ("colsample_bynode", "sub_feature_bynode"),
+    "num_threads": ("n_jobs", "nthread", "nthreads", "num_thread"),
+    "seed": ("random_seed",),
+    "verbosity": ("verbose",),
+    "max_bin": ("max_bins",),
+    "objective": ("application", "app", "objective_type", "loss"),
+    "boosting": ("boosting_type", "boost"),
+    "linear_tree": ("linear_trees",),
+    "monotone_constraints": ("mc", "monotone_constraint", "monotonic_cst"),
+}
+
+
+class LightGBM(Booster):
+    """Poisson boosting with LightGBM, with defaults that need no tuning.
+
+    Trees start from a shrunken additive model of each transition, and held-out subjects choose the number of rounds.
+
+    Parameters
+    ----------
+    early_stopping : bool, default True
+        Choose the rounds, up to `n_estimators`. If False, run exactly `n_estimators`.
+    thin : bool, default True
+        On large data, train on an unbiased sample of the table that keeps every event.
+    additive_start : bool, default True
+        Include the features in the starting model. False by default with monotone or interaction constraints.
+    random_state : int, default 0
+        The seed.
+    **params
+        LightGBM's own. `monotone_constraints` may map feature names to -1 or 1.
+
+    Examples
+    --------
+    >>> spells = px.from_competing_risks(px.datasets.load_mgus2(), time="futime", event="death")
+    >>> model = px.HazardModel(px.LightGBM(learning_rate=0.1), features=["age", "sex", "hgb"]).fit(spells)
+    >>> model.feature_importances()["feature"].iloc[0]
+    'age'
+    """
+
+    def backend(self, params: dict[str, Any], settings: Settings, columns: Columns) -> Backend:
+        """Translate the settings, and let the user's parameters override them."""
+        return _LightGBM(checked_params(params), settings, columns)
+
+
+def checked_params(params: dict[str, Any]) -> dict[str, Any]:
+    """Give parameters their main names, and refuse those that would not give Poisson rates."""
+    main = {alias: name for name, aliases in _ALIASES.items() for alias in aliases}
+    if any(main.get(name, name) == "objective" and value not in (None, "poisson") for name, value in params.items()):
+        raise DataError("LightGBM's objective must be 'poisson' here. Leave it out.")
+    params = {main.get(name, name): value for name, value in params.items() if value is not None}
+    if params.get("boosting") in ("rf", "random_forest"):
+        raise DataError("LightGBM's random forest cannot take an offset. Use boosting, or scikit-learn's forest.")
+    return params
+
+
+class _LightGBM(Backend):
+    def __init__(self, params: dict[str, Any], settings: Settings, columns: Columns) -> None:
+        if refused := [name for name in ("linear_tree", "zero_as_missing") if params.get(name)]:
+            raise DataError(f"px.LightGBM does not take {listing(refused)}. Pass lightgbm.LGBMRegressor as the learner instead.")
+        params = {name: value for name, value in params.items() if not name.startswith(("early_stopping", "n_iter_no_change"))}
+        self.rounds_given, self.most_rounds = "num_iterations" in params, params.pop("num_iterations", self.most_rounds)
+        if "monotone_constraints" in params:
+            params["monotone_constraints"] = columns.constraints(params["monotone_constraints"])
+        self.names, self.categories = feature_names(columns.names), np.flatnonzero(columns.is_category).tolist()
+        bins = params.get("max_bin", 63)
+        self.params = {
+            "objective": "poisson", "metric": "poisson", "verbosity": -1,
+            "learning_rate": settings.learning_rate * _DAMPING,
+            "max_depth": -1 if "num_leaves" in params else settings.depth,
+            "num_leaves": 2 ** min(params["max_depth"] if params.get("max_depth", -1) > 0 else settings.depth, 10),
+            "min_data_in_leaf": 0,
+            "min_sum_hessian_in_leaf": settings.leaf_events * _DAMPING,
+            "lambda_l2": settings.ridge_events * _DAMPING,
+            "max_delta_step": 1.0,
+            "feature_fraction_bynode": settings.feature_share,
+            "min_data_in_bin": 1, "bin_construct_sample_cnt": 50_000, "feature_pre_filter": False,
+            "max_bin_by_feature": [max(bins, columns.n_bins) if number < len(columns.cells) else bins for number in range(len(self.names))],
+            "seed": settings.seed, "deterministic": True, "force_col_wise": True, "num_threads": settings.threads,
+        } | params
+
+    def losses(self, train: Matrix, held_out: Matrix) -> Iterator[float]:
+        booster = self._booster(train, held_out)
+        size = len(held_out.y) if held_out.weight is None else held_out.weight.sum()
+        while True:
+            booster.update()
+            yield booster.eval_valid()[0][2] * size
+
+    def train(self, data: Matrix, rounds: int) -> tuple[Any, FloatArray]:
+        booster, expected = self._booster(data), list[FloatArray]()
+        for _ in progress(range(rounds), "Boosting"):
+            booster.update()
+
+        def keep(predicted: FloatArray, _: Any) -> tuple[str, float, bool]:
+            expected.append(predicted.copy())
+            return "kept", 0.0, False
+
+        booster.eval_train(keep)
+        return booster.model_from_string(booster.model_to_string()).free_dataset(), expected[0]
+
+    def train_on_cluster(self, data: Parts[Matrix], rounds: int) -> Any:
+        from lightgbm import DaskLGBMRegressor
+
+        client, X, y, offset, weight = as_dask_arrays(data)
+        main = {alias: name for name in DaskLGBMRegressor().get_params() for alias, aliases in _ALIASES.items() if name in aliases}
+        params = {main.get(name, name): value for name, value in self.params.items() if name != "num_threads"}
+        model = DaskLGBMRegressor(client=client, n_estimators=rounds, tree_learner="data", **params)
+        return model.fit(X, y, sample_weight=weight, init_score=offset, feature_name=self.names, categorical_feature=self.categories).booster_
+
+    def trees(self, booster: Any) -> list[Branch | float]:
+        def read(node: dict[str, Any]) -> Branch | float:
+            if "split_feature" not in node:
+                return float(node["leaf_value"])
+            is_set = node["decision_type"] == "=="
+            test = frozenset(map(int, str(node["threshold"]).split("||"))) if is_set else float(node["threshold"])
+            split = Split(node["split_feature"], test, not is_set and node["missing_type"] == "NaN" and node["default_left"])
+            return Branch(split, 2 * self.params["learning_rate"] * node["split_gain"], read(node["left_child"]), read(node["right_child"]))
+
+        return [read(tree["tree_structure"]) for tree in booster.dump_model()["tree_info"]] or [0.0]
+
+    def _booster(self, train: Matrix, held_out: Matrix | None = None) -> Any:
+        import lightgbm
+
+        def dataset(data: Matrix, reference: Any = None) -> Any:
+            return lightgbm.Dataset(
+                data.X, data.y, reference, weight=data.weight, init_score=data.offset,
+                feature_name=self.names, categorical_feature=self.categories, params=self.params,
+            )
+
+        booster = lightgbm.Booster(self.params, training := dataset(train))
+        return booster if held_out is None else booster.add_valid(dataset(held_out, training), "held out")

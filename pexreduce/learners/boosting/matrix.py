@@ -1,0 +1,91 @@
+"""Training rows as the numbers that a booster reads."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from pexreduce.errors import DataError, listing
+from pexreduce.learners.base import Task
+from pexreduce.learners.boosting.start import Start, as_floats
+from pexreduce.learners.rows import Rows, training_rows
+from pexreduce.table.cohort import Cohort
+from pexreduce.types import BoolArray, FloatArray, IntArray
+
+
+class Columns:
+    """The booster's features: the transition if there are several, each clock's interval number, then the covariates."""
+
+    def __init__(self, task: Task, sample: pd.DataFrame) -> None:
+        spec, self.features, self.transitions = task.spec, task.features, task.transitions
+        position, cell = np.divmod(np.arange(len(task.transitions) * spec.n_cells), spec.n_cells)
+        by_cell = dict(zip(spec.clock_cuts, np.divmod(cell, spec.n_duration_intervals), strict=False))
+        if len(task.transitions) > 1:  # numbered by size, so that the states' labels cannot break ties between splits
+            events, exposure = task.totals[:, list(task.transitions)].sum(axis=2)
+            by_cell = {"transition": np.argsort(np.lexsort((exposure, events)))[position]} | by_cell
+        self.cells = np.array(list(by_cell.values()), dtype=np.float32)
+        self.names = [*by_cell, *task.features]
+        self.is_category = [name == "transition" for name in by_cell] + [spec.covariates[name].levels is not None for name in task.features]
+        self.n_bins = int(self.cells.max()) + 2
+        self.shifts = {}
+        for name in (name for name in task.features if spec.covariates[name].levels is None):
+            values = as_floats(sample[name].dropna())
+            # Single precision would merge values such as timestamps, which lie close together far from zero.
+            self.shifts[name] = values.min() if len(values) and np.abs(values).max() > 1e3 * np.ptp(values) else 0.0
+
+    def constraints(self, directions: Mapping[str, int] | Sequence[int]) -> list[int]:
+        """Return a monotone constraint for each column."""
+        if not isinstance(directions, Mapping):
+            return list(directions)
+        if unknown := [name for name in directions if name not in self.features]:
+            raise DataError(f"monotone_constraints names {listing(unknown)}. It takes the features, [{listing(self.features, 30)}].")
+        return [directions.get(name, 0) for name in self.names]
+
+    def of_subjects(self, frame: pd.DataFrame) -> np.ndarray:
+        """Return the covariates: (features, rows)."""
+        columns = np.empty((len(self.features), len(frame)), dtype=np.float32)
+        for out, name in zip(columns, self.features, strict=True):
+            if name in self.shifts:
+                out[:] = as_floats(frame[name]) - self.shifts[name]
+            else:
+                out[:] = np.where((codes := frame[name].cat.codes) < 0, np.nan, codes)
+        return columns
+
+
+@dataclass(frozen=True, eq=False)
+class Matrix:
+    """What a booster trains on."""
+
+    X: np.ndarray
+    y: FloatArray
+    offset: FloatArray
+    weight: FloatArray | None
+    transition: IntArray
+    place: FloatArray  # a random number in [0, 1) that a subject's rows share, for splitting
+
+    def take(self, rows: BoolArray) -> "Matrix":
+        """Select rows."""
+        weight = None if self.weight is None else self.weight[rows]
+        return Matrix(self.X[rows], self.y[rows], self.offset[rows], weight, self.transition[rows], self.place[rows])
+
+
+def build_matrix(cohort: Cohort, columns: Columns, start: Start, totals: FloatArray, per_event: Sequence[float | None], seed: int) -> Matrix:
+    """Build one part's rows, with the starting model in their offset."""
+    spec, rng = cohort.spec, np.random.default_rng(seed)
+    rows: Rows = training_rows(cohort, totals, dict(zip(columns.transitions, per_event, strict=True)), rng)
+    offset, n_own = np.log(rows.exposure), len(columns.cells)
+    X = np.empty((len(rows), len(columns.names)), dtype=np.float32)
+    X[:, n_own:] = np.ascontiguousarray(columns.of_subjects(cohort.covariates).T).take(rows.spell, axis=0)
+    for position, (transition, (by_spell, by_cell)) in enumerate(zip(columns.transitions, start.log_rates(cohort.covariates, columns.transitions), strict=True)):
+        own = np.flatnonzero(rows.transition == transition)
+        offset[own] += by_spell[rows.spell[own]] + by_cell[rows.cell[own]]
+        X[own, :n_own] = columns.cells.T[position * spec.n_cells + rows.cell[own]]
+
+    # Subjects with events are spread evenly over the folds, and so are the others.
+    has_event = np.bincount(cohort.subject[rows.spell], rows.event, len(cohort.ids)) > 0
+    order = np.lexsort((rng.random(len(has_event)), has_event))
+    place = np.empty(len(order))
+    place[order] = np.arange(len(order)) * 0.6180339887498949 % 1
+    weight = None if cohort.weight is None else cohort.weight[rows.spell]
+    return Matrix(X, rows.event, offset, weight, rows.transition, place[cohort.subject[rows.spell]])

@@ -1,0 +1,110 @@
+"""XGBoost as a learner."""
+
+import json
+from collections.abc import Iterator
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from pexreduce.errors import DataError, require
+from pexreduce.learners.boosting.booster import Backend, Booster, Settings
+from pexreduce.learners.boosting.cluster import as_dask_arrays
+from pexreduce.learners.boosting.matrix import Columns, Matrix
+from pexreduce.learners.boosting.trees import Branch, Split
+from pexreduce.parts import Parts
+from pexreduce.resources import progress
+from pexreduce.table.training import feature_names
+from pexreduce.types import FloatArray
+
+_LARGEST_STEP = 0.7
+_ALIASES = {"n_estimators": "num_boost_round", "eta": "learning_rate", "lambda": "reg_lambda", "n_jobs": "nthread"}
+
+
+class XGBoost(Booster):
+    """Poisson boosting with XGBoost, with defaults that need no tuning. It needs the 'xgboost' extra.
+
+    Parameters
+    ----------
+    early_stopping, thin, additive_start, random_state
+        As for `LightGBM`.
+    **params
+        XGBoost's own. `monotone_constraints` may map feature names to -1 or 1.
+
+    Examples
+    --------
+    >>> spells = px.from_competing_risks(px.datasets.load_mgus2(), time="futime", event="death")
+    >>> model = px.HazardModel(px.XGBoost(max_depth=2), features=["age", "sex", "hgb"]).fit(spells)
+    >>> model.boosters_["0->1"].feature_names
+    ['time', 'age', 'sex', 'hgb']
+    """
+
+    def backend(self, params: dict[str, Any], settings: Settings, columns: Columns) -> Backend:
+        """Translate the settings, and let the user's parameters override them."""
+        return _XGBoost({_ALIASES.get(name, name): value for name, value in params.items() if value is not None}, settings, columns)
+
+
+class _XGBoost(Backend):
+    def __init__(self, params: dict[str, Any], settings: Settings, columns: Columns) -> None:
+        if params.get("objective", "count:poisson") != "count:poisson" or params.get("booster", "gbtree") != "gbtree":
+            raise DataError("px.XGBoost needs the objective 'count:poisson' and the booster 'gbtree'. Leave both out.")
+        params.pop("early_stopping_rounds", None)
+        self.rounds_given, self.most_rounds = "num_boost_round" in params, params.pop("num_boost_round", self.most_rounds)
+        if "monotone_constraints" in params:
+            params["monotone_constraints"] = tuple(columns.constraints(params["monotone_constraints"]))
+        version = tuple(map(int, require("xgboost", "xgboost").__version__.split(".")[:2]))
+        damping = np.exp(_LARGEST_STEP) if version < (3, 5) else 1.0  # what multiplies the Poisson Hessian
+        self.layout = {"feature_names": feature_names(columns.names), "feature_types": ["c" if each else "q" for each in columns.is_category], "enable_categorical": True}
+        self.params = {
+            "objective": "count:poisson", "tree_method": "hist", "base_score": 1.0, "max_delta_step": _LARGEST_STEP,
+            "learning_rate": settings.learning_rate * damping, "max_depth": settings.depth,
+            "min_child_weight": settings.leaf_events * damping, "reg_lambda": settings.ridge_events * damping,
+            "colsample_bynode": settings.feature_share, "seed": settings.seed, "nthread": settings.threads,
+        } | params | {"max_bin": max(params.get("max_bin", 64), 2 * columns.n_bins), "eval_metric": "poisson-nloglik"}
+
+    def losses(self, train: Matrix, held_out: Matrix) -> Iterator[float]:
+        import xgboost
+
+        training, testing = self._matrix(train), self._matrix(held_out)
+        booster = xgboost.Booster(self.params, [training, testing])
+        for number in count():
+            booster.update(training, number)
+            margin = booster.predict(testing, output_margin=True).astype(float)
+            loss = np.exp(margin) - held_out.y * margin
+            yield loss.sum() if held_out.weight is None else loss @ held_out.weight
+
+    def train(self, data: Matrix, rounds: int) -> tuple[Any, FloatArray]:
+        import xgboost
+
+        booster = xgboost.Booster(self.params, [training := self._matrix(data)])
+        for number in progress(range(rounds), "Boosting"):
+            booster.update(training, number)
+        return booster.copy(), booster.predict(training).astype(float)
+
+    def train_on_cluster(self, data: Parts[Matrix], rounds: int) -> Any:
+        from xgboost import dask
+
+        client, X, y, offset, weight = as_dask_arrays(data)
+        training = dask.DaskQuantileDMatrix(client, X, y, weight=weight, base_margin=offset, max_bin=self.params["max_bin"], **self.layout)
+        return dask.train(client, {name: value for name, value in self.params.items() if name != "nthread"}, training, rounds)["booster"]
+
+    def trees(self, booster: Any) -> list[Branch | float]:
+        def read(tree: dict[str, Any], node: int = 0) -> Branch | float:
+            value = np.float32(tree["split_conditions"][node])
+            if tree["left_children"][node] < 0:
+                return float(value)
+            left, right = read(tree, tree["left_children"][node]), read(tree, tree["right_children"][node])
+            feature, missing_left = tree["split_indices"][node], bool(tree["default_left"][node])
+            gain = 2 * self.params["learning_rate"] * tree["loss_changes"][node]
+            if not tree["split_type"][node]:  # a row goes left if it is strictly below the value
+                return Branch(Split(feature, float(np.nextafter(value, -np.float32(np.inf))), missing_left), gain, left, right)
+            position = tree["categories_nodes"].index(node)
+            levels = tree["categories"][tree["categories_segments"][position] :][: tree["categories_sizes"][position]]
+            return Branch(Split(feature, frozenset(levels), not missing_left), gain, right, left)
+
+        return [read(tree) for tree in json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]["model"]["trees"]]
+
+    def _matrix(self, data: Matrix) -> Any:
+        import xgboost
+
+        return xgboost.DMatrix(data.X, data.y, weight=data.weight, base_margin=data.offset, nthread=self.params["nthread"], **self.layout)

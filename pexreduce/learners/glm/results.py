@@ -1,0 +1,32 @@
+"""A GLM's coefficients as statsmodels results. Importing this module imports statsmodels."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from statsmodels.base.model import LikelihoodModelResults, LikelihoodResultsWrapper, Model
+from statsmodels.iolib import summary2
+
+from pexreduce.types import FloatArray
+
+
+class Results(LikelihoodModelResults):  # type: ignore[misc]
+    """Offers `params`, `bse`, `pvalues`, `conf_int`, `cov_params`, `t_test`, `wald_test`, `llf`, `aic` and `summary`."""
+
+    def __init__(self, params: pd.Series, covariance: FloatArray, log_likelihood: float, edf: float) -> None:
+        names = list(params.index)
+        model = Model(pd.Series([0.0]), pd.DataFrame(np.zeros((1, len(names))), columns=names), hasconst=False)  # holds the names
+        super().__init__(model, params.to_numpy(), covariance, cov_type="nonrobust", use_t=False)
+        self._cache = {"llf": log_likelihood}
+        self.df_resid, self.df_model, self.aic = float("inf"), edf - 1, 2 * (edf - log_likelihood)
+
+    def summary(self) -> Any:
+        """Return statsmodels' table of the coefficients."""
+        table = summary2.Summary()
+        table.add_df(summary2.summary_params(self))
+        table.add_title("Piecewise exponential model")
+        return table
+
+    def labelled(self) -> Any:
+        """Return these results with their arrays labelled by coefficient."""
+        return LikelihoodResultsWrapper(self)

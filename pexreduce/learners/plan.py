@@ -1,0 +1,107 @@
+"""Which learner fits which transitions, on which features."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from pexreduce.covariates import Covariate, cast_covariates
+from pexreduce.errors import DataError, listing
+from pexreduce.features import check_values
+from pexreduce.hazards.profiles import Profiles
+from pexreduce.hazards.source import RateSource
+from pexreduce.learners.base import Constant, Learner, Separate, Task
+from pexreduce.learners.boosting import LightGBM
+from pexreduce.learners.regressor import Regressor
+from pexreduce.parts import Parts
+from pexreduce.spec import Spec
+from pexreduce.table.cohort import Cohort
+from pexreduce.table.totals import cell_totals
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """A learner with its features, for one transition as the user named it, or for all."""
+
+    transition: Any
+    learner: Learner
+    features: tuple[str, ...]
+
+    def transitions(self, spec: Spec) -> list[int]:
+        """Return the positions of its transitions."""
+        return list(range(len(spec.transitions))) if self.transition is None else [spec.transition_position(self.transition)]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The arguments of `HazardModel`, checked against the columns of the spells."""
+
+    assignments: list[Assignment]
+    stacked: bool | Literal["auto"]
+
+    @classmethod
+    def of(cls, learner: Any, features: Any, stacked: Any, covariates: Sequence[str], summaries: Sequence[str]) -> "Plan":
+        """Read the arguments."""
+        if stacked not in (True, False, "auto") or (stacked is True and isinstance(learner, Mapping)):
+            raise DataError(f"stacked={stacked!r} does not apply. Use True, False or 'auto'; with a learner for each transition, not True.")
+        learners = {key: _as_learner(each) for key, each in (learner if isinstance(learner, Mapping) else {None: learner}).items()}
+        return cls([Assignment(key, each, tuple(each.choose_features(covariates, summaries, features))) for key, each in learners.items()], stacked)
+
+    @property
+    def features(self) -> list[str]:
+        """The columns that any learner uses."""
+        return list(dict.fromkeys(name for each in self.assignments for name in each.features))
+
+    def adapt(self, spec: Spec) -> Spec:
+        """Mark the columns that only random effects use, and check that each transition has one learner."""
+        positions = [position for each in self.assignments for position in each.transitions(spec)]
+        if odd := [label for position, label in enumerate(spec.labels) if positions.count(position) != 1]:
+            raise DataError(f"Each transition needs one learner, unlike {listing(odd)}. Give the mapping a key for each of {listing(spec.labels, 30)}.")
+        strict = {name for each in self.assignments for name in set(each.features) - set(each.learner.grouping_features(each.features))}
+        covariates = dict(spec.covariates) | ({"id": Covariate(np.dtype(object), False)} if "id" in self.features else {})
+        return replace(spec, covariates={name: replace(each, is_grouping=name in self.features and name not in strict) for name, each in covariates.items()})
+
+    def fit(self, spec: Spec, cohorts: Parts[Cohort]) -> Separate:
+        """Fit all transitions."""
+        cohorts = cohorts.map(partial(self.checked, spec=spec)).keep()
+        totals = np.asarray(sum(cohorts.gather(cell_totals)))[:, :, 0]
+        events, exposure = totals.sum(axis=2)
+        fits: dict[int, RateSource] = {}
+        for each in self.assignments:
+            transitions = [k for k in each.transitions(spec) if events[k] or (exposure[k] and events.any() and each.learner.fits_eventless_transitions)]
+            if transitions:
+                fitted = each.learner.fit_rates(Task(spec, cohorts, tuple(transitions), each.features, self.stacked, totals))
+                fits |= fitted.fits if isinstance(fitted, Separate) else dict.fromkeys(transitions, fitted)
+        jump_times = Separate(fits).jump_times
+        size = spec.n_cells if jump_times is None else len(jump_times)
+        return Separate({k: fits.get(k) or Constant(0.0 if exposure[k] else np.nan, size) for k in range(len(events))})
+
+    def checked(self, cohort: Cohort, spec: Spec) -> Cohort:
+        """Drop the spells of weight 0, and refuse values that a learner would misread."""
+        cohort = cohort.take(cohort.weights > 0)
+        for each in self.assignments:
+            own = cohort.take(np.isin(cohort.state, spec.sources[each.transitions(spec)]))
+            check_values(own.covariates[list(each.features)], spec.covariates, lambda rows, own=own: own.ids[own.subject[rows]], each.learner.accepts_missing)  # type: ignore[misc]
+        return cohort
+
+    def encode(self, profiles: Profiles, spec: Spec) -> Profiles:
+        """Attach the checked features of new subjects."""
+        known = {name: each for name, each in spec.covariates.items() if name not in spec.history}
+        features: pd.DataFrame = cast_covariates(profiles.frame, known, profiles.row_ids)
+        for each in self.assignments:
+            check_values(features[[name for name in each.features if name in features]], known, profiles.row_ids, each.learner.accepts_missing)
+        return profiles.with_features(features)
+
+
+def _as_learner(learner: Any) -> Learner:
+    if learner is None or isinstance(learner, Learner):
+        return learner or LightGBM()
+    if isinstance(learner, str | type) or not hasattr(learner, "fit"):
+        raise DataError(f"{learner!r} is not a learner. Use px.GLM(formula), px.LightGBM(), or an instance of a scikit-learn regressor.")
+    final = learner[-1] if hasattr(learner, "steps") else learner
+    if type(final).__module__.partition(".")[0] in ("sksurv", "lifelines"):
+        raise DataError(f"{type(final).__name__} is a survival model. Wrap it: px.SingleEvent(estimator).")
+    return Regressor(learner)

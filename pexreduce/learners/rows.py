@@ -1,0 +1,95 @@
+"""Training rows for learners that need them: the table's, or an unbiased sample along each spell."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pexreduce.errors import DataError, warn
+from pexreduce.resources import ensure_fits
+from pexreduce.table.cohort import Cohort
+from pexreduce.table.segments import Segments, locate, runs
+from pexreduce.types import FloatArray, IntArray
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Rows of the table, as positions in a cohort and a spec."""
+
+    spell: IntArray
+    transition: IntArray
+    cell: IntArray
+    exposure: FloatArray
+    event: FloatArray
+
+    def __len__(self) -> int:
+        return len(self.spell)
+
+
+def count_rows(cohort: Cohort, transitions: Sequence[int]) -> IntArray:
+    """Count the table's rows for each of these transitions."""
+    segments = locate(cohort)
+    by_state = np.bincount(cohort.state[segments.spell], segments.last - segments.first + 1, len(cohort.spec.states))
+    return by_state[cohort.spec.sources[list(transitions)]].astype(np.int64)
+
+
+def training_rows(cohort: Cohort, totals: FloatArray, wanted: dict[int, float | None], rng: np.random.Generator) -> Rows:
+    """Return rows for some transitions: all of them, or about `wanted` for each event in `totals`."""
+    spec, everything = cohort.spec, locate(cohort)
+    sizes = count_rows(cohort, list(wanted))
+    ensure_fits(
+        sum(size for size, each in zip(sizes, wanted.values(), strict=True) if each is None) * (80 + 8 * cohort.covariates.shape[1]),
+        f"A table of {sizes.sum():,} rows", "Use fewer cuts, px.GLM, or px.LightGBM with its default thinning.",
+    )
+    phase, parts = rng.random(len(everything.spell)), []
+    for transition, per_event in wanted.items():
+        at_risk = cohort.state[everything.spell] == spec.sources[transition]
+        segments = everything.take(at_risk)
+        if per_event is None:
+            segment, interval, start, stop = segments.pieces()
+            exposure, event = stop - start, (interval == segments.last[segment]) & (segments.outcome[segment] == transition)
+        else:
+            events, time = totals[:, transition].reshape(2, spec.n_intervals, -1).sum(axis=2)
+            crude = events.sum() / time.sum()
+            segment, interval, exposure, event = _thinned(segments, transition, (events + 5) / (time + 5 / crude), per_event, phase[at_risk])
+        cell = interval * spec.n_duration_intervals + segments.duration_interval[segment]
+        parts.append((segments.spell[segment], np.full(len(cell), transition, dtype=np.int16), cell.astype(np.int32), exposure, event * 1.0))
+    return Rows(*(np.concatenate(each) for each in zip(*parts, strict=True)))
+
+
+def _thinned(segments: Segments, transition: int, rate: FloatArray, per_event: float, phase: FloatArray) -> tuple[Any, ...]:
+    """Keep each event's row. Stand for the rest of each segment by points evenly spaced in cumulative crude hazard.
+
+    The points share the segment's expected events equally, so its likelihood is unbiased and its total is exact.
+    """
+    cuts, happened = segments.cuts, np.flatnonzero(segments.outcome == transition)
+    stop = segments.stop.copy()
+    stop[happened] = np.maximum(cuts[segments.last], segments.start)[happened]
+    hazard = np.append(0, np.cumsum(rate * np.diff(cuts)))
+    begin = np.interp(segments.start, cuts, hazard)
+    expected = np.interp(stop, cuts, hazard) - begin
+    counts = np.minimum(np.ceil(expected * per_event), segments.last - segments.first + 1).astype(np.int64)
+    segment = np.repeat(np.arange(len(counts)), counts)
+    share = (expected / counts.clip(min=1))[segment]
+    points = begin[segment] + share * (runs(np.zeros_like(counts), counts) + phase[segment])
+    interval = (np.searchsorted(hazard, points, side="right") - 1).clip(segments.first[segment], segments.last[segment])
+    return (
+        np.append(segment, happened),
+        np.append(interval, segments.last[happened]),
+        np.append(share / rate[interval], (segments.stop - stop)[happened]),
+        np.arange(len(segment) + len(happened)) >= len(segment),
+    )
+
+
+def check_expected_events(labels: Sequence[str], transitions: IntArray, events: FloatArray, expected: FloatArray, weight: FloatArray | None, advice: str) -> None:
+    """Compare the events that a fit expects on its training rows with those observed, by transition."""
+    weight = np.ones(1) if weight is None else weight
+    fitted, observed = (np.bincount(transitions, each * weight) for each in (expected, events))
+    for transition in np.flatnonzero(observed):
+        ratio = fitted[transition] / observed[transition]
+        message = f"The fit expects {ratio:.3g} times the observed events of {labels[transition]}. {advice}"
+        if not 0.5 < ratio < 2:
+            raise DataError(message)
+        if abs(np.log(ratio)) > 0.1 + (observed[transition] / weight.mean()) ** -0.5:
+            warn(message)

@@ -1,0 +1,172 @@
+"""`HazardModel`: spells in, hazards out."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, Literal, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, clone
+from sklearn.exceptions import NotFittedError
+
+from pexreduce.errors import DataError
+from pexreduce.expander import Expander
+from pexreduce.hazards.condition import read_times
+from pexreduce.hazards.forecast import Forecaster, check_future
+from pexreduce.hazards.profiles import Profiles
+from pexreduce.hazards.queries import TOLERANCE, Hazards
+from pexreduce.hazards.scoring import Fit, measure_fit
+from pexreduce.hazards.source import RateSource
+from pexreduce.inspection import Inspection
+from pexreduce.learners.boosting import LightGBM
+from pexreduce.learners.plan import Plan
+from pexreduce.parts import Parts, by_subject
+from pexreduce.spec import Spec
+from pexreduce.spells.readers import check_spells
+from pexreduce.spells.stays import SPELL_COLUMNS, Stays
+from pexreduce.table.encode import encode, encode_whole
+
+
+class HazardModel(Inspection, BaseEstimator):  # type: ignore[misc]
+    """Transition rates from spells, by any learner.
+
+    Parameters
+    ----------
+    learner : learner or mapping from transition to learner, optional
+        `GLM`, `LightGBM` (the default), `XGBoost`, `SingleEvent`, or any scikit-learn regressor or Pipeline.
+    expander : Expander, optional
+        The cuts, clocks, transitions and order summaries.
+    features : list of str or "all", optional
+        The covariates to use. A learner without a formula needs this whenever there are any, so that a column such as
+        a death date cannot leak in. The clocks, the transition and the order summaries are always used.
+    stacked : bool or "auto", default "auto"
+        One model for all transitions, or one for each. "auto" fits one for each, unless a formula or a Pipeline names
+        `transition`, `cause` or `from_state`.
+
+    Attributes
+    ----------
+    expander_ : Expander
+        Fitted, on the covariates in use.
+    features_ : list of str
+        The covariates and order summaries in use.
+
+    Examples
+    --------
+    >>> spells = px.from_competing_risks(px.datasets.load_abortion(), time="exit", event="cause", entry="entry", censored=[])
+    >>> model = px.HazardModel(px.GLM("s(time) + group")).fit(spells)
+    >>> model.predict(pd.DataFrame({"group": [0, 1]})).cif([40], by="group").query("cause == 3").round(1)
+       group cause  time  estimate
+    2      0     3  40.0       0.2
+    5      1     3  40.0       0.4
+    """
+
+    def __init__(
+        self, learner: Any = None, expander: Expander | None = None, features: Sequence[str] | str | None = None,
+        stacked: bool | Literal["auto"] = "auto",
+    ) -> None:
+        self.learner = learner
+        self.expander = expander
+        self.features = features
+        self.stacked = stacked
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters, also those of the default learner and expander, as in ``expander__cuts``."""
+        for name, default in (("learner", LightGBM), ("expander", Expander)):
+            if getattr(self, name) is None and any(key.startswith(f"{name}__") for key in params):
+                params.setdefault(name, default())
+        super().set_params(**params)
+        return self
+
+    def fit(self, spells: pd.DataFrame, y: None = None) -> Self:
+        """Fit to spells, in a pandas or Dask frame. `y` is ignored."""
+        if not isinstance(self.expander, Expander | None):
+            raise DataError(f"expander must be a px.Expander, not {self.expander!r}. Covariates go in features=.")
+        expander = Expander() if self.expander is None else clone(self.expander)
+        covariates = [name for name in getattr(spells, "columns", ()) if name not in SPELL_COLUMNS]
+        stays = check_spells(spells, expander.transitions)
+        plan = Plan.of(self.learner, self.features, self.stacked, covariates, list(expander.history or ()))
+        stays = stays.map(partial(Stays.with_covariates, names=plan.features)).keep()
+        spec = plan.adapt(expander._freeze(stays).spec_)
+        self._source: RateSource = plan.fit(spec, encode(stays, spec))
+        self._plan, self._spec, self.expander_, self.features_ = plan, spec, expander, plan.features
+        return self
+
+    def predict(self, newdata: pd.DataFrame | None = None) -> Hazards:
+        """Return the hazards of some subjects, to be queried.
+
+        Parameters
+        ----------
+        newdata : DataFrame, optional
+            One row a subject, named by its `id` column or else its index. Repeated ids with `start` and `stop`
+            columns are a covariate path. A model without covariates needs none.
+        """
+        spec = self._fitted_spec()
+        parts = by_subject(pd.DataFrame(index=[0]) if newdata is None else newdata, "id")
+        profiles = parts.map(Profiles.of).map(partial(self._plan.encode, spec=spec)).keep()
+        source = self._source
+        if not sum(profiles.gather(lambda part: source.check_profiles(part.features) or len(part))):
+            raise DataError("newdata has no rows. Give one for each subject to predict for.")
+        return Hazards(spec, source, profiles)
+
+    def forecast(
+        self, spells: pd.DataFrame, horizons: ArrayLike, extrapolate: bool = False, *, future: pd.DataFrame | None = None,
+        ci: float | None = None, tolerance: float = TOLERANCE,
+    ) -> pd.DataFrame:
+        """Continue each subject from the end of their own record: its state, time in it, path and latest covariates.
+
+        Parameters
+        ----------
+        spells : DataFrame
+            The records so far, in a pandas or Dask frame.
+        horizons : array-like
+            Times after the end of each record.
+        extrapolate : bool, default False
+            Hold the last rates beyond the cuts, instead of raising an error.
+        future : DataFrame, optional
+            Changes of covariates to come: `id`, `start` on the forward clock, and the new values.
+        ci, tolerance : float, optional
+            As in `Hazards`.
+
+        Returns
+        -------
+        DataFrame
+            ``id, state, horizon, estimate, extrapolated``.
+
+        Examples
+        --------
+        >>> spells = px.from_competing_risks(pd.DataFrame({"t": [2, 6, 8, 4], "dead": [1, 1, 0, 0]}), time="t", event="dead")
+        >>> px.HazardModel(px.GLM("1")).fit(spells).forecast(spells.tail(1), [3])
+           id state  horizon  estimate  extrapolated
+        0   3     0      3.0  0.740818         False
+        1   3     1      3.0  0.259182         False
+        """
+        spec, ahead = self._fitted_spec(), read_times(horizons, "horizons")
+        if ahead.min() < 0:
+            raise DataError("horizons count from the end of each record, so they must be 0 or more.")
+        stays = check_spells(spells, spec.transitions).map(partial(Stays.with_covariates, names=self.features_))
+        if future is not None:
+            known = stays.gather(lambda part: part.ids[part.ids.isin(future["id"])]) if "id" in future else [pd.Index([])]
+            check_future(future, known[0].append(known[1:]), self.features_)
+        encoder = partial(self._plan.encode, spec=spec)
+        return stays.map(Forecaster(spec, self._source, encoder, ahead, future, ci, extrapolate, tolerance)).frame()
+
+    def score(self, spells: pd.DataFrame, y: None = None) -> float:
+        """Return the log-likelihood per subject over all follow-up, with the edge rates held outside the cuts."""
+        if self._fitted_spec() and self._source.jump_times is not None:
+            raise DataError("Step-function hazards give new data no likelihood. Use scoring=px.metrics.brier_scorer(times).")
+        total, weight = np.sum(self._measure(spells).gather(lambda fit: (fit.log_likelihood.sum(), fit.weight.sum())), axis=0)
+        return float(total / weight)
+
+    def __repr__(self, N_CHAR_MAX: int = 700) -> str:
+        settings: str = BaseEstimator.__repr__(self, N_CHAR_MAX)
+        return f"{settings}\n  fitted: {self._spec.describe()}; features {self.features_}" if hasattr(self, "_spec") else settings
+
+    def _measure(self, spells: pd.DataFrame) -> Parts[Fit]:
+        spec, plan, source = self._fitted_spec(), self._plan, self._source
+        return check_spells(spells, spec.transitions).map(lambda stays: measure_fit(plan.checked(encode_whole(stays, spec), spec), source))
+
+    def _fitted_spec(self) -> Spec:
+        if not hasattr(self, "_spec"):
+            raise NotFittedError("This HazardModel is not fitted. Call fit(spells) first.")
+        return self._spec
