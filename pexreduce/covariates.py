@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import is_numeric_dtype, is_object_dtype, is_string_dtype
+from pandas.api.types import is_object_dtype, is_string_dtype
 
 from pexreduce.errors import DataError, broken_rule, listing
 from pexreduce.spells.states import lookalikes, state_order
 from pexreduce.types import BoolArray, IntArray
 
-# Digits with separators, amid signs, currency symbols or brackets.
-_NUMBER = re.compile(r"\W*\d[\d.,'\s]*([eE][-+]?\d+)?\W*")
+# Digits with separators, a sign or a currency symbol. Bands such as "<=20" and "20-40" are not numbers.
+_NUMBER = re.compile(r"[-+(\s$\u20ac\u00a3\u2212]*[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?[\s%)$\u20ac\u00a3]*")
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ class Covariate:
                     f"Recode them to one of {listing(self.levels, 10)}, or fit on data that include them.",
                 )
             return pd.Categorical.from_codes(codes, dtype=self.dtype, validate=False)
-        if is_numeric_dtype(self.dtype) and not is_numeric_dtype(column.dtype):
+        if self.dtype.kind in "iufb" and column.dtype.kind not in "iufb":
             numbers = pd.to_numeric(column.astype(object), errors="coerce")
             if (bad := (numbers.isna() & column.notna()).to_numpy()).any():
                 rule = f"Column {column.name!r} held numbers at fit, and now holds {listing(column[bad])}"

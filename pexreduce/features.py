@@ -42,7 +42,7 @@ def check_values(frame: pd.DataFrame, covariates: Mapping[str, Covariate], ids: 
     """Refuse what a learner would silently misread: dates, infinities, and gaps that it has not learned from."""
     for name, column in frame.items():
         if covariates[name].levels is None and not covariates[name].is_grouping:
-            if not is_numeric_dtype(column.dtype):
+            if column.dtype.kind not in "iufb" and not is_numeric_dtype(column.dtype):
                 raise DataError(f"Column {name!r} has type {column.dtype}. Convert it to numbers or categories, or leave it out.")
             values = column.to_numpy(dtype=float, na_value=np.nan)
             if np.isfinite(values).all():

@@ -133,7 +133,7 @@ def _arrange(keys: pd.DataFrame, place: IntArray, rate: FloatArray, per_profile:
     """Order the rates by profile and place. Return them, with one row of the grid for each profile."""
     if len(place) % per_profile == 0 and (place.reshape(-1, per_profile) == np.arange(per_profile)).all():
         blocks = (np.asarray(values_of(column)).reshape(-1, per_profile) for _, column in keys.items())
-        if all((block == block[:, :1]).all() for block in blocks):  # as build_grid left it
+        if all((block == block[:, :1]).all() for block in blocks) and not keys.iloc[::per_profile].duplicated().any():  # as build_grid left it
             return rate.copy(), np.arange(0, len(place), per_profile)
     profile, first = distinct_rows(keys)
     flat = profile * per_profile + place

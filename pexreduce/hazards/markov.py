@@ -65,7 +65,7 @@ class _Stepper:
         return probability[: self.n_rows], probability + self._apply(self.change, probability, amount)
 
     def advance(self, probability: FloatArray, amount: FloatArray) -> tuple[FloatArray, FloatArray]:
-        load = (self.graph.outflow[: self.graph.n_transient] @ amount[:, 0]).max(axis=0)
+        load = (self.graph.outflow[: self.graph.n_transient] @ amount[:, 0]).max(axis=0, initial=0)
         if (largest := load.max()) <= _STIFF:
             return self._by_series(probability, amount, largest, self.n_rows)
         stiff = load > _STIFF
@@ -78,7 +78,7 @@ class _Stepper:
     def _apply(self, change: FloatArray, probability: FloatArray, amount: FloatArray) -> FloatArray:
         flow = probability[self.graph.source]
         flow *= amount
-        return (change @ flow.reshape(len(flow), -1)).reshape(len(change), *flow.shape[1:])
+        return (change @ flow.reshape(len(flow), flow.shape[1] * flow.shape[2])).reshape(len(change), *flow.shape[1:])
 
     def _by_series(self, probability: FloatArray, amount: FloatArray, load: float, n_rows: int) -> tuple[FloatArray, FloatArray]:
         """Sum the series of the mean, ``p (I + Q / 2! + Q Q / 3! + ...)``, by Horner's rule. Then add ``mean Q``."""

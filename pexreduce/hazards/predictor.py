@@ -59,7 +59,7 @@ class Predictor:
             forward, duration_cuts, values = np.empty((0, 1)), cuts, values[:, None]
         else:
             forward, duration_cuts = cuts[:, None], np.empty(0) if self.spec.duration_cuts is None else self.spec.duration_cuts[1:-1]
-            values = values.reshape(len(values), len(cuts) + 1, len(duration_cuts) + 1, -1)
+            values = values.reshape(len(values), len(cuts) + 1, len(duration_cuts) + 1, values.shape[-1])
         if profiles.start is not None and counts.max() > 1:
             if self.jumps and self.spec.clock == "reset":
                 raise DataError("Step-function hazards on the reset clock cannot follow a covariate path. Use a learner of rates.")
@@ -90,8 +90,9 @@ class Predictor:
                 values = self.source.rates(profiles, own) if draws is None else self.source.rate_draws(profiles, own, draws)
                 values = values.reshape(len(own), self._n_cells, -1)
             found |= {(transition, summary_values): each for transition, each in zip(own, values, strict=True)}
-        if len(transitions) > 1 or len(found) < len(self.graph.slots):
-            values = np.stack([found[slot] for slot in self.graph.slots])
+        if len(transitions) != 1 or len(found) < len(self.graph.slots):
+            shape = (len(self.graph.slots), self._n_cells, len(features) * (1 if draws is None else len(draws)))
+            values = np.array([found[slot] for slot in self.graph.slots]).reshape(shape)
         return hold_known(self.spec, values) if self.condition.extrapolate and self.source.jump_times is None else values
 
     def _as_jumps(self, values: FloatArray) -> tuple[FloatArray, FloatArray]:

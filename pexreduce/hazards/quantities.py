@@ -22,7 +22,7 @@ def staying_put(query: str, elapsed: FloatArray, schedule: Schedule) -> FloatArr
 
 def moving_on(quantity: Quantity, spec: Spec, graph: Graph, elapsed: FloatArray, tolerance: float, schedule: Schedule) -> FloatArray:
     """Follow subjects through all states, and sum the memories out. Keys are roots by states, or by transitions."""
-    if not len(schedule.duration_cuts):
+    if not len(schedule.duration_cuts) or not graph.slots:
         values = solve_markov(graph, schedule, elapsed, quantity)
     else:
         values = solve_renewal(graph, schedule, elapsed, quantity, tolerance)

@@ -20,7 +20,7 @@ from pexreduce.spells.states import canonical_states, canonical_transitions, loo
 from pexreduce.spells.stays import SPELL_COLUMNS, Stays, previous
 from pexreduce.spells.times import time_resolution
 from pexreduce.spells.timescale import Timescale
-from pexreduce.types import State, Transition
+from pexreduce.types import FloatArray, State, Transition
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ def read(frame: Any, id: str | None, drafter: Callable[[Records, Timescale], Dra
 
     resolution = options.resolution or 1.0
     if sum(instants) and options.resolution is None:
-        times = checked.gather(lambda part: np.unique([part[0].start, part[0].stop]))
+        times = checked.gather(lambda part: np.unique(np.concatenate([part[0].start, part[0].stop, part[1]])))
         resolution = time_resolution(np.concatenate(times))
     _warn_of_repairs(sum(instants), sum(dropped), resolution, sum((survey.unreached for survey in surveys), Counter()))
     states = tuple(sorted({initial if label is Default.INITIAL else label for label in labels}, key=state_order))
@@ -122,8 +122,8 @@ def _label_problems(labels: list[State], initial: State, surveys: list[_Survey])
     return problems
 
 
-def _check(draft: Draft, options: Options, initial: State, left: set[State]) -> tuple[Draft, int]:
-    """Order and check one part. Return it, with the number of censored rows of no length that were dropped."""
+def _check(draft: Draft, options: Options, initial: State, left: set[State]) -> tuple[Draft, FloatArray]:
+    """Order and check one part. Return it, with the times of the censored rows of no length that were dropped."""
     records = draft.records.renamed(Default.INITIAL, initial)
     draft = replace(draft, records=records)
     if draft.trailing is not None:
@@ -137,14 +137,14 @@ def _check(draft: Draft, options: Options, initial: State, left: set[State]) -> 
     empty = (draft.start == draft.stop) & (draft.target == NOTHING)
     # A record may end on the day of its last event: that is no row of the user's.
     noted = empty if draft.trailing is None else empty & (draft.subject != previous(draft.subject, -1))
-    draft = draft.take(~empty)
+    dropped, draft = draft.stop[noted], draft.take(~empty)
     check_sequence(draft, options.declared)
-    return (merge_instants(draft) if (draft.start == draft.stop).any() else draft), int(noted.sum())
+    return (merge_instants(draft) if (draft.start == draft.stop).any() else draft), dropped
 
 
-def _findings(part: tuple[Draft, int]) -> tuple[list[Problem], int, int]:
+def _findings(part: tuple[Draft, FloatArray]) -> tuple[list[Problem], int, int]:
     draft, dropped = part
-    return draft.records.problems, int((draft.start == draft.stop).sum()), dropped
+    return draft.records.problems, int((draft.start == draft.stop).sum()), len(dropped)
 
 
 def _warn_of_repairs(instants: int, dropped: int, resolution: float, unreached: Counter[State]) -> None:

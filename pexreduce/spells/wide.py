@@ -95,6 +95,8 @@ def from_wide(
         walk = _Walk(records, admissible, when, happened & ~np.isnan(when), options.tie_codes(records))
         return walk.follow(states.index(initial), start, ends)
 
+    if isinstance(df, pd.DataFrame) and set(df.columns) <= set(time_columns.values()):
+        df = df.assign(id=df.index if df.index.is_unique else range(len(df)))  # here a blank row is a subject without events
     return read(df, id, draft, options, entry).map(Stays.to_frame).frame()
 
 

@@ -1,15 +1,17 @@
 """What LightGBM and XGBoost share: the starting model, thinning, the number of rounds, and prediction."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import islice
+from operator import itemgetter
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
+from pexreduce.covariates import distinct_rows
 from pexreduce.hazards.source import RateSource
 from pexreduce.learners.base import Learner, Separate, Task
 from pexreduce.learners.boosting.matrix import Columns, Matrix, build_matrix
@@ -18,35 +20,41 @@ from pexreduce.learners.boosting.trees import Branch, Trees
 from pexreduce.learners.rows import check_expected_events, count_rows
 from pexreduce.parts import LocalParts, Parts, local
 from pexreduce.resources import in_threads, progress
-from pexreduce.types import FloatArray
+from pexreduce.types import FloatArray, IntArray
 
 _OWN_DEFAULTS = {"early_stopping": True, "thin": True, "additive_start": True, "random_state": 0}
 _WHOLE_ROWS = 30_000  # a transition's table is not thinned below this
 _ROWS_PER_EVENT = 6
 _FOLD_EVENTS = 1_500  # with fewer events than this, five folds choose the rounds
 _HELD_OUT_EVENTS = 10_000
-_PATIENCE = 20
+_GROUP_EVENTS, _SMALL_STUDY_EVENTS = 20, 500  # of one transition
+_PATIENCE = 15
+_LEAST_GAIN = 0.5  # in held-out log-likelihood, for more rounds to count as better
 _PARALLEL_ROWS = 1_000_000  # above this, threads do more within one booster than across several
 
 
 @dataclass(frozen=True)
 class Settings:
-    """What is tuned to the size of the data, in terms that both libraries have."""
+    """The defaults, in terms that both libraries have."""
 
-    learning_rate: float  # as a share of a full Newton step
-    depth: int
-    leaf_events: float  # the fewest expected events in a leaf
-    ridge_events: float  # a leaf's effect is shrunk as if it had this many more events, all as expected
-    feature_share: float
     seed: int
     threads: int  # 0 for all
+    depth: int
+    learning_rate: float = 0.1  # as a share of a full Newton step
+    leaf_events: float = 5  # the fewest expected events in a leaf
+    ridge_events: float = 100  # a leaf's effect is shrunk as if it had this many more events, all as expected
+    feature_share: float = 0.7
+    rounds: int | None = None  # None: held-out subjects choose
 
     @classmethod
-    def for_events(cls, events: float, seed: int, threads: int) -> "Settings":
-        """Choose the defaults."""
-        import os, json
-        o = json.loads(os.environ.get("PXO", "{}"))
-        return cls(o.get("lr", 0.1), o.get("depth", int(np.clip(np.log(events) / np.log(6) - 1, 2, 6))), o.get("leaf", 5), o.get("ridge", 20), o.get("share", 0.7), seed, threads)
+    def for_data(cls, events: IntArray, n_patterns: int, seed: int, threads: int) -> "Settings":
+        """Choose by the events of each transition, and the number of distinct covariate patterns."""
+        to_tell_apart = int(np.ceil(np.log2(len(events))))  # levels of a tree
+        if n_patterns > 1 and _GROUP_EVENTS * n_patterns <= events.mean() <= _SMALL_STUDY_EVENTS:
+            # Held-out loss is too noisy to tell how a few small groups differ over time. More rounds only lead towards
+            # each group's own Aalen-Johansen estimate there, so the trees are let run.
+            return cls(seed, threads, 4 + 2 * to_tell_apart, leaf_events=2, ridge_events=5, feature_share=1, rounds=50)
+        return cls(seed, threads, int(np.clip(np.log10(events.mean()), 3, 6)) + to_tell_apart)
 
 
 class Backend(ABC):
@@ -120,33 +128,39 @@ class Booster(Learner):
         wanted = [each if own["thin"] and sizes[transition] > 2 * each * count else None for transition, each, count in zip(task.transitions, per_event, events, strict=True)]
         columns = Columns(task, sample)
         params = {name: value for name, value in self.params.items() if name not in _OWN_DEFAULTS}
-        backend = self.backend(params, Settings.for_events(events.sum(), seed, threads), columns)
-        data = task.cohorts.map(partial(build_matrix, columns=columns, start=start, totals=task.totals, per_event=wanted, seed=seed)).keep()
+        settings = Settings.for_data(events, len(distinct_rows(sample)[1]), seed, threads)
+        backend = self.backend(params, settings, columns)
+        built = task.cohorts.map(partial(build_matrix, columns=columns, start=start, totals=task.totals, per_event=wanted, seed=seed))
+        data = built.map(itemgetter(0)).keep()
         gaps = np.any(data.gather(lambda part: np.isnan(part.X.sum(axis=0))), axis=0)[len(columns.cells) :]
 
-        is_local = isinstance(data, LocalParts)
-        rounds = backend.most_rounds if backend.rounds_given else 100
-        if own["early_stopping"]:
-            rounds = _choose_rounds(backend, local(data, "") if is_local else _subsample(data, events.sum()))
-        if is_local:
-            matrix = local(data, "")
+        rounds = backend.most_rounds if backend.rounds_given else settings.rounds or 100
+        stops_early = own["early_stopping"] and (settings.rounds is None or backend.rounds_given)
+        if isinstance(built, LocalParts):
+            (matrix, rows), cohort = built.items[0], local(task.cohorts, "")
+            if stops_early:
+                rounds = _choose_rounds(backend, matrix, partial(start.held_out_shifts, cohort.covariates, rows))
             booster, expected = backend.train(matrix, rounds)
-            check_expected_events(task.spec.labels, matrix.transition, matrix.y, expected, matrix.weight, "Lower the learning rate, or use the defaults.")
+            check_expected_events(task.spec.labels, rows.transition, matrix.y, expected, matrix.weight, "Lower the learning rate, or use the defaults.")
         else:
-            booster = backend.train_on_cluster(data, rounds)
+            booster = backend.train_on_cluster(data, _choose_rounds(backend, _subsample(data, events.sum())) if stops_early else rounds)
         typical = pd.DataFrame(columns.of_subjects(sample).T).quantile(0.5, interpolation="lower").to_numpy(dtype=np.float32)
         return FittedBooster(backend, booster, columns, start, np.where(gaps, np.nan, typical))
 
 
-def _choose_rounds(backend: Backend, data: Matrix) -> int:
+def _choose_rounds(backend: Backend, data: Matrix, held_out_shifts: Callable[..., FloatArray] | None = None) -> int:
     """Return the number of rounds with the least loss on held-out subjects."""
     events = data.y.sum()
     share = min(0.2, _HELD_OUT_EVENTS / events)
     folds = [(data.place >= share * fold) & (data.place < share * (fold + 1)) for fold in range(int(np.clip(np.ceil(5 * _FOLD_EVENTS / events), 1, 5)))]
-    curves = [backend.losses(data.take(~fold), data.take(fold)) for fold in folds if fold.any() and data.y[~fold].any()]
-    best, least = 1, np.inf
+    folds = [fold for fold in folds if fold.any() and data.y[~fold].any()]
+    residuals = (data.y - np.exp(data.offset)) * (1 if data.weight is None else data.weight)
+    shifts = [0] * len(folds) if held_out_shifts is None else held_out_shifts(residuals, folds)
+    shifted = (replace(data, offset=data.offset + shift) for shift in shifts)
+    curves = [backend.losses(own.take(~fold), own.take(fold)) for own, fold in zip(shifted, folds, strict=True)]
+    best, least, gain = 1, np.inf, _LEAST_GAIN * (1 if data.weight is None else data.weight.mean())
     for rounds, losses in enumerate(progress(islice(zip(*curves, strict=True), backend.most_rounds), "Choosing rounds"), 1):
-        if sum(losses) < least:
+        if sum(losses) < least - gain:
             best, least = rounds, sum(losses)
         elif rounds > best + _PATIENCE + best // 10:
             break
@@ -157,8 +171,8 @@ def _subsample(data: Parts[Matrix], events: int) -> Matrix:
     """Fetch the rows of enough subjects to choose the rounds on one machine."""
     share = min(1.0, 10 * _HELD_OUT_EVENTS / events)
     parts = data.gather(lambda part: part.take(part.place < share))
-    X, y, offset, weight, transition, place = (None if each[0] is None else np.concatenate(each) for each in zip(*(vars(part).values() for part in parts), strict=True))
-    return Matrix(X, y, offset, weight, transition, place / share)  # type: ignore[arg-type,operator]
+    X, y, offset, weight, place = (None if each[0] is None else np.concatenate(each) for each in zip(*(vars(part).values() for part in parts), strict=True))
+    return Matrix(X, y, offset, weight, place / share)  # type: ignore[arg-type,operator]
 
 
 @dataclass(frozen=True, eq=False)
@@ -183,9 +197,8 @@ class FittedBooster(RateSource):
         scores = scores.reshape(len(self.columns.transitions), -1, len(profiles))
         if tuple(transitions) != self.columns.transitions:
             scores = scores[[self.columns.transitions.index(each) for each in transitions]]
-        for out, (by_subject, by_cell) in zip(scores, self.start.log_rates(profiles, transitions), strict=True):
-            out += by_subject
-            out += by_cell[:, None]
+        for out, transition in zip(scores, transitions, strict=True):
+            out += np.matmul(*self.start.log_rates(profiles, transition))
         return np.exp(scores, out=scores)
 
     def importances(self) -> dict[str, float]:

@@ -8,10 +8,10 @@ import pandas as pd
 
 from pexreduce.errors import DataError, listing
 from pexreduce.learners.base import Task
-from pexreduce.learners.boosting.start import Start, as_floats
+from pexreduce.learners.boosting.start import Start, as_floats, at_rows
 from pexreduce.learners.rows import Rows, training_rows
 from pexreduce.table.cohort import Cohort
-from pexreduce.types import BoolArray, FloatArray, IntArray
+from pexreduce.types import BoolArray, FloatArray
 
 
 class Columns:
@@ -61,25 +61,24 @@ class Matrix:
     y: FloatArray
     offset: FloatArray
     weight: FloatArray | None
-    transition: IntArray
     place: FloatArray  # a random number in [0, 1) that a subject's rows share, for splitting
 
     def take(self, rows: BoolArray) -> "Matrix":
         """Select rows."""
         weight = None if self.weight is None else self.weight[rows]
-        return Matrix(self.X[rows], self.y[rows], self.offset[rows], weight, self.transition[rows], self.place[rows])
+        return Matrix(self.X[rows], self.y[rows], self.offset[rows], weight, self.place[rows])
 
 
-def build_matrix(cohort: Cohort, columns: Columns, start: Start, totals: FloatArray, per_event: Sequence[float | None], seed: int) -> Matrix:
+def build_matrix(cohort: Cohort, columns: Columns, start: Start, totals: FloatArray, per_event: Sequence[float | None], seed: int) -> tuple[Matrix, Rows]:
     """Build one part's rows, with the starting model in their offset."""
     spec, rng = cohort.spec, np.random.default_rng(seed)
     rows: Rows = training_rows(cohort, totals, dict(zip(columns.transitions, per_event, strict=True)), rng)
     offset, n_own = np.log(rows.exposure), len(columns.cells)
     X = np.empty((len(rows), len(columns.names)), dtype=np.float32)
     X[:, n_own:] = np.ascontiguousarray(columns.of_subjects(cohort.covariates).T).take(rows.spell, axis=0)
-    for position, (transition, (by_spell, by_cell)) in enumerate(zip(columns.transitions, start.log_rates(cohort.covariates, columns.transitions), strict=True)):
+    for position, transition in enumerate(columns.transitions):
         own = np.flatnonzero(rows.transition == transition)
-        offset[own] += by_spell[rows.spell[own]] + by_cell[rows.cell[own]]
+        offset[own] += at_rows(start.log_rates(cohort.covariates, transition), rows.cell[own], rows.spell[own])
         X[own, :n_own] = columns.cells.T[position * spec.n_cells + rows.cell[own]]
 
     # Subjects with events are spread evenly over the folds, and so are the others.
@@ -88,4 +87,4 @@ def build_matrix(cohort: Cohort, columns: Columns, start: Start, totals: FloatAr
     place = np.empty(len(order))
     place[order] = np.arange(len(order)) * 0.6180339887498949 % 1
     weight = None if cohort.weight is None else cohort.weight[rows.spell]
-    return Matrix(X, rows.event, offset, weight, rows.transition, place[cohort.subject[rows.spell]])
+    return Matrix(X, rows.event, offset, weight, place[cohort.subject[rows.spell]]), rows

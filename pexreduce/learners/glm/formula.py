@@ -55,7 +55,7 @@ def parse(formula: str, columns: Collection[str]) -> list[Term]:
     if not isinstance(formula, str) or "~" in re.sub(r"`[^`]*`|\(.*\)", "", formula).strip().removeprefix("~"):
         raise DataError(f"Give the right side of the formula alone, as in 's(time) + age', not {formula!r}.")
     try:
-        parsed = Formula(formula)
+        parsed = Formula(re.sub(r"`([^`]*)`", lambda match: f"Q({match[1]!r})", formula))
     except (FormulaicError, SyntaxError) as error:
         raise DataError(f"The formula cannot be read: {error}") from error
 
@@ -88,10 +88,9 @@ def _factors(part: Any, columns: Collection[str]) -> list[Factor]:
     if method == "lookup":
         return [Factor(part.expr, "column", (_checked(part.expr, columns),))]
 
-    quoted = re.sub(r"`([^`]*)`", lambda match: f"Q({match[1]!r})", part.expr)
-    call = ast.parse(quoted, mode="eval").body
+    call = ast.parse(part.expr, mode="eval").body
     if not (isinstance(call, ast.Call) and isinstance(call.func, ast.Name) and call.func.id in ("s", "re")):
-        return [_expression(call, part.expr, "transform", columns)]
+        return [_expression(call, _text(call), "transform", columns)]
     is_smooth, options = call.func.id == "s", {keyword.arg: keyword.value for keyword in call.keywords}
     size = getattr(options.get("k"), "value", None if "k" in options else BASIS_SIZE)
     if len(call.args) != 1 or not set(options) <= ({"by", "k"} if is_smooth else set()) or not (isinstance(size, int) and size >= 3):
@@ -106,9 +105,9 @@ def _expression(node: ast.expr, name: str, kind: Any, columns: Collection[str], 
     code = ast.unparse(renamer.visit(node))
     if not renamer.variables:
         raise DataError(f"{name} in the formula reads no column. The columns are {listing(columns, 30)}.")
-    if code == "_0":
-        return Factor(*((renamer.variables[0], "column") if kind == "transform" else (name, kind)), tuple(renamer.variables), "", size)  # type: ignore[arg-type]
-    return Factor(name, kind, tuple(renamer.variables), code, size)
+    if code == "_0" and kind == "transform":
+        return Factor(renamer.variables[0], "column", tuple(renamer.variables))
+    return Factor(name, kind, tuple(renamer.variables), "" if code == "_0" else code, size)
 
 
 def _text(node: ast.expr) -> str:

@@ -1,0 +1,45 @@
+site_name: pexreduce
+theme:
+  name: material
+  font: false
+markdown_extensions:
+  - tables
+  - pymdownx.superfences
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            docstring_style: numpy
+            docstring_options: { warn_unknown_params: false, warn_missing_types: false }
+            show_root_heading: true
+            show_source: false
+            heading_level: 3
+            inherited_members: true
+validation:
+  omitted_files: warn
+  anchors: warn
+nav:
+  - index.md
+  - Data:
+      - data/spells.md
+      - data/competing-risks.md
+      - data/multi-state.md
+      - data/event-logs.md
+      - data/recurrent.md
+      - data/covariates.md
+  - Models:
+      - table.md
+      - learners.md
+      - formulas.md
+      - order.md
+      - queries.md
+      - evaluation.md
+      - plots.md
+  - scale.md
+  - from-r.md
+  - method.md
+  - validation.md
+  - benchmarks.md
+  - api.md

@@ -1,0 +1,61 @@
+"""The package as a whole: its names, its imports and its manual."""
+
+import ast
+import re
+import subprocess
+import sys
+
+import pytest
+
+import pexreduce as px
+from tests.support import ROOT, quietly, simulated
+
+LAYERS = [
+    "types", "errors", "resources", "parts", "parquet", "datasets", "spells", "history", "covariates", "spec", "features", "table", "hazards",
+    "nonparametric", "expander", "learners", "inspection", "model", "model_selection", "resampling", "diagnostics", "metrics", "competing_risks", "plots",
+]
+
+
+def test_imports_point_one_way():
+    for path in (ROOT / "pexreduce").rglob("*.py"):
+        layer = path.relative_to(ROOT / "pexreduce").parts[0].removesuffix(".py")
+        modules = [node.module for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.ImportFrom)]
+        used = [module.split(".")[1] for module in modules if module.startswith("pexreduce.")]
+        assert layer == "__init__" or all(LAYERS.index(each) <= LAYERS.index(layer) for each in used), path
+
+
+def test_importing_loads_nothing_heavy():
+    code = "import sys, pexreduce; print(*{'lightgbm', 'xgboost', 'statsmodels', 'matplotlib', 'dask', 'formulaic'} & set(sys.modules))"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True, cwd=ROOT).stdout.strip() == ""
+
+
+def test_public_names_are_documented():
+    assert sorted(re.findall(r"::: pexreduce\.(\w+)", (ROOT / "docs" / "api.md").read_text())) == sorted(px.__all__)
+    for module in (px, px.metrics, px.history, px.datasets):
+        assert all(">>>" in getattr(module, name).__doc__ for name in module.__all__ if callable(getattr(module, name)))
+
+
+@pytest.mark.parametrize(
+    ("module", "extra", "use"),
+    [
+        ("xgboost", "xgboost", lambda spells: px.HazardModel(px.XGBoost(), features=[]).fit(spells)),
+        ("matplotlib.pyplot", "plot", px.plot_transitions),
+        ("pyarrow.parquet", "parquet", lambda spells: px.to_parquet(spells, "unused")),
+    ],
+)
+def test_a_missing_extra_is_named(module, extra, use, monkeypatch):
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(ImportError, match=rf"\[{extra}\]"):
+        use(simulated(20))
+
+
+PAGES = [path for path in [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))] if "```python" in path.read_text()]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.stem)
+def test_the_manual_s_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    for block in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
+        quietly(exec, block, names)
+    assert names["px"] is px
