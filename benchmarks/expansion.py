@@ -12,7 +12,14 @@ from workloads import END, TUNING, workload_a
 import pexreduce as px
 
 CUTS = np.linspace(0, END, 51)
-INTERVALS = pd.DataFrame({"interval": np.arange(50, dtype=np.int8), "start": CUTS[:-1], "right": CUTS[1:], "time": (CUTS[:-1] + CUTS[1:]) / 2})
+INTERVALS = pd.DataFrame(
+    {
+        "interval": np.arange(50, dtype=np.int8),
+        "start": CUTS[:-1],
+        "right": CUTS[1:],
+        "time": (CUTS[:-1] + CUTS[1:]) / 2,
+    }
+)
 CAUSES = pd.DataFrame({"cause": np.int8([1, 2, 3])})
 
 
@@ -29,11 +36,23 @@ def by_pandas(frame):
 
 def by_polars(frame):
     width, column = END / 50, pl.col
-    pieces = pl.from_pandas(frame).lazy().with_columns(interval=pl.int_ranges((column("duration") / width).ceil(), dtype=pl.Int8)).explode("interval")
-    pieces = pieces.with_columns(start=column("interval") * width).with_columns(time=column("start") + width / 2, stop=pl.min_horizontal(column("start") + width, "duration"))
-    pieces = pieces.with_columns(exposure=column("stop") - column("start")).with_columns(offset=column("exposure").log())
+    pieces = (
+        pl.from_pandas(frame)
+        .lazy()
+        .with_columns(interval=pl.int_ranges((column("duration") / width).ceil(), dtype=pl.Int8))
+        .explode("interval")
+    )
+    pieces = pieces.with_columns(start=column("interval") * width).with_columns(
+        time=column("start") + width / 2, stop=pl.min_horizontal(column("start") + width, "duration")
+    )
+    pieces = pieces.with_columns(exposure=column("stop") - column("start")).with_columns(
+        offset=column("exposure").log()
+    )
     ended = column("stop") >= column("duration") - 1e-12
-    stacked = [pieces.with_columns(cause=pl.lit(k, pl.Int8), event=(ended & (column("event") == k)).cast(pl.Int8)) for k in (1, 2, 3)]
+    stacked = [
+        pieces.with_columns(cause=pl.lit(k, pl.Int8), event=(ended & (column("event") == k)).cast(pl.Int8))
+        for k in (1, 2, 3)
+    ]
     return pl.concat(stacked).drop("duration").collect().to_pandas()
 
 
@@ -50,7 +69,12 @@ def by_duckdb(frame):
 
 def main():
     frame = workload_a()
-    routes = {"pexreduce": lambda d: px.expand(read_a(d), cuts=CUTS), "polars, to pandas": by_polars, "DuckDB": by_duckdb, "pandas": by_pandas}
+    routes = {
+        "pexreduce": lambda d: px.expand(read_a(d), cuts=CUTS),
+        "polars, to pandas": by_polars,
+        "DuckDB": by_duckdb,
+        "pandas": by_pandas,
+    }
     seconds = {}
     for name, route in routes.items():
         seconds[name], table = timed(lambda route=route: route(frame), 7)
@@ -64,10 +88,28 @@ def main():
     race(f"Expanding workload A ({len(table):,} rows; peak memory {peak / size:.2f} times the table)", seconds)
 
     spells = TUNING["multi-state"].draw(20_000, 0)
-    spells = pd.concat([spells.assign(id=spells["id"] + 20_000 * copy) for copy in range(5)]).groupby("id").filter(lambda own: own["start"].min() == 0)
-    histories = {"None": None, "Previous": {"a": px.history.Previous()}, "Order, Previous and Visits": {"a": px.history.Order(0, 1), "b": px.history.Previous(), "c": px.history.Visits(1, 3)}}
-    times = {name: timed(lambda history=history: px.expand(spells, cuts=CUTS, history=history))[0] for name, history in histories.items()}
-    show(f"Expanding with order summaries ({len(spells):,} spells)", [{"Summaries": name, "Seconds": each, "Ratio": each / times["None"]} for name, each in times.items()])
+    spells = (
+        pd.concat([spells.assign(id=spells["id"] + 20_000 * copy) for copy in range(5)])
+        .groupby("id")
+        .filter(lambda own: own["start"].min() == 0)
+    )
+    histories = {
+        "None": None,
+        "Previous": {"a": px.history.Previous()},
+        "Order, Previous and Visits": {
+            "a": px.history.Order(0, 1),
+            "b": px.history.Previous(),
+            "c": px.history.Visits(1, 3),
+        },
+    }
+    times = {
+        name: timed(lambda history=history: px.expand(spells, cuts=CUTS, history=history))[0]
+        for name, history in histories.items()
+    }
+    show(
+        f"Expanding with order summaries ({len(spells):,} spells)",
+        [{"Summaries": name, "Seconds": each, "Ratio": each / times["None"]} for name, each in times.items()],
+    )
 
 
 if __name__ == "__main__":

@@ -39,7 +39,9 @@ def read_a(frame):
 
 def show(title, rows):
     """Print a list of dicts as a Markdown table."""
-    frame = pd.DataFrame(rows).map(lambda value: ("" if np.isnan(value) else f"{float(f'{value:.3g}'):g}") if isinstance(value, float) else value)
+    frame = pd.DataFrame(rows).map(
+        lambda value: ("" if np.isnan(value) else f"{float(f'{value:.3g}'):g}") if isinstance(value, float) else value
+    )
     lines = [list(frame), ["---"] * frame.shape[1], *frame.to_numpy()]
     print(f"\n### {title}\n", *(f"| {' | '.join(map(str, line))} |" for line in lines), sep="\n", flush=True)
 
@@ -47,4 +49,11 @@ def show(title, rows):
 def race(title, seconds, **columns):
     """Show times beside the first, which is pexreduce's."""
     own = next(iter(seconds.values()))
-    show(title, [{"Route": name, "Seconds": value, "Ratio": value / own} | {column: values.get(name, np.nan) for column, values in columns.items()} for name, value in seconds.items()])
+    show(
+        title,
+        [
+            {"Route": name, "Seconds": value, "Ratio": value / own}
+            | {column: values.get(name, np.nan) for column, values in columns.items()}
+            for name, value in seconds.items()
+        ],
+    )

@@ -32,10 +32,17 @@ def markov():
     expander, grid = rates_grid(rates)
     slow, exact = timed(lambda: by_expm(rates), 2)
     seconds, errors = {}, {}
-    for name, state, rows in (("pexreduce, from state 0", 0, exact[:, 0]), ("pexreduce, from both states", None, exact[:, :2])):
-        seconds[name], frame = timed(lambda state=state: expander.to_hazards(grid).transition_probabilities(B_CUTS[1:], from_state=state), 7)
+    for name, state, rows in (
+        ("pexreduce, from state 0", 0, exact[:, 0]),
+        ("pexreduce, from both states", None, exact[:, :2]),
+    ):
+        seconds[name], frame = timed(
+            lambda state=state: expander.to_hazards(grid).transition_probabilities(B_CUTS[1:], from_state=state), 7
+        )
         errors[name] = np.abs(frame["estimate"] - rows.ravel()).max()
-    race("P(0, t) on workload B: 10,000 subjects, 50 times", seconds | {"scipy.linalg.expm, batched": slow}, Error=errors)
+    race(
+        "P(0, t) on workload B: 10,000 subjects, 50 times", seconds | {"scipy.linalg.expm, batched": slow}, Error=errors
+    )
 
 
 def by_jact(rates):
@@ -43,8 +50,20 @@ def by_jact(rates):
         return lambda t, d, rates: rates[:, number][:, jnp.clip((d[0] * 5).astype(int), 0, 49)]
 
     pairs = [(str(source), str(target)) for source, target in B_TRANSITIONS]
-    model = jact.StateSpace(states=["0", "1", "2"], transitions=pairs).build(transitions={pair: lambda t, d, k=k, **given: intensity(k)(t, d, given["rates"]) for k, pair in enumerate(pairs)})
-    return lambda steps: np.asarray(model.solve(initial="0", horizon=10, steps_per_unit=steps, record_every=steps, rates=jnp.asarray(rates)).probability)[1:].transpose(1, 2, 0).ravel()
+    model = jact.StateSpace(states=["0", "1", "2"], transitions=pairs).build(
+        transitions={
+            pair: lambda t, d, k=k, **given: intensity(k)(t, d, given["rates"]) for k, pair in enumerate(pairs)
+        }
+    )
+    return lambda steps: (
+        np.asarray(
+            model.solve(
+                initial="0", horizon=10, steps_per_unit=steps, record_every=steps, rates=jnp.asarray(rates)
+            ).probability
+        )[1:]
+        .transpose(1, 2, 0)
+        .ravel()
+    )
 
 
 def semi_markov():
@@ -55,7 +74,9 @@ def semi_markov():
         return expander.to_hazards(grid).transition_probabilities(times, from_state=0, **options)["estimate"].to_numpy()
 
     exact, seconds, errors = ours(tolerance=1e-8), {}, {}
-    routes = {"pexreduce": ours} | {f"jact, warm, {10 * steps} steps": lambda steps=steps: solve(steps) for steps in (10, 20, 40)}
+    routes = {"pexreduce": ours, "pexreduce, `tolerance=1e-3`": lambda: ours(tolerance=1e-3)} | {
+        f"jact, warm, {10 * steps} steps": lambda steps=steps: solve(steps) for steps in (20, 40, 100)
+    }
     for name, route in routes.items():
         seconds[name], found = timed(route, 4)
         errors[name] = np.abs(found - exact).max()

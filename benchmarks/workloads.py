@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-SHAPES, SCALES = np.array([0.8, 1.0, 1.5]), np.array([40.0, 25.0, 16.0])
+SHAPES, SCALES = np.array([0.8, 1.0, 1.5]), np.array([12.0, 8.0, 6.0])
 END = 10.0
 
 
@@ -14,7 +14,9 @@ def covariates(n, p, rng):
 
 
 def _risks_a(X):
-    return np.exp(X.to_numpy() @ np.random.default_rng(X.shape[1]).normal(0, 0.8 / np.sqrt(X.shape[1]), (X.shape[1], 3)))
+    return np.exp(
+        X.to_numpy() @ np.random.default_rng(X.shape[1]).normal(0, 0.8 / np.sqrt(X.shape[1]), (X.shape[1], 3))
+    )
 
 
 def workload_a(n=100_000, p=10, seed=0):
@@ -24,7 +26,11 @@ def workload_a(n=100_000, p=10, seed=0):
     latent = SCALES * (rng.exponential(size=(n, 3)) / _risks_a(X)) ** (1 / SHAPES)
     censored = np.minimum(rng.exponential(15, n), END)
     first = latent.min(axis=1)
-    return X.assign(id=np.arange(n), duration=np.minimum(first, censored), event=np.where(first < censored, latent.argmin(axis=1) + 1, 0))
+    return X.assign(
+        id=np.arange(n),
+        duration=np.minimum(first, censored),
+        event=np.where(first < censored, latent.argmin(axis=1) + 1, 0),
+    )
 
 
 def true_cif(cumulative_hazard, times):
@@ -47,7 +53,9 @@ B_CUTS = np.linspace(0, END, 51)
 def workload_b(n, seed=0):
     """Illness-death with recovery: rates of shape (subjects, transitions, 50 intervals)."""
     middle = (B_CUTS[1:] + B_CUTS[:-1]) / 2
-    baseline = np.array([0.3 * np.exp(-0.1 * middle), 0.04 + 0.01 * middle, 0.8 * np.exp(-0.25 * middle), 0.1 + 0.03 * middle])
+    baseline = np.array(
+        [0.3 * np.exp(-0.1 * middle), 0.04 + 0.01 * middle, 0.8 * np.exp(-0.25 * middle), 0.1 + 0.03 * middle]
+    )
     return np.exp(np.random.default_rng(seed).normal(0, 0.4, (n, 4, 1))) * baseline
 
 
@@ -73,7 +81,11 @@ class Scenario:
         for step in range(self.STEPS):
             rates, now, going = self.rates(X, (step + 0.5) * width), np.full(n, step * width), np.arange(n)
             while len(going):
-                waits = np.where(source[:, None] == state[going], rng.exponential(size=(len(source), len(going))) / rates[:, going], np.inf)
+                waits = np.where(
+                    source[:, None] == state[going],
+                    rng.exponential(size=(len(source), len(going))) / rates[:, going],
+                    np.inf,
+                )
                 now[going] += waits.min(axis=0)
                 moves = now[going] < (step + 1) * width
                 going, reached = going[moves], target[waits.argmin(axis=0)[moves]]
@@ -84,10 +96,15 @@ class Scenario:
         who, left, entered, start, stop = map(np.concatenate, zip(*events, strict=True))
         entry = (rng.uniform(-3, 4, n).clip(min=0) * self.late_entry)[who]
         end = entry + rng.exponential(15, n)[who]
-        spells = pd.DataFrame({
-            "id": who, "from_state": left, "to_state": np.where((entered >= 0) & (stop <= end), entered, np.nan),
-            "start": np.maximum(start, entry), "stop": np.minimum(stop, end),
-        })
+        spells = pd.DataFrame(
+            {
+                "id": who,
+                "from_state": left,
+                "to_state": np.where((entered >= 0) & (stop <= end), entered, np.nan),
+                "start": np.maximum(start, entry),
+                "stop": np.minimum(stop, end),
+            }
+        )
         return spells[spells["start"] < spells["stop"]].join(X, on="id")
 
     def truth(self, X, times):
@@ -111,19 +128,82 @@ TWO, THREE = [(0, 1), (0, 2)], [(0, 1), (0, 2), (0, 3)]
 
 # The boosters' defaults were chosen on these.
 TUNING = {
-    "linear": Scenario(TWO, lambda x, t: [-2.8 + 0.5 * x[0] - 0.3 * x[1] + 0.2 * x[2] + 0.1 * t, -2.5 + 0.4 * x[1] + 0.3 * x[3] - 0.2 * np.log(t)]),
-    "interactions": Scenario(TWO, lambda x, t: [-2.8 + 0.7 * np.tanh(x[0] * x[1]) + 0.8 * (x[2] > 0.5) * (x[3] > 0), -2.6 + 0.6 * np.sin(2 * x[0]) + 0.5 * x[4] * (x[5] > 0)]),
-    "crossing": Scenario(TWO, lambda x, t: [-2.5 + 0.8 * np.tanh(x[0]) * (1 - t / 3) + 0.3 * x[1], -3 + 0.1 * t + (x[2] > 0) * (t < 2) - 0.3 * x[0]]),
-    "rare cause": Scenario(THREE, lambda x, t: [-2.3 + 0.4 * np.abs(x[0]) + 0.3 * x[1], -3 + 0.5 * x[2] + 0.3 * x[0] * np.sign(x[1]), -6.3 + 0.8 * x[3]]),
-    "multi-state": Scenario(B_TRANSITIONS, lambda x, t: [-1.8 + 0.5 * x[0] + 0.5 * (x[1] * x[2] > 0), -3.6 + 0.1 * t + 0.4 * x[3], -1.2 - 0.4 * x[0] * (t < 4), -2.3 + 0.4 * x[3] + 0.15 * x[4] ** 2], True),
+    "linear": Scenario(
+        TWO,
+        lambda x, t: [
+            -2.8 + 0.5 * x[0] - 0.3 * x[1] + 0.2 * x[2] + 0.1 * t,
+            -2.5 + 0.4 * x[1] + 0.3 * x[3] - 0.2 * np.log(t),
+        ],
+    ),
+    "interactions": Scenario(
+        TWO,
+        lambda x, t: [
+            -2.8 + 0.7 * np.tanh(x[0] * x[1]) + 0.8 * (x[2] > 0.5) * (x[3] > 0),
+            -2.6 + 0.6 * np.sin(2 * x[0]) + 0.5 * x[4] * (x[5] > 0),
+        ],
+    ),
+    "crossing": Scenario(
+        TWO,
+        lambda x, t: [
+            -2.5 + 0.8 * np.tanh(x[0]) * (1 - t / 3) + 0.3 * x[1],
+            -3 + 0.1 * t + (x[2] > 0) * (t < 2) - 0.3 * x[0],
+        ],
+    ),
+    "rare cause": Scenario(
+        THREE,
+        lambda x, t: [
+            -2.3 + 0.4 * np.abs(x[0]) + 0.3 * x[1],
+            -3 + 0.5 * x[2] + 0.3 * x[0] * np.sign(x[1]),
+            -6.3 + 0.8 * x[3],
+        ],
+    ),
+    "multi-state": Scenario(
+        B_TRANSITIONS,
+        lambda x, t: [
+            -1.8 + 0.5 * x[0] + 0.5 * (x[1] * x[2] > 0),
+            -3.6 + 0.1 * t + 0.4 * x[3],
+            -1.2 - 0.4 * x[0] * (t < 4),
+            -2.3 + 0.4 * x[3] + 0.15 * x[4] ** 2,
+        ],
+        True,
+    ),
 }
 
 # These played no part in that choice.
 FRESH = {
-    "thresholds": Scenario(THREE, lambda x, t: [-3.4 + 1.2 * (x[0] > 1) + 0.7 * (x[1] < -0.5) * (t > 3), -3 + 0.5 * np.maximum(x[2], x[3]), -3.5 + 0.15 * t - 0.4 * x[4]]),
-    "waning effects": Scenario(TWO, lambda x, t: [-2.7 + (0.7 * x[0] + 0.5 * x[1]) * np.exp(-t / 3), -3.2 + 0.6 * np.cos(x[2] + t / 2) + 0.3 * x[5]]),
-    "distance": Scenario(TWO, lambda x, t: [-1.6 - 0.8 * np.hypot(x[0] - 0.5, x[1] + x[2] / 2), -3.3 + 0.3 * np.log(t) + 0.25 * x[3:8].sum(axis=0)]),
-    "progressive": Scenario([(0, 1), (0, 3), (1, 2), (1, 3), (2, 3)], lambda x, t: [-1.7 + 0.4 * x[0] * (1 + (x[1] > 0)), -4 + 0.5 * x[2], -1.6 + 0.5 * np.sin(x[3] * 1.5) - 0.05 * t, -3 + 0.5 * x[2], -1.8 + 0.3 * x[2] - 0.3 * np.abs(x[4])], True),
+    "thresholds": Scenario(
+        THREE,
+        lambda x, t: [
+            -3.4 + 1.2 * (x[0] > 1) + 0.7 * (x[1] < -0.5) * (t > 3),
+            -3 + 0.5 * np.maximum(x[2], x[3]),
+            -3.5 + 0.15 * t - 0.4 * x[4],
+        ],
+    ),
+    "waning effects": Scenario(
+        TWO,
+        lambda x, t: [
+            -2.7 + (0.7 * x[0] + 0.5 * x[1]) * np.exp(-t / 3),
+            -3.2 + 0.6 * np.cos(x[2] + t / 2) + 0.3 * x[5],
+        ],
+    ),
+    "distance": Scenario(
+        TWO,
+        lambda x, t: [
+            -1.6 - 0.8 * np.hypot(x[0] - 0.5, x[1] + x[2] / 2),
+            -3.3 + 0.3 * np.log(t) + 0.25 * x[3:8].sum(axis=0),
+        ],
+    ),
+    "progressive": Scenario(
+        [(0, 1), (0, 3), (1, 2), (1, 3), (2, 3)],
+        lambda x, t: [
+            -1.7 + 0.4 * x[0] * (1 + (x[1] > 0)),
+            -4 + 0.5 * x[2],
+            -1.6 + 0.5 * np.sin(x[3] * 1.5) - 0.05 * t,
+            -3 + 0.5 * x[2],
+            -1.8 + 0.3 * x[2] - 0.3 * np.abs(x[4]),
+        ],
+        True,
+    ),
 }
 
 

@@ -93,7 +93,9 @@ class CompetingRisks(BaseEstimator):  # type: ignore[misc]
         if isinstance(X, pd.DataFrame):
             return features
         if features.shape[1] != self.n_features_in_:
-            raise DataError(f"X has {features.shape[1]} columns, and the fit had {self.n_features_in_}. Pass the same features.")
+            raise DataError(
+                f"X has {features.shape[1]} columns, and the fit had {self.n_features_in_}. Pass the same features."
+            )
         return features.set_axis(self._columns, axis=1)
 
 
@@ -101,14 +103,22 @@ def _as_frame(X: Any) -> pd.DataFrame:
     """Name the features, with an underscore after any name that the table uses."""
     frame = pd.DataFrame(X.toarray() if hasattr(X, "toarray") else X).reset_index(drop=True)
     taken = (*TABLE_COLUMNS, *SPELL_COLUMNS, "entry")
-    return frame.rename(columns=lambda name: f"x{name}" if not isinstance(name, str) else f"{name}_" if name in taken else name)
+    return frame.rename(
+        columns=lambda name: f"x{name}" if not isinstance(name, str) else f"{name}_" if name in taken else name
+    )
 
 
 def _as_spells(features: pd.DataFrame, y: Any) -> pd.DataFrame:
     outcome = pd.DataFrame(y).reset_index(drop=True)
     if "event" not in outcome or "duration" not in outcome or len(outcome) != len(features):
-        raise DataError(f"y needs the columns 'event' and 'duration', and a row for each of X's {len(features):,}. It has {listing(outcome.columns)}.")
+        raise DataError(
+            f"y needs the columns 'event' and 'duration', and a row for each of X's {len(features):,}. It has {listing(outcome.columns)}."
+        )
     if outcome["event"].dtype.kind not in "iufb":
-        raise DataError("y's event must be numbers, with 0 for censoring. For named causes, use px.from_competing_risks.")
+        raise DataError(
+            "y's event must be numbers, with 0 for censoring. For named causes, use px.from_competing_risks."
+        )
     data = pd.concat([features, outcome[[name for name in ("event", "duration", "entry") if name in outcome]]], axis=1)
-    return from_competing_risks(data, time="duration", event="event", entry="entry" if "entry" in outcome else None, censored=0)
+    return from_competing_risks(
+        data, time="duration", event="event", entry="entry" if "entry" in outcome else None, censored=0
+    )

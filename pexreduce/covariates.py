@@ -38,7 +38,9 @@ class Covariate:
         dtype = column.dtype
         if isinstance(dtype, pd.CategoricalDtype):
             used = np.bincount(column.cat.codes.astype(int) + 1, minlength=len(dtype.categories) + 1)[1:] > 0
-            return cls(pd.CategoricalDtype(dtype.categories[used], dtype.ordered), bool(column.hasnans), dtype.categories)
+            return cls(
+                pd.CategoricalDtype(dtype.categories[used], dtype.ordered), bool(column.hasnans), dtype.categories
+            )
         if is_object_dtype(dtype) or is_string_dtype(dtype):
             dtype = _text_dtype(column.dropna().unique())
         return cls(dtype, bool(column.hasnans))
@@ -52,7 +54,9 @@ class Covariate:
             declared = categorical[0].declared
             if declared is None or not set(seen) <= set(declared):
                 return cls(_text_dtype(seen), has_missing, declared)
-            return cls(pd.CategoricalDtype(declared[declared.isin(seen)], categorical[0].dtype.ordered), has_missing, declared)
+            return cls(
+                pd.CategoricalDtype(declared[declared.isin(seen)], categorical[0].dtype.ordered), has_missing, declared
+            )
         floats = [part.dtype for part in parts if part.dtype.kind == "f"]
         return cls((floats or [parts[0].dtype])[0], has_missing)
 
@@ -105,11 +109,17 @@ def _text_dtype(levels: Any) -> pd.CategoricalDtype:
     return pd.CategoricalDtype(sorted(levels, key=state_order))
 
 
-def cast_covariates(frame: pd.DataFrame, covariates: Mapping[str, Covariate], ids: Callable[[BoolArray], Any]) -> pd.DataFrame:
+def cast_covariates(
+    frame: pd.DataFrame, covariates: Mapping[str, Covariate], ids: Callable[[BoolArray], Any]
+) -> pd.DataFrame:
     """Select the frozen covariates from a frame, with their frozen types."""
-    if absent := [name for name, covariate in covariates.items() if name not in frame.columns and not covariate.is_grouping]:
+    if absent := [
+        name for name, covariate in covariates.items() if name not in frame.columns and not covariate.is_grouping
+    ]:
         raise DataError(f"The data lack {listing(absent)}, which the fit used. Add these columns.")
-    columns = {name: covariate.cast(frame[name], ids) for name, covariate in covariates.items() if name in frame.columns}
+    columns = {
+        name: covariate.cast(frame[name], ids) for name, covariate in covariates.items() if name in frame.columns
+    }
     return pd.DataFrame(columns, index=frame.index, copy=False)
 
 

@@ -20,7 +20,6 @@ from pexreduce.table.cohort import Cohort
 from pexreduce.table.encode import encode
 from pexreduce.table.freeze import Layout, freeze
 from pexreduce.table.rows import build_stack, build_table, count_rows
-from pexreduce.table.segments import locate
 from pexreduce.table.totals import person_time
 from pexreduce.types import Clock, FloatArray, State, Transition
 
@@ -63,7 +62,11 @@ class Expander(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # 
     """
 
     def __init__(
-        self, cuts: Any = 60, clock: Clock = "forward", duration_cuts: Any = None, transitions: Any = None,
+        self,
+        cuts: Any = 60,
+        clock: Clock = "forward",
+        duration_cuts: Any = None,
+        transitions: Any = None,
         history: Mapping[str, Summary] | None = None,
     ) -> None:
         self.cuts = cuts
@@ -97,7 +100,7 @@ class Expander(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # 
         if rows < 1:
             raise DataError(f"rows={rows!r} must be 1 or more.")
         cohort = local(self._encode(spells), "Expander.batches")
-        batches = cohort.batches(rows, count_rows(cohort, locate(cohort)))
+        batches = cohort.batches(rows, count_rows(cohort, cohort.segments))
         return (build_table(cohort.take(batch)) for batch in progress(batches, "Expanding"))
 
     def person_time(self, spells: pd.DataFrame, by: Sequence[str] | str = ("interval",)) -> pd.DataFrame:
@@ -209,7 +212,13 @@ def expand(spells: pd.DataFrame, **options: Any) -> pd.DataFrame:
     return Expander(**options).fit_transform(spells)
 
 
-def stack(spells: pd.DataFrame, *, clock: Clock = "forward", transitions: Any = None, history: Mapping[str, Summary] | None = None) -> pd.DataFrame:
+def stack(
+    spells: pd.DataFrame,
+    *,
+    clock: Clock = "forward",
+    transitions: Any = None,
+    history: Mapping[str, Summary] | None = None,
+) -> pd.DataFrame:
     """Repeat each spell for every exit from its state, without cutting time: the data of Cox models and forests.
 
     Parameters
@@ -232,8 +241,8 @@ def stack(spells: pd.DataFrame, *, clock: Clock = "forward", transitions: Any = 
     >>> px.stack(spells)[["id", "transition", "start", "stop", "event"]]
        id transition  start  stop  event
     0   0       0->1    0.0   7.0      1
-    1   0       0->2    0.0   7.0      0
-    2   1       0->1    0.0   4.0      0
+    1   1       0->1    0.0   4.0      0
+    2   0       0->2    0.0   7.0      0
     3   1       0->2    0.0   4.0      1
     """
     if clock == "both":

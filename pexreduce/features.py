@@ -13,7 +13,9 @@ from pexreduce.spec import CLOCK_COLUMNS, OUTCOME_COLUMNS, TRANSITION_COLUMNS
 from pexreduce.types import BoolArray
 
 
-def select_features(features: Sequence[str] | str | None, available: Sequence[str], required: bool = False) -> list[str]:
+def select_features(
+    features: Sequence[str] | str | None, available: Sequence[str], required: bool = False
+) -> list[str]:
     """Check the user's `features` against the covariates. The table's own columns are in use already, or forbidden."""
     if features is None and required and available:
         raise DataError(
@@ -24,7 +26,9 @@ def select_features(features: Sequence[str] | str | None, available: Sequence[st
         features = available if features == "all" else [features]
     names = list(dict.fromkeys([] if features is None else features))
     refuse_outcomes(names)
-    if unknown := [name for name in names if name not in available and name not in (*TRANSITION_COLUMNS, *CLOCK_COLUMNS)]:
+    if unknown := [
+        name for name in names if name not in available and name not in (*TRANSITION_COLUMNS, *CLOCK_COLUMNS)
+    ]:
         raise DataError(f"There is no covariate {listing(unknown)}. The covariates are [{listing(available, 30)}].")
     return [name for name in names if name in available]
 
@@ -38,18 +42,26 @@ def refuse_outcomes(names: Iterable[str]) -> None:
         )
 
 
-def check_values(frame: pd.DataFrame, covariates: Mapping[str, Covariate], ids: Callable[[BoolArray], Any], accepts_missing: bool) -> None:
+def check_values(
+    frame: pd.DataFrame, covariates: Mapping[str, Covariate], ids: Callable[[BoolArray], Any], accepts_missing: bool
+) -> None:
     """Refuse what a learner would silently misread: dates, infinities, and gaps that it has not learned from."""
     for name, column in frame.items():
         if covariates[name].levels is None and not covariates[name].is_grouping:
             if column.dtype.kind not in "iufb" and not is_numeric_dtype(column.dtype):
-                raise DataError(f"Column {name!r} has type {column.dtype}. Convert it to numbers or categories, or leave it out.")
+                raise DataError(
+                    f"Column {name!r} has type {column.dtype}. Convert it to numbers or categories, or leave it out."
+                )
             values = column.to_numpy(dtype=float, na_value=np.nan)
             if np.isfinite(values).all():
                 continue
             if (infinite := np.isinf(values)).any():
-                raise broken_rule(f"Column {name!r} has infinite values", ids(infinite), "Correct them, or make them missing.")
+                raise broken_rule(
+                    f"Column {name!r} has infinite values", ids(infinite), "Correct them, or make them missing."
+                )
         if column.hasnans and not (accepts_missing and covariates[name].has_missing):
             reason = "the fit saw none" if accepts_missing else "this learner cannot take them"
             repair = "Fill them in or drop these subjects" + ("." if accepts_missing else ", or use px.LightGBM.")
-            raise broken_rule(f"Column {name!r} has missing values, and {reason}", ids(column.isna().to_numpy()), repair)
+            raise broken_rule(
+                f"Column {name!r} has missing values, and {reason}", ids(column.isna().to_numpy()), repair
+            )

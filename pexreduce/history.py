@@ -33,7 +33,9 @@ class Summary:
     initial: Hashable
     is_category = False  # even if all its values are numbers
 
-    def __init__(self, initial: Hashable, update: Callable[[Any, State], Hashable], value: Callable[[Any], Hashable]) -> None:
+    def __init__(
+        self, initial: Hashable, update: Callable[[Any, State], Hashable], value: Callable[[Any], Hashable]
+    ) -> None:
         self.initial, self._update, self._value = initial, update, value
 
     def __repr__(self) -> str:

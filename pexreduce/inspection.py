@@ -64,10 +64,14 @@ class Inspection(ABC):
         fits = self._glms("term_effects()")
         frames = [frame for fit in fits if len(frame := reports.term_effects(fit, term, ci))]
         if not frames:
-            raise DataError(f"There is no term {term!r}. Use one of {listing([name for fit in fits for name in reports.term_names(fit)], 30)}.")
+            raise DataError(
+                f"There is no term {term!r}. Use one of {listing([name for fit in fits for name in reports.term_names(fit)], 30)}."
+            )
         return pd.concat(frames, ignore_index=True)
 
-    def hazard_ratio(self, profile: Any, reference: Any, times: ArrayLike | None = None, **keywords: Any) -> pd.DataFrame:
+    def hazard_ratio(
+        self, profile: Any, reference: Any, times: ArrayLike | None = None, **keywords: Any
+    ) -> pd.DataFrame:
         """Divide one subject's hazards by another's, over time.
 
         Parameters
@@ -85,7 +89,10 @@ class Inspection(ABC):
             ``transition, time, estimate``, and any limits.
         """
         spec = self._fitted_spec()
-        pair = pd.concat([each if isinstance(each, pd.DataFrame) else pd.DataFrame([dict(each)]) for each in (profile, reference)], ignore_index=True)
+        pair = pd.concat(
+            [each if isinstance(each, pd.DataFrame) else pd.DataFrame([dict(each)]) for each in (profile, reference)],
+            ignore_index=True,
+        )
         if len(pair) != 2:
             raise DataError("profile and reference must be one subject each.")
         if times is None:
@@ -114,7 +121,9 @@ class Inspection(ABC):
         """An unpenalised GLM as statsmodels results, for `t_test`, `wald_test` and the like."""
         fits = self._glms("results_")
         if len(fits) > 1 or len(self.smooth_summary()):
-            raise WrongLearnerError("results_ needs one formula without s() or re(). Use summary() and smooth_summary().")
+            raise WrongLearnerError(
+                "results_ needs one formula without s() or re(). Use summary() and smooth_summary()."
+            )
         return reports.statsmodels_results(fits[0])
 
     def feature_importances(self) -> pd.DataFrame:
@@ -128,18 +137,31 @@ class Inspection(ABC):
         frames = []
         for label, fit in self._fits(FittedBooster, "feature_importances()", "px.LightGBM or px.XGBoost").items():
             explained = pd.Series(fit.importances()).sort_values(ascending=False)
-            frames.append(pd.DataFrame({"transition": label, "feature": explained.index, "importance": explained.to_numpy() / (explained.sum() or 1)}))
+            frames.append(
+                pd.DataFrame(
+                    {
+                        "transition": label,
+                        "feature": explained.index,
+                        "importance": explained.to_numpy() / (explained.sum() or 1),
+                    }
+                )
+            )
         return pd.concat(frames, ignore_index=True)
 
     @property
     def boosters_(self) -> dict[str, Any]:
         """The library's own boosters, by transition ("all" if stacked). They score departures from the starting model."""
-        return {label: fit.booster for label, fit in self._fits(FittedBooster, "boosters_", "px.LightGBM or px.XGBoost").items()}
+        return {
+            label: fit.booster
+            for label, fit in self._fits(FittedBooster, "boosters_", "px.LightGBM or px.XGBoost").items()
+        }
 
     @property
     def estimators_(self) -> dict[str, Any]:
         """The fitted copies of a scikit-learn regressor or of a `SingleEvent` estimator, by transition ("all" if stacked)."""
-        fits: dict[str, Any] = self._fits((FittedRegressor, FittedSingleEvent), "estimators_", "a regressor or px.SingleEvent")
+        fits: dict[str, Any] = self._fits(
+            (FittedRegressor, FittedSingleEvent), "estimators_", "a regressor or px.SingleEvent"
+        )
         return {label: fit.estimator for label, fit in fits.items()}
 
     def _glms(self, asked: str) -> list[FittedGLM]:

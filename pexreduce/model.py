@@ -62,7 +62,10 @@ class HazardModel(Inspection, BaseEstimator):  # type: ignore[misc]
     """
 
     def __init__(
-        self, learner: Any = None, expander: Expander | None = None, features: Sequence[str] | str | None = None,
+        self,
+        learner: Any = None,
+        expander: Expander | None = None,
+        features: Sequence[str] | str | None = None,
         stacked: bool | Literal["auto"] = "auto",
     ) -> None:
         self.learner = learner
@@ -110,8 +113,14 @@ class HazardModel(Inspection, BaseEstimator):  # type: ignore[misc]
         return Hazards(spec, source, profiles)
 
     def forecast(
-        self, spells: pd.DataFrame, horizons: ArrayLike, extrapolate: bool = False, *, future: pd.DataFrame | None = None,
-        ci: float | None = None, tolerance: float = TOLERANCE,
+        self,
+        spells: pd.DataFrame,
+        horizons: ArrayLike,
+        extrapolate: bool = False,
+        *,
+        future: pd.DataFrame | None = None,
+        ci: float | None = None,
+        tolerance: float = TOLERANCE,
     ) -> pd.DataFrame:
         """Continue each subject from the end of their own record: its state, time in it, path and latest covariates.
 
@@ -146,7 +155,9 @@ class HazardModel(Inspection, BaseEstimator):  # type: ignore[misc]
             raise DataError("horizons count from the end of each record, so they must be 0 or more.")
         stays = check_spells(spells, spec.transitions).map(partial(Stays.with_covariates, names=self.features_))
         if future is not None:
-            known = stays.gather(lambda part: part.ids[part.ids.isin(future["id"])]) if "id" in future else [pd.Index([])]
+            known = (
+                stays.gather(lambda part: part.ids[part.ids.isin(future["id"])]) if "id" in future else [pd.Index([])]
+            )
             check_future(future, known[0].append(known[1:]), self.features_)
         encoder = partial(self._plan.encode, spec=spec)
         return stays.map(Forecaster(spec, self._source, encoder, ahead, future, ci, extrapolate, tolerance)).frame()
@@ -154,17 +165,27 @@ class HazardModel(Inspection, BaseEstimator):  # type: ignore[misc]
     def score(self, spells: pd.DataFrame, y: None = None) -> float:
         """Return the log-likelihood per subject over all follow-up, with the edge rates held outside the cuts."""
         if self._fitted_spec() and self._source.jump_times is not None:
-            raise DataError("Step-function hazards give new data no likelihood. Use scoring=px.metrics.brier_scorer(times).")
-        total, weight = np.sum(self._measure(spells).gather(lambda fit: (fit.log_likelihood.sum(), fit.weight.sum())), axis=0)
+            raise DataError(
+                "Step-function hazards give new data no likelihood. Use scoring=px.metrics.brier_scorer(times)."
+            )
+        total, weight = np.sum(
+            self._measure(spells).gather(lambda fit: (fit.log_likelihood.sum(), fit.weight.sum())), axis=0
+        )
         return float(total / weight)
 
     def __repr__(self, N_CHAR_MAX: int = 700) -> str:
         settings: str = BaseEstimator.__repr__(self, N_CHAR_MAX)
-        return f"{settings}\n  fitted: {self._spec.describe()}; features {self.features_}" if hasattr(self, "_spec") else settings
+        return (
+            f"{settings}\n  fitted: {self._spec.describe()}; features {self.features_}"
+            if hasattr(self, "_spec")
+            else settings
+        )
 
     def _measure(self, spells: pd.DataFrame) -> Parts[Fit]:
         spec, plan, source = self._fitted_spec(), self._plan, self._source
-        return check_spells(spells, spec.transitions).map(lambda stays: measure_fit(plan.checked(encode_whole(stays, spec), spec), source))
+        return check_spells(spells, spec.transitions).map(
+            lambda stays: measure_fit(plan.checked(encode_whole(stays, spec), spec), source)
+        )
 
     def _fitted_spec(self) -> Spec:
         if not hasattr(self, "_spec"):

@@ -46,7 +46,9 @@ class SubjectKFold:
         """Yield the positions of the training and the test rows of the spells `X`. `y` and `groups` are ignored."""
         stays = local(check_spells(X), "SubjectKFold")
         if not 2 <= self.n_splits <= len(stays.ids):
-            raise DataError(f"n_splits={self.n_splits!r} must lie between 2 and the number of subjects, {len(stays.ids):,}.")
+            raise DataError(
+                f"n_splits={self.n_splits!r} must lie between 2 and the number of subjects, {len(stays.ids):,}."
+            )
         moved = stays.target >= 0
         transition = (stays.source * len(stays.states) + stays.target)[moved]
         rarest = np.full(len(stays.ids), len(stays) + 1)

@@ -36,14 +36,25 @@ def to_parquet(frame: Any, path: str | PathLike[str]) -> None:
     """
     arrow, parquet = require("pyarrow", "parquet"), require("pyarrow.parquet", "parquet")
     if is_dask(frame):
-        frame = frame.categorize([name for name, dtype in frame.dtypes.items() if dtype == "category" and not frame[name].cat.known])
+        frame = frame.categorize(
+            [name for name, dtype in frame.dtypes.items() if dtype == "category" and not frame[name].cat.known]
+        )
     categories = {
-        name: {"levels": dtype.categories.tolist(), "dtype": str(dtype.categories.dtype), "ordered": bool(dtype.ordered)}
+        name: {
+            "levels": dtype.categories.tolist(),
+            "dtype": str(dtype.categories.dtype),
+            "ordered": bool(dtype.ordered),
+        }
         for name, dtype in frame.dtypes.items()
-        if isinstance(dtype, pd.CategoricalDtype) and all(isinstance(level, str | int | float) for level in dtype.categories.tolist())
+        if isinstance(dtype, pd.CategoricalDtype)
+        and all(isinstance(level, str | int | float) for level in dtype.categories.tolist())
     }
     metadata = {_KEY: json.dumps({"version": FORMAT_VERSION, "categories": categories}).encode()}
-    mixed = {name: frame[name].cat.rename_categories(list(map(str, each["levels"]))) for name, each in categories.items() if each["dtype"] == "object"}
+    mixed = {
+        name: frame[name].cat.rename_categories(list(map(str, each["levels"])))
+        for name, each in categories.items()
+        if each["dtype"] == "object"
+    }
     frame = frame.assign(**mixed) if mixed else frame
     if is_dask(frame):
         frame.to_parquet(path, write_index=False, custom_metadata=metadata, schema=None)
@@ -78,7 +89,10 @@ def read_parquet(path: str | PathLike[str], *, dask: bool = False) -> Any:
     stored = json.loads(metadata.get(_KEY, b'{"version": 1, "categories": {}}'))
     if stored["version"] > FORMAT_VERSION:
         raise DataError(f"{path} has format version {stored['version']}, which this pexreduce predates. Upgrade it.")
-    dtypes = {name: pd.CategoricalDtype(pd.Index(each["levels"], dtype=each["dtype"]), each["ordered"]) for name, each in stored["categories"].items()}
+    dtypes = {
+        name: pd.CategoricalDtype(pd.Index(each["levels"], dtype=each["dtype"]), each["ordered"])
+        for name, each in stored["categories"].items()
+    }
     if not dask:
         return _restore(pd.read_parquet(path), dtypes)
     with require("dask", "dask").config.set({"dataframe.convert-string": False}):

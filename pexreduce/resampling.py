@@ -24,7 +24,9 @@ from pexreduce.table.segments import runs
 from pexreduce.types import FloatArray
 
 
-def bootstrap(model: HazardModel, spells: pd.DataFrame, n: int = 200, *, random_state: Any = 0, n_jobs: int = -1) -> HazardModel:
+def bootstrap(
+    model: HazardModel, spells: pd.DataFrame, n: int = 200, *, random_state: Any = 0, n_jobs: int = -1
+) -> HazardModel:
     """Return a copy of a model whose queries take `ci=` from refits to resampled subjects.
 
     Parameters
@@ -88,4 +90,6 @@ class _Resampled(Separate):
 
     def rate_draws(self, profiles: pd.DataFrame, transitions: Sequence[int], draws: range) -> FloatArray:
         refits = self.refits[draws.start : draws.stop]
-        return np.stack([move_jumps(each.rates(profiles, transitions), each.jump_times, self.jump_times) for each in refits], axis=2)
+        return np.stack(
+            [move_jumps(each.rates(profiles, transitions), each.jump_times, self.jump_times) for each in refits], axis=2
+        )

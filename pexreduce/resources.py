@@ -1,10 +1,12 @@
 """Memory limits, threads and progress bars."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from functools import cache
 from threading import current_thread
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import joblib
 import psutil
@@ -21,7 +23,9 @@ def ensure_fits(n_bytes: float, what: str, repair: str) -> None:
     """Refuse, before any work, a result that is larger than the free memory."""
     free = psutil.virtual_memory().available
     if n_bytes > 0.8 * free:
-        raise TooLargeError(f"{what} would take {n_bytes / 2**30:,.1f} GiB, and {free / 2**30:,.1f} GiB are free. {repair}")
+        raise TooLargeError(
+            f"{what} would take {n_bytes / 2**30:,.1f} GiB, and {free / 2**30:,.1f} GiB are free. {repair}"
+        )
 
 
 def progress(items: Iterable[T], label: str, total: int | None = None) -> Iterable[T]:
@@ -32,15 +36,11 @@ def progress(items: Iterable[T], label: str, total: int | None = None) -> Iterab
 
 def in_threads_lazily(function: Callable[[T], U], items: Sequence[T]) -> Iterator[U]:
     """Map over items on all cores, in order, for work that releases the interpreter lock. Nested calls stay serial."""
-    if len(items) < 2 or current_thread().name.startswith(("pexreduce", "Dask", "ThreadPoolExecutor")):
+    if len(items) < 2 or _is_worker():
         yield from map(function, items)
         return
-    pool = ThreadPoolExecutor(n_cores(), "pexreduce")
-    try:
-        with _libraries().limit(limits=1, user_api="blas"):
-            yield from pool.map(function, items)
-    finally:
-        pool.shutdown(cancel_futures=True)
+    with serial_algebra():
+        yield from _pool(os.getpid()).map(function, items)
 
 
 def in_threads(function: Callable[[T], U], items: Sequence[T]) -> list[U]:
@@ -48,10 +48,25 @@ def in_threads(function: Callable[[T], U], items: Sequence[T]) -> list[U]:
     return list(in_threads_lazily(function, items))
 
 
+def serial_algebra(wanted: bool = True) -> Any:
+    """Return a context in which linear algebra uses one thread. On small matrices more only spin and get in the way."""
+    return _libraries().limit(limits=1, user_api="blas") if wanted and not _is_worker() else nullcontext()
+
+
+def _is_worker() -> bool:
+    return current_thread().name.startswith(("pexreduce", "Dask", "ThreadPoolExecutor"))
+
+
 @cache
 def n_cores() -> int:
     """Count the cores that this process may use."""
     return int(joblib.cpu_count())
+
+
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """Keep each process's threads, since new ones take milliseconds to spread over the cores."""
+    return ThreadPoolExecutor(n_cores(), "pexreduce")
 
 
 @cache

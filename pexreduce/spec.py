@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from pexreduce.covariates import Covariate
+from pexreduce.errors import DataError, counted, listing
 from pexreduce.history import Summary
 from pexreduce.spells.states import canonical_state, transition_label
 from pexreduce.spells.times import snap_to
-from pexreduce.errors import DataError, counted, listing
 from pexreduce.types import Clock, FloatArray, IntArray, State, Transition
 
 TRANSITION_COLUMNS = ("from_state", "cause", "transition")
@@ -58,7 +58,9 @@ class Spec:
         """The table's `from_state`, `cause` and `transition`, one row a transition."""
         codes, states = (self.sources, self.targets), pd.Index(self.states)
         left, entered = (pd.Categorical.from_codes(each, states).remove_unused_categories() for each in codes)
-        return pd.DataFrame({"from_state": left, "cause": entered, "transition": pd.Categorical(self.labels, self.labels)})
+        return pd.DataFrame(
+            {"from_state": left, "cause": entered, "transition": pd.Categorical(self.labels, self.labels)}
+        )
 
     @cached_property
     def clock_cuts(self) -> dict[str, FloatArray]:
@@ -94,7 +96,10 @@ class Spec:
 
     def describe(self) -> str:
         """Say in one line what was frozen."""
-        clocks = [f"{counted(len(cuts) - 1, 'interval')} of {clock} from {cuts[0]:g} to {cuts[-1]:g}" for clock, cuts in self.clock_cuts.items()]
+        clocks = [
+            f"{counted(len(cuts) - 1, 'interval')} of {clock} from {cuts[0]:g} to {cuts[-1]:g}"
+            for clock, cuts in self.clock_cuts.items()
+        ]
         summaries = [f"order summaries {listing(self.history)}"] if self.history else []
         return "; ".join([f"transitions {listing(self.labels, 8)}", *clocks, *summaries])
 
@@ -116,7 +121,11 @@ class Spec:
 
     def transition_position(self, transition: Transition | str) -> int:
         """Find a transition that the user named, by its label or as a (from, to) pair."""
-        label = transition_label(tuple(map(canonical_state, transition))) if isinstance(transition, tuple | list) else transition
+        label = (
+            transition_label(tuple(map(canonical_state, transition)))
+            if isinstance(transition, tuple | list)
+            else transition
+        )
         if label not in self.labels:
             raise DataError(f"There is no transition {transition!r}. Use one of {listing(self.transitions, 30)}.")
         return self.labels.index(label)

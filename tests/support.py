@@ -17,7 +17,9 @@ ARMS = pd.DataFrame({"treat": ["Placebo", "Prednisone"]})
 RECOVERY = [(0, 1), (0, 2), (1, 0), (1, 2)]
 EBMT_COLUMNS = {2: "rec", 3: "ae", 4: "recae", 5: "rel", 6: "srv"}
 EBMT = {
-    "transitions": [(a, b) for a, exits in {1: [2, 3, 5, 6], 2: [4, 5, 6], 3: [4, 5, 6], 4: [5, 6]}.items() for b in exits],
+    "transitions": [
+        (a, b) for a, exits in {1: [2, 3, 5, 6], 2: [4, 5, 6], 3: [4, 5, 6], 4: [5, 6]}.items() for b in exits
+    ],
     "times": EBMT_COLUMNS,
     "events": {state: f"{name}.s" for state, name in EBMT_COLUMNS.items()},
 }
@@ -89,7 +91,10 @@ def _simulated(n, seed):
         risk = np.exp(0.5 * np.clip(x, -2.5, 2.5))
 
         def exits(state, time, duration, path, risk=risk, g=g):
-            rates = {0: {1: 0.4 * risk, 2: 0.1 + 0.1 * (g == "b")}, 1: {0: 0.8 / (1 + duration), 2: (0.15 + 0.04 * time) * risk}}
+            rates = {
+                0: {1: 0.4 * risk, 2: 0.1 + 0.1 * (g == "b")},
+                1: {0: 0.8 / (1 + duration), 2: (0.15 + 0.04 * time) * risk},
+            }
             return rates.get(state)
 
         stays += [(subject, *stay, x, z, g) for stay in walk(rng, exits, rng.uniform(2, 8))]

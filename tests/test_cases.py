@@ -30,7 +30,14 @@ def test_late_entry_inside_an_interval():
     table = px.expand(spells, cuts=[0, 10, 20, 30], transitions=TWO)
     check(table, 12, [1, 1], {0: [6, 25, 15]})
     first = table[table["transition"] == "0->1"]
-    assert first[["id", "exposure", "event"]].to_numpy().tolist() == [["a", 6, 0], ["a", 10, 0], ["a", 5, 1], ["b", 5, 0], ["c", 10, 0], ["c", 10, 0]]
+    assert first[["id", "exposure", "event"]].to_numpy().tolist() == [
+        ["a", 6, 0],
+        ["a", 10, 0],
+        ["a", 5, 1],
+        ["b", 5, 0],
+        ["c", 10, 0],
+        ["c", 10, 0],
+    ]
     assert set(table["time"]) == {5, 15, 25}
 
 
@@ -82,7 +89,15 @@ def test_stays_of_no_length():
 
 @pytest.mark.parametrize("scale", [1, 1e-10, 1e9])
 def test_times_that_differ_by_rounding(scale):
-    frame = pd.DataFrame({"id": ["a", "a", "b"], "from_state": [0, 1, 0], "to_state": [1, 2, None], "start": [0, 0.3, 0], "stop": [0.1 + 0.2, 0.5, 0.6]})
+    frame = pd.DataFrame(
+        {
+            "id": ["a", "a", "b"],
+            "from_state": [0, 1, 0],
+            "to_state": [1, 2, None],
+            "start": [0, 0.3, 0],
+            "stop": [0.1 + 0.2, 0.5, 0.6],
+        }
+    )
     frame[["start", "stop"]] *= scale
     table = px.expand(px.from_spells(frame), cuts=np.array([0, 0.3, 0.6]) * scale, transitions=ILLNESS)
     check(table, 7, [1, 0, 1], {0: np.array([0.6, 0.3]) * scale, 1: np.array([0, 0.2]) * scale})
@@ -93,7 +108,9 @@ def test_named_states(kind):
     frame = rows("id,from_state,to_state,start,stop p1,ward,home,0,2 p2,ward,home,0,3 p3,ward,dead,0,1 p4,ward,,0,4")
     names = {"ward": 7, "home": 3, "dead": 5} if kind == "codes" else {name: name for name in ("ward", "home", "dead")}
     for column in ("from_state", "to_state"):
-        frame[column] = frame[column].map(names).astype(pd.CategoricalDtype(list(names)) if kind == "categorical" else object)
+        frame[column] = (
+            frame[column].map(names).astype(pd.CategoricalDtype(list(names)) if kind == "categorical" else object)
+        )
     found = crude(px.from_spells(frame), [0, 4]).predict().transition_probabilities([4]).set_index("state")["estimate"]
     assert_allclose([found.loc[state] for state in names.values()], [0.301194, 0.465871, 0.232935], atol=1e-6)
 
@@ -117,7 +134,9 @@ def test_everybody_censored(learner):
     check(px.expand(spells, cuts=[0, 5], transitions=TWO), 6, [0, 0], {0: [10]})
     model = px.HazardModel(learner, px.Expander([0, 5], transitions=TWO))
     assert values(model.fit(spells).predict().transition_probabilities([5])).tolist() == [1, 0, 0]
-    assert_allclose(values(model.fit(read("a,0,1,0,2 b,0,cens,0,3 c,0,cens,0,5")).predict().hazard([5])), [0.1, 0], rtol=1e-3)
+    assert_allclose(
+        values(model.fit(read("a,0,1,0,2 b,0,cens,0,3 c,0,cens,0,5")).predict().hazard([5])), [0.1, 0], rtol=1e-3
+    )
     with pytest.raises(px.DataError, match="transitions="):
         px.expand(spells)
 
@@ -133,7 +152,9 @@ def test_awkward_ids_and_unsorted_rows():
 
 def test_many_ids_come_out_as_they_went_in():
     ids = pd.Series(np.arange(100_001)).astype(str)
-    spells = px.from_competing_risks(pd.DataFrame({"id": ids, "t": 1.0, "e": np.arange(100_001) % 2}), time="t", event="e")
+    spells = px.from_competing_risks(
+        pd.DataFrame({"id": ids, "t": 1.0, "e": np.arange(100_001) % 2}), time="t", event="e"
+    )
     assert sorted(px.expand(spells, cuts=1)["id"]) == sorted(ids)
 
 
@@ -212,7 +233,9 @@ def test_large_rates_and_times_off_the_grid():
 
 def test_illness_death_with_equal_exit_rates():
     hazards = stated(px.Expander([0, 2], transitions=ILLNESS), [1.0, 0.5, 1.5])
-    assert_allclose(values(hazards.transition_probabilities([2])), [0.049787, 0.099574, 0.850639, 0, 0.049787, 0.950213], atol=1e-6)
+    assert_allclose(
+        values(hazards.transition_probabilities([2])), [0.049787, 0.099574, 0.850639, 0, 0.049787, 0.950213], atol=1e-6
+    )
     assert_allclose(values(hazards.time_in_state([2], from_state=0))[:2], [0.633475, 0.355934], atol=1e-6)
     with pytest.raises(px.DataError, match="negative probability"):
         hazards.transition_probabilities([2], method="product")
@@ -224,7 +247,9 @@ def test_table_size():
     check(expander.fit_transform(spells), 20, [2, 2], {0: [4, 3, 2, 1]})
     assert expander.person_time(spells)["exposure"].tolist() == [4, 3, 2, 1] * 2
     number = np.arange(100_000)
-    many = px.from_competing_risks(pd.DataFrame({"t": number + 1, "e": number % 2 + 1}), time="t", event="e", censored=[])
+    many = px.from_competing_risks(
+        pd.DataFrame({"t": number + 1, "e": number % 2 + 1}), time="t", event="e", censored=[]
+    )
     with pytest.raises(px.TooLargeError, match=r"10,000,100,000 rows.*fewer cuts"):
         px.expand(many, cuts="events")
     assert len(px.Expander().fit(many).cuts_) <= 61

@@ -21,7 +21,12 @@ NEW = pd.DataFrame({"id": range(30), "x": np.linspace(-2, 2, 30), "z": 2.0, "g":
 
 @pytest.fixture(scope="module", autouse=True)
 def client():
-    with distributed.LocalCluster(host="127.0.0.1", n_workers=2, threads_per_worker=1, dashboard_address="127.0.0.1:0", silence_logs=50) as cluster, distributed.Client(cluster) as client:
+    with (
+        distributed.LocalCluster(
+            host="127.0.0.1", n_workers=2, threads_per_worker=1, dashboard_address="127.0.0.1:0", silence_logs=50
+        ) as cluster,
+        distributed.Client(cluster) as client,
+    ):
         yield client
 
 
@@ -34,9 +39,11 @@ def scattered(frame, n=3):
 
 def assert_same(found, expected, **options):
     assert isinstance(found, dd.DataFrame)
-    found = found.compute().sort_values("id", kind="stable").reset_index(drop=True)
+    found, expected = (each.sort_values("id", kind="stable", ignore_index=True) for each in (found.compute(), expected))
     text = [name for name, dtype in expected.dtypes.items() if dtype != "category" and dtype.kind == "O"]
-    assert_frame_equal(found.astype(dict.fromkeys(text, object)), expected.astype(dict.fromkeys(text, object)), **options)
+    assert_frame_equal(
+        found.astype(dict.fromkeys(text, object)), expected.astype(dict.fromkeys(text, object)), **options
+    )
 
 
 def test_readers():
@@ -47,7 +54,11 @@ def test_readers():
         (px.from_spells, simulated(), {}),
         (px.from_event_log, log, {"end": 5}),
         (px.from_recurrent, px.datasets.load_cgd(), {"start": "tstart", "stop": "tstop", "event": "status"}),
-        (px.from_competing_risks, log.assign(id=[1, 2, 3], time=[1, 2, 3], state=["0", "died", "left"]), {"time": "time", "event": "state"}),
+        (
+            px.from_competing_risks,
+            log.assign(id=[1, 2, 3], time=[1, 2, 3], state=["0", "died", "left"]),
+            {"time": "time", "event": "state"},
+        ),
     ]:
         assert_same(quietly(reader, scattered(frame), **options), quietly(reader, frame, **options))
     with pytest.warns(px.DataWarning, match="8 stays"):
@@ -67,22 +78,42 @@ def test_tables(clock, n):
 @pytest.mark.parametrize("formula", ["s(time) + s(x) + g + n", "transition * bs(time, df=4) + center(z):time + re(g)"])
 def test_glm(formula):
     spells = simulated()
-    local, spread = (px.HazardModel(px.GLM(formula, cluster=True), px.Expander(10, history=HISTORY)).fit(each) for each in (spells, scattered(spells)))
+    local, spread = (
+        px.HazardModel(px.GLM(formula, cluster=True), px.Expander(10, history=HISTORY)).fit(each)
+        for each in (spells, scattered(spells))
+    )
     assert_frame_equal(spread.summary(), local.summary(), rtol=1e-7)
-    assert_same(spread.predict(scattered(NEW)).transition_probabilities([1, 4]), local.predict(NEW).transition_probabilities([1, 4]), atol=1e-8, rtol=0)
-    assert_allclose(values(spread.predict(scattered(NEW)).cif([3], from_state=0, by="g")), values(local.predict(NEW).cif([3], from_state=0, by="g")), atol=1e-8)
+    assert_same(
+        spread.predict(scattered(NEW)).transition_probabilities([1, 4]),
+        local.predict(NEW).transition_probabilities([1, 4]),
+        atol=1e-8,
+        rtol=0,
+    )
+    assert_allclose(
+        values(spread.predict(scattered(NEW)).cif([3], from_state=0, by="g")),
+        values(local.predict(NEW).cif([3], from_state=0, by="g")),
+        atol=1e-8,
+    )
     assert_same(spread.forecast(scattered(spells), [1], True), local.forecast(spells, [1], True), atol=1e-8, rtol=0)
     assert_allclose(spread.score(scattered(spells)), local.score(spells))
 
 
 @pytest.mark.parametrize("kind", [px.LightGBM, px.XGBoost])
 def test_boosters_are_as_accurate_as_locally(kind):
-    newdata = pd.DataFrame(np.random.default_rng(0).normal(size=(6000, 2)), columns=["x", "z"]).assign(g=list("abc") * 2000)
+    newdata = pd.DataFrame(np.random.default_rng(0).normal(size=(6000, 2)), columns=["x", "z"]).assign(
+        g=list("abc") * 2000
+    )
     expander = px.Expander([0, 4], transitions=[(0, 1)])
-    truth = expander.to_hazards(expander.grid(newdata).assign(rate=lambda d: 0.2 * np.exp((d["x"] * d["z"] > 0) + (d["g"] == "b") * (d["x"] > 0) * 1.0)))
+    truth = expander.to_hazards(
+        expander.grid(newdata).assign(
+            rate=lambda d: 0.2 * np.exp((d["x"] * d["z"] > 0) + (d["g"] == "b") * (d["x"] > 0) * 1.0)
+        )
+    )
     spells = truth.sample(4, random_state=0)
     models = [px.HazardModel(kind(), px.Expander(10), "all").fit(each) for each in (spells, scattered(spells))]
-    local, spread = (np.abs(values(each.predict(newdata).cif([1, 3])) - values(truth.cif([1, 3]))).mean() for each in models)
+    local, spread = (
+        np.abs(values(each.predict(newdata).cif([1, 3])) - values(truth.cif([1, 3]))).mean() for each in models
+    )
     assert spread < 1.2 * local < 0.06
 
 
@@ -100,7 +131,10 @@ def test_parquet(tmp_path):
     spells = simulated(40)
     table = px.expand(scattered(spells), cuts=[0, 1, 9, 20], history=HISTORY)
     px.to_parquet(table, tmp_path / "table")
-    assert_frame_equal(px.read_parquet(tmp_path / "table", dask=True).compute().reset_index(drop=True), table.compute().reset_index(drop=True))
+    assert_frame_equal(
+        px.read_parquet(tmp_path / "table", dask=True).compute().reset_index(drop=True),
+        table.compute().reset_index(drop=True),
+    )
 
 
 @pytest.mark.parametrize("work", ["expand", "fit"])
@@ -122,7 +156,11 @@ def test_losing_a_worker_changes_nothing(client, work, tmp_path):
     client.register_plugin(Crash(), name="crash")
     try:
         if work == "expand":
-            assert_same(expander.fit_transform(scattered(spells)), px.Expander(10, history=HISTORY).fit_transform(spells), check_categorical=False)
+            assert_same(
+                expander.fit_transform(scattered(spells)),
+                px.Expander(10, history=HISTORY).fit_transform(spells),
+                check_categorical=False,
+            )
         else:
             assert_frame_equal(model.fit(scattered(spells)).summary(), model.fit(spells).summary(), rtol=1e-8)
     finally:

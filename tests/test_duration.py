@@ -20,7 +20,17 @@ def expander_for(clock, transitions, cuts=UNEVEN, history=None):
 
 
 @pytest.mark.parametrize("clock", ["reset", "both"])
-@pytest.mark.parametrize("rates", [[0.3, 0.05, 0.8, 0.2], [0.3, 0.05, 3e3, 50], [1e4, 0.1, 2e4, 0.3], [40, 0.01, 0.05, 0.1], [1e-9, 1e-12, 1e6, 1e-3]], ids=str)
+@pytest.mark.parametrize(
+    "rates",
+    [
+        [0.3, 0.05, 0.8, 0.2],
+        [0.3, 0.05, 3e3, 50],
+        [1e4, 0.1, 2e4, 0.3],
+        [40, 0.01, 0.05, 0.1],
+        [1e-9, 1e-12, 1e6, 1e-3],
+    ],
+    ids=str,
+)
 def test_rates_that_ignore_duration_give_the_markov_result(clock, rates):
     def rate(grid):
         by_time = 1 + grid["interval"].astype(int) % 2 * (grid["cause"] == 2) if clock == "both" else 1
@@ -28,9 +38,13 @@ def test_rates_that_ignore_duration_give_the_markov_result(clock, rates):
 
     found, exact = stated(expander_for(clock, RECOVERY), rate), stated(expander_for("forward", RECOVERY), rate)
     times = [0, 1e-4, 0.03, 0.9, 2.2, 10]
-    assert_allclose(values(found.transition_probabilities(times)), values(exact.transition_probabilities(times)), atol=1e-4)
+    assert_allclose(
+        values(found.transition_probabilities(times)), values(exact.transition_probabilities(times)), atol=1e-4
+    )
     assert_allclose(values(found.time_in_state(times)), values(exact.time_in_state(times)), atol=1e-3)
-    assert_allclose(*(values(each.expected_transitions(times, from_state=0)) for each in (found, exact)), rtol=1e-4, atol=1e-4)
+    assert_allclose(
+        *(values(each.expected_transitions(times, from_state=0)) for each in (found, exact)), rtol=1e-4, atol=1e-4
+    )
 
 
 @pytest.mark.parametrize("clock", ["reset", "both"])
@@ -45,7 +59,9 @@ def test_illness_death_equals_its_integral(clock, seed):
     start, duration = (0, 0) if seed < 3 else (0.5, 0.1)
 
     def rate(grid):
-        own = rates[grid["transition"].cat.codes, grid["duration_interval" if clock == "both" else "interval"].astype(int)]
+        own = rates[
+            grid["transition"].cat.codes, grid["duration_interval" if clock == "both" else "interval"].astype(int)
+        ]
         return own * by_time[grid["interval"].astype(int)]
 
     def rate_at(k, time, entered):
@@ -60,20 +76,31 @@ def test_illness_death_equals_its_integral(clock, seed):
             return stays([0, 1], start, s, start - duration) * rate_at(0, s, start - duration) * stays([2], s, time, s)
 
         kinks = np.unique(np.clip([*UNEVEN, *(UNEVEN + start - duration), *(time - UNEVEN)], start, time))
-        return sum(quad(density, a, b, epsabs=1e-8, limit=200)[0] for a, b in zip(kinks[:-1], kinks[1:], strict=True) if b - a > 1e-12)
+        return sum(
+            quad(density, a, b, epsabs=1e-8, limit=200)[0]
+            for a, b in zip(kinks[:-1], kinks[1:], strict=True)
+            if b - a > 1e-12
+        )
 
     times = start + np.array([0.02, 0.25, 1.0, 3.0, 9.0])
     hazards = stated(expander_for(clock, [(0, 1), (0, 2), (1, 2)]), rate)
     expected = [[stays([0, 1], start, time, start - duration) for time in times], [ill(time) for time in times]]
     for tolerance in (1e-4, 1e-6) if clock == "reset" else (1e-4,):
-        found = values(hazards.transition_probabilities(times, from_state=0, start=start, duration=duration, tolerance=tolerance)).reshape(3, -1)
+        found = values(
+            hazards.transition_probabilities(times, from_state=0, start=start, duration=duration, tolerance=tolerance)
+        ).reshape(3, -1)
         assert_allclose(found[:2], expected, atol=tolerance)
         assert_allclose(found.sum(axis=0), 1)
 
 
 def cyclic_rate(state, target, time, duration, visits):
     base = {(0, 1): 0.6, (0, 2): 0.05, (1, 0): 1.0, (1, 2): 0.1}[state, target]
-    return base * (2 if duration <= 0.9 else 0.5) * (1.5 if time > 1.1 and target == 1 else 1) * (1 + visits * (target == 2))
+    return (
+        base
+        * (2 if duration <= 0.9 else 0.5)
+        * (1.5 if time > 1.1 and target == 1 else 1)
+        * (1 + visits * (target == 2))
+    )
 
 
 @pytest.mark.parametrize("clock", ["forward", "reset", "both"])
@@ -85,7 +112,10 @@ def test_a_graph_with_cycles_and_memory_equals_an_independent_simulation(clock):
         return {b: rate(a, b, time, duration, min(path.count(1), 2)) for a, b in RECOVERY if a == state}
 
     def grid_rate(grid):
-        return [rate(row["from_state"], row["cause"], row.get("time", 0), row.get("duration", 0), row["n"]) for row in grid.to_dict("records")]
+        return [
+            rate(row["from_state"], row["cause"], row.get("time", 0), row.get("duration", 0), row["n"])
+            for row in grid.to_dict("records")
+        ]
 
     rng, n, condition = np.random.default_rng(0), 12_000, {"duration": 0.5, "path": [0, 1, 0]}
     last = [walk(rng, exits, 4, **condition)[-1] for _ in range(n)]
@@ -97,8 +127,14 @@ def test_a_graph_with_cycles_and_memory_equals_an_independent_simulation(clock):
     one = expander.grid().assign(rate=grid_rate)
     many = expander.to_hazards(expander.grid(pd.DataFrame(index=range(n))).assign(rate=np.tile(one["rate"], n)))
     drawn = many.sample(4, random_state=1, **condition)
-    assert_allclose(values(px.aalen_johansen(drawn, [4], from_state=0, landmark=True)), solved, atol=3.5 * 0.5 / np.sqrt(n))
-    assert_allclose(px.transition_summary(drawn)["events"] / n, values(expander.to_hazards(one).expected_transitions([4], **condition)), rtol=0.08)
+    assert_allclose(
+        values(px.aalen_johansen(drawn, [4], from_state=0, landmark=True)), solved, atol=3.5 * 0.5 / np.sqrt(n)
+    )
+    assert_allclose(
+        px.transition_summary(drawn)["events"] / n,
+        values(expander.to_hazards(one).expected_transitions([4], **condition)),
+        rtol=0.08,
+    )
 
 
 def test_a_seed_gives_an_id_the_same_path_in_any_batch(monkeypatch):
@@ -140,8 +176,14 @@ def test_a_forecast_is_the_query_from_the_end_of_each_record(clock):
     for subject, own in records.groupby("id"):
         last, mine = own.iloc[-1], found[found["id"] == subject]
         moved = pd.notna(last["to_state"])
-        condition = {"start": last["stop"], "duration": 0 if moved else last["stop"] - last["start"], "path": [*own["from_state"], *[last["to_state"]] * moved]}
-        expected = model.predict(own.tail(1)).transition_probabilities(last["stop"] + np.array([0, 2, 0.5]), extrapolate=True, **condition)
+        condition = {
+            "start": last["stop"],
+            "duration": 0 if moved else last["stop"] - last["start"],
+            "path": [*own["from_state"], *[last["to_state"]] * moved],
+        }
+        expected = model.predict(own.tail(1)).transition_probabilities(
+            last["stop"] + np.array([0, 2, 0.5]), extrapolate=True, **condition
+        )
         assert_allclose(values(mine), values(expected), atol=2e-4)
         if clock == "forward":
             assert mine["extrapolated"].iloc[1] == (last["to_state"] != 2 and last["stop"] + 2 > spells["stop"].max())
@@ -163,7 +205,14 @@ def test_a_forecast_along_a_future_path():
 
 
 def test_previous_state_makes_a_second_order_chain_exact():
-    hazards = stated(px.Expander([0, 5], transitions=[(0, 1), (0, 2), (1, 2), (2, 3)], history={"back": Previous()}), lambda g: np.where(g["back"] == 1, 2.0, 0.5))
+    hazards = stated(
+        px.Expander([0, 5], transitions=[(0, 1), (0, 2), (1, 2), (2, 3)], history={"back": Previous()}),
+        lambda g: np.where(g["back"] == 1, 2.0, 0.5),
+    )
     split = stated(px.Expander([0, 5], transitions=[(0, 1), (0, 2), (1, 4), (2, 3), (4, 3)]), [0.5, 0.5, 0.5, 0.5, 2.0])
     expected = values(split.transition_probabilities([3], from_state=0))
-    assert_allclose(values(hazards.transition_probabilities([3])), [*expected[:2], expected[2] + expected[4], expected[3]], rtol=1e-12)
+    assert_allclose(
+        values(hazards.transition_probabilities([3])),
+        [*expected[:2], expected[2] + expected[4], expected[3]],
+        rtol=1e-12,
+    )

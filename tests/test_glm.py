@@ -14,9 +14,34 @@ import pexreduce as px
 from pexreduce.learners.glm import blocks, newton
 from tests.support import ARMS, PROTHR_CUTS, prothr, read, reference, simulated, stated, truncated, values
 
-BASELINES = ["1", "interval", "{clock}", "bs({clock}, df=4)", "np.log({clock})", "cr({clock}, df=3, constraints='center')"]
-EFFECTS = ["x", "g", "x * g", "poly(z, 2)", "center(z)", "bs(x, df=4)", "I(x > 0)", "C(g, contr.sum)", "C(k)", "np.log(z):x", "seen"]
-MIXED = ["x:{clock}", "I(g == 'a'):np.log({clock})", "I(np.sqrt(z + {clock}))", "z:bs({clock}, df=3)", "scale(z * {clock})"]
+BASELINES = [
+    "1",
+    "interval",
+    "{clock}",
+    "bs({clock}, df=4)",
+    "np.log({clock})",
+    "cr({clock}, df=3, constraints='center')",
+]
+EFFECTS = [
+    "x",
+    "g",
+    "x * g",
+    "poly(z, 2)",
+    "center(z)",
+    "bs(x, df=4)",
+    "I(x > 0)",
+    "C(g, contr.sum)",
+    "C(k)",
+    "np.log(z):x",
+    "seen",
+]
+MIXED = [
+    "x:{clock}",
+    "I(g == 'a'):np.log({clock})",
+    "I(np.sqrt(z + {clock}))",
+    "z:bs({clock}, df=3)",
+    "scale(z * {clock})",
+]
 
 
 def fit(formula, spells, cuts=6, clock="forward", history=None, stacked="auto", **options):
@@ -27,7 +52,9 @@ def fit(formula, spells, cuts=6, clock="forward", history=None, stacked="auto", 
 def by_statsmodels(formula, table):
     X = formulaic.model_matrix(formula, table)
     weight = table.get("case_weight")
-    result = sm.GLM(table["event"], pd.DataFrame(X), sm.families.Poisson(), offset=table["offset"], var_weights=weight).fit(method="newton", tol=1e-12)
+    result = sm.GLM(
+        table["event"], pd.DataFrame(X), sm.families.Poisson(), offset=table["offset"], var_weights=weight
+    ).fit(method="newton", tol=1e-12)
     scores = pd.DataFrame(result.model.score_obs(result.params)).groupby(table["id"].to_numpy()).sum().to_numpy()
     bread = result.cov_params().to_numpy()
     return result, np.sqrt(np.diag(bread @ scores.T @ scores @ bread))
@@ -45,7 +72,11 @@ def test_generated_models_equal_statsmodels(seed, monkeypatch):
     if seed % 4 == 2:
         monkeypatch.setattr(blocks, "_BLOCK_VALUES", 3000)
         monkeypatch.setattr(blocks, "_FEWEST_ROWS", 100)
-    terms = [rng.choice(BASELINES), *rng.choice([EFFECTS[:3], EFFECTS[3:6], EFFECTS[6:9]][seed % 3], 1), rng.choice(EFFECTS[9:])]
+    terms = [
+        rng.choice(BASELINES),
+        *rng.choice([EFFECTS[:3], EFFECTS[3:6], EFFECTS[6:9]][seed % 3], 1),
+        rng.choice(EFFECTS[9:]),
+    ]
     terms += [rng.choice(MIXED)] * (seed % 2) + ["duration"] * (clock == "both")
     formula = " + ".join(terms).format(clock="duration" if clock == "reset" else "time")
     if is_stacked := seed % 4 < 2:
@@ -65,7 +96,9 @@ def test_generated_models_equal_statsmodels(seed, monkeypatch):
         assert_allclose(model.score(spells) * spells["id"].nunique(), log_likelihood)
 
 
-@pytest.mark.parametrize("formula", ["interval + treat", "0 + transition:interval + transition:I(treat == 'Prednisone')"])
+@pytest.mark.parametrize(
+    "formula", ["interval + treat", "0 + transition:interval + transition:I(treat == 'Prednisone')"]
+)
 def test_prothr_equals_r(formula):
     expected = reference("glm_prothr")
     for cluster in (False, True):
@@ -75,7 +108,9 @@ def test_prothr_equals_r(formula):
         assert_allclose(found["se"], expected["cluster_se" if cluster else "se"], atol=1e-8)
         assert_allclose(model.results_.bse[model.results_.params.index.str.contains("Prednisone")], found["se"])
     assert "Prednisone" in str(model.results_.summary())
-    assert model.results_.wald_test(np.eye(len(model.results_.params))[-1], scalar=True).pvalue == pytest.approx(found["p_value"].iloc[-1])
+    assert model.results_.wald_test(np.eye(len(model.results_.params))[-1], scalar=True).pvalue == pytest.approx(
+        found["p_value"].iloc[-1]
+    )
 
 
 def test_the_table_route_gives_the_same_probabilities():
@@ -88,7 +123,9 @@ def test_the_table_route_gives_the_same_probabilities():
 
 def test_smooths_are_close_to_mgcv():
     data, expected = px.datasets.load_mgus2(), reference("pam_mgus2")
-    spells = px.from_competing_risks(data.assign(died=(data["pstat"] == 0) & (data["death"] == 1)), time="ptime", event="died")
+    spells = px.from_competing_risks(
+        data.assign(died=(data["pstat"] == 0) & (data["death"] == 1)), time="ptime", event="died"
+    )
     model = fit("s(time) + s(age) + sex", spells, np.arange(0, 433, 12))
     found = model.predict(pd.DataFrame({"age": [55, 70, 85], "sex": "M"})).hazard(expected["time"].unique(), ci=0.95)
     assert (np.abs(np.log(found["estimate"]) - expected["log_hazard"]) < 2 * expected["se"]).all()
@@ -100,7 +137,13 @@ def test_smooths_are_close_to_mgcv():
 def test_smooths_recover_effects_that_vary_with_time():
     rng, n = np.random.default_rng(0), 8000
     newdata = pd.DataFrame({"x": rng.normal(size=n), "g": rng.choice(["a", "b"], n), "z": rng.uniform(-2, 2, n)})
-    hazards = stated(px.Expander(np.linspace(0, 4, 41), transitions=[(0, 1)]), lambda d: np.exp(-1.5 + d["x"] * (1 - d["time"] / 3) + (d["g"] == "b") * np.sin(d["time"]) + np.cos(2 * d["z"]) / 2), newdata)
+    hazards = stated(
+        px.Expander(np.linspace(0, 4, 41), transitions=[(0, 1)]),
+        lambda d: np.exp(
+            -1.5 + d["x"] * (1 - d["time"] / 3) + (d["g"] == "b") * np.sin(d["time"]) + np.cos(2 * d["z"]) / 2
+        ),
+        newdata,
+    )
     model = fit("s(time, by=g) + s(time, by=x) + s(z)", hazards.sample(4, random_state=0), 30)
     base = {"x": 0, "g": "a", "z": 0}
     for change, truth in (({"x": 1}, lambda t: 1 - t / 3), ({"g": "b"}, np.sin)):
@@ -170,7 +213,10 @@ def test_frailty_by_subject():
 @pytest.mark.parametrize("name", ["heart", "cgd"])
 def test_cuts_at_all_events_are_close_to_cox(name):
     if name == "heart":
-        spells, terms = px.from_competing_risks(px.datasets.load_heart(), time="stop", event="event", entry="start"), ["age", "year", "surgery", "transplant"]
+        spells, terms = (
+            px.from_competing_risks(px.datasets.load_heart(), time="stop", event="event", entry="start"),
+            ["age", "year", "surgery", "transplant"],
+        )
     else:
         spells = px.from_recurrent(px.datasets.load_cgd(), start="tstart", stop="tstop", event="status")
         spells, terms = spells.assign(treated=(spells["treat"] != "placebo") * 1), ["treated", "weight"]
@@ -184,14 +230,24 @@ def test_cuts_at_all_events_are_close_to_cox(name):
 def test_splitting_a_row_changes_no_fit(formula):
     spells = simulated()
     split = px.add_covariates(spells, pd.DataFrame({"id": range(300), "time": np.linspace(0.1, 4, 300), "unused": 1}))
-    found, expected = (fit(formula, each, 3).predict(spells.head(1)).transition_probabilities([3]) for each in (split, spells))
+    found, expected = (
+        fit(formula, each, 3).predict(spells.head(1)).transition_probabilities([3]) for each in (split, spells)
+    )
     assert_frame_equal(found, expected, atol=1e-6)
 
 
 SPARSE = "id,from,to,start,stop,g 1,0,1,0,1,a 2,0,1,0,3,a 3,0,cens,0,6,a 4,0,1,0,5,a 5,0,cens,0,4,b 6,0,1,0,3,b"
 
 
-@pytest.mark.parametrize("formula", ["interval * g", "0 + interval:g", "C(interval) * C(g, contr.treatment('b'))", "C(interval, contr.sum) * C(g, contr.sum)"])
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "interval * g",
+        "0 + interval:g",
+        "C(interval) * C(g, contr.treatment('b'))",
+        "C(interval, contr.sum) * C(g, contr.sum)",
+    ],
+)
 def test_cells_without_events_or_exposure(formula):
     model = fit(formula, read(SPARSE), [0, 2, 4, 6])
     a, b = (model.predict(pd.DataFrame({"g": [level]})) for level in "ab")
@@ -220,7 +276,10 @@ def test_badly_scaled_columns():
     spells = prothr().assign(year=lambda d: 1990 + d["id"] % 7)
     hours = spells.assign(start=spells["start"] * 24, stop=spells["stop"] * 24)
     raw = fit("time + I(time ** 2) + I(time ** 3) + I(time ** 4) + year", hours, 20)
-    assert_allclose(raw.log_likelihood_ + spells["to_state"].notna().sum() * np.log(24), fit("poly(time, 4) + center(year)", spells, 20).log_likelihood_)
+    assert_allclose(
+        raw.log_likelihood_ + spells["to_state"].notna().sum() * np.log(24),
+        fit("poly(time, 4) + center(year)", spells, 20).log_likelihood_,
+    )
 
 
 def test_failure_to_converge_is_an_error(monkeypatch):
@@ -230,7 +289,9 @@ def test_failure_to_converge_is_an_error(monkeypatch):
 
 
 def test_any_column_name():
-    spells = simulated().assign(**{"ph.ecog": lambda d: d["z"], "from": lambda d: d["g"], "C": lambda d: d["x"], "a b": lambda d: d["id"] % 2})
+    spells = simulated().assign(
+        **{"ph.ecog": lambda d: d["z"], "from": lambda d: d["g"], "C": lambda d: d["x"], "a b": lambda d: d["id"] % 2}
+    )
     found, expected = fit("s(ph.ecog) + C(`from`) + center(C) + `a b`", spells), fit("s(z) + g + x + I(`a b`)", spells)
     assert_allclose(found.log_likelihood_, expected.log_likelihood_)
     assert_allclose(found.score(spells), expected.score(spells))
@@ -239,9 +300,20 @@ def test_any_column_name():
 @pytest.mark.parametrize(
     ("formula", "message"),
     [
-        ("x + np.log(exposure)", "leak"), ("stop", "leak"), ("event ~ x", "right side"), ("age", "not a column"), ("duration", "clock"),
-        ("I(x - x.mean())", "other rows"), ("I(x > np.median(x))", "other rows"), ("lag(x)", "missing"), ("np.log(x)", "missing"),
-        ("s(g)", "one number"), ("s(x, m=2)", "not understood"), ("x +", "cannot be read"), ("s(x):s(z)", "two smooths"), ("id", "not a column"),
+        ("x + np.log(exposure)", "leak"),
+        ("stop", "leak"),
+        ("event ~ x", "right side"),
+        ("age", "not a column"),
+        ("duration", "clock"),
+        ("I(x - x.mean())", "other rows"),
+        ("I(x > np.median(x))", "other rows"),
+        ("lag(x)", "missing"),
+        ("np.log(x)", "missing"),
+        ("s(g)", "one number"),
+        ("s(x, m=2)", "not understood"),
+        ("x +", "cannot be read"),
+        ("s(x):s(z)", "two smooths"),
+        ("id", "not a column"),
     ],
 )
 def test_formulas_that_would_mislead(formula, message):
@@ -252,7 +324,14 @@ def test_formulas_that_would_mislead(formula, message):
 
 def test_new_data_that_would_mislead():
     model = fit("C(k) + bs(x, df=4) + g", simulated().assign(k=lambda d: d["id"] % 3))
-    for change, message in [({"k": 7}, "never saw"), ({"x": 50}, "s\\(x\\)"), ({"g": 2}, "never saw"), ({"x": np.inf}, "infinite"), ({"x": None}, "missing"), ({"x": "high"}, "numbers")]:
+    for change, message in [
+        ({"k": 7}, "never saw"),
+        ({"x": 50}, "s\\(x\\)"),
+        ({"g": 2}, "never saw"),
+        ({"x": np.inf}, "infinite"),
+        ({"x": None}, "missing"),
+        ({"x": "high"}, "numbers"),
+    ]:
         with warnings.catch_warnings(action="error"), pytest.raises(px.DataError, match=message):
             model.predict(pd.DataFrame([{"k": 1, "x": 0, "g": "a"} | change])).hazard([1])
 
@@ -261,7 +340,10 @@ def test_the_likelihood_ratio_test():
     spells = simulated()
     small, large = fit("interval", spells), fit("interval + g", spells)
     table = large.expander_.transform(spells)
-    drop = 2 * (by_statsmodels("transition * (interval + g)", table)[0].llf - by_statsmodels("transition * interval", table)[0].llf)
+    drop = 2 * (
+        by_statsmodels("transition * (interval + g)", table)[0].llf
+        - by_statsmodels("transition * interval", table)[0].llf
+    )
     assert_allclose(px.likelihood_ratio_test(large, small)[["lr_statistic", "df"]], [drop, 8])
     with pytest.raises(px.DataError, match="same spells"):
         px.likelihood_ratio_test(small, fit("interval + g", simulated(200)))
@@ -276,15 +358,26 @@ def test_intervals_match_the_delta_method_and_repeat():
     assert_allclose(ratio[["estimate", "lower", "upper"]], effects[["hazard_ratio", "lower", "upper"]])
     hazards = model.predict(ARMS)
     found = hazards.transition_probabilities([1000], ci=0.95, by="treat")
-    assert_frame_equal(found.drop(columns="treat"), hazards.transition_probabilities([1000], ci=0.95).drop(columns="id"))
+    assert_frame_equal(
+        found.drop(columns="treat"), hazards.transition_probabilities([1000], ci=0.95).drop(columns="id")
+    )
     estimate, expander = model.results_.params.to_numpy(), model.expander_
-    X = np.kron(np.eye(4), formulaic.model_matrix("interval + treat", expander.grid(ARMS).query("transition == '1->2'")))
+    X = np.kron(
+        np.eye(4), formulaic.model_matrix("interval + treat", expander.grid(ARMS).query("transition == '1->2'"))
+    )
 
     def probabilities(coefficients):
         rates = np.exp(X @ coefficients).reshape(4, 2, -1).swapaxes(0, 1).ravel()
         return values(stated(expander, rates, ARMS).transition_probabilities([1000]))
 
     slopes = np.array([probabilities(estimate + 1e-6 * each) - values(found) for each in np.eye(len(estimate))]) / 1e-6
-    assert_allclose(found["upper"] - found["lower"], 3.92 * np.sqrt(np.diag(slopes.T @ model.results_.cov_params().to_numpy() @ slopes)), rtol=0.1)
+    assert_allclose(
+        found["upper"] - found["lower"],
+        3.92 * np.sqrt(np.diag(slopes.T @ model.results_.cov_params().to_numpy() @ slopes)),
+        rtol=0.1,
+    )
     mean = hazards.transition_probabilities([1000], ci=0.95, by=[])
-    assert (values(mean, "upper") - values(mean, "lower") < (found["upper"] - found["lower"]).to_numpy().reshape(2, -1).mean(axis=0)).all()
+    assert (
+        values(mean, "upper") - values(mean, "lower")
+        < (found["upper"] - found["lower"]).to_numpy().reshape(2, -1).mean(axis=0)
+    ).all()

@@ -13,7 +13,15 @@ from tests.support import RECOVERY, stated, values
 
 CUTS = np.array([0, 0.1, 1, 1.5, 4, 6])
 GRAPH = [*RECOVERY, (1, 1), (1, 3), (3, 0)]
-QUERIES = ["hazard", "cumulative_hazard", "survival", "cif", "transition_probabilities", "time_in_state", "expected_transitions"]
+QUERIES = [
+    "hazard",
+    "cumulative_hazard",
+    "survival",
+    "cif",
+    "transition_probabilities",
+    "time_in_state",
+    "expected_transitions",
+]
 
 
 def random_hazards(n, seed=0, low=-2, high=1, clock="forward", transitions=GRAPH):
@@ -42,11 +50,18 @@ def by_expm(rates, start, time):
 def test_markov_results_equal_expm(low, high, start):
     (expander, grid), times = random_hazards(6, 0, low, high), [1.2, 1.5, 3.3, 6]
     hazards = expander.to_hazards(grid)
-    expected = [[by_expm(rates, start, time) for time in times] for rates in values(grid, "rate").reshape(6, len(GRAPH), -1)]
+    expected = [
+        [by_expm(rates, start, time) for time in times] for rates in values(grid, "rate").reshape(6, len(GRAPH), -1)
+    ]
     for part, query in enumerate(QUERIES[4:]):
         for state in (0, 1, 3):
             found = values(getattr(hazards, query)(times, start=start, from_state=state)).reshape(6, -1, len(times))
-            assert_allclose(found, np.swapaxes([[each[part][state] for each in own] for own in expected], 1, 2), rtol=1e-10, atol=1e-11)
+            assert_allclose(
+                found,
+                np.swapaxes([[each[part][state] for each in own] for own in expected], 1, 2),
+                rtol=1e-10,
+                atol=1e-11,
+            )
 
 
 @pytest.mark.parametrize(("low", "high"), [(-12, 6), (-12, -10), (4, 6)])
@@ -84,7 +99,9 @@ def test_by_averages_over_subjects(query):
     expander, grid = random_hazards(7)
     ask = getattr(expander.to_hazards(grid), query)
     each = values(ask([1, 4], from_state=0)).reshape(7, -1)
-    assert_allclose(values(ask([1, 4], from_state=0, by="arm")), np.ravel([each[::2].mean(axis=0), each[1::2].mean(axis=0)]))
+    assert_allclose(
+        values(ask([1, 4], from_state=0, by="arm")), np.ravel([each[::2].mean(axis=0), each[1::2].mean(axis=0)])
+    )
     assert_allclose(values(ask([1, 4], from_state=0, by=[])), each.mean(axis=0))
     assert_allclose(values(ask([4], from_state=0)), each[:, 1::2].ravel(), rtol=1e-12)
 
@@ -102,22 +119,45 @@ def test_the_product_integral_takes_each_interval_at_its_end():
     hazards = stated(px.Expander([0, 1, 3], transitions=[(0, 1), (1, 2)]), [0.5, 0.25, 0.9, 0.1])
     found = values(hazards.transition_probabilities([0.5, 1, 3], from_state=0, method="product"))
     assert_allclose(found, [1, 0.5, 0.25, 0, 0.5, 0.65, 0, 0, 0.1])
-    assert_allclose(values(hazards.cif([2, 3, 5], from_state=0, method="product", extrapolate=True)), [0.5, 0.75, 0.875])
+    assert_allclose(
+        values(hazards.cif([2, 3, 5], from_state=0, method="product", extrapolate=True)), [0.5, 0.75, 0.875]
+    )
     assert_allclose(values(hazards.time_in_state([3], from_state=0, method="product")), [2, 1, 0])
 
 
 @pytest.mark.parametrize("clock", ["forward", "reset", "both"])
 def test_a_covariate_path_equals_rates_that_change_at_its_times(clock):
-    path = pd.DataFrame({"id": ["a", "a", "b", "c", "c", "c"], "start": [0, 2.5, 0, 0, 1, 3], "stop": [2.5, 6, 6, 1, 3, 6], "x": [1, 3, 2, 2, 0.5, 1]})
+    path = pd.DataFrame(
+        {
+            "id": ["a", "a", "b", "c", "c", "c"],
+            "start": [0, 2.5, 0, 0, 1, 3],
+            "stop": [2.5, 6, 6, 1, 3, 6],
+            "x": [1, 3, 2, 2, 0.5, 1],
+        }
+    )
 
     def rate(grid):
-        return 0.1 * grid["x"] * (1 + grid["from_state"].astype(int)) * (1 + (grid["duration"] > 2 if "duration" in grid else 0))
+        return (
+            0.1
+            * grid["x"]
+            * (1 + grid["from_state"].astype(int))
+            * (1 + (grid["duration"] > 2 if "duration" in grid else 0))
+        )
 
-    along = stated(px.Expander([0, 2, 6], clock, [0, 2, 6] if clock == "both" else None, RECOVERY), rate, path.iloc[::-1])
+    along = stated(
+        px.Expander([0, 2, 6], clock, [0, 2, 6] if clock == "both" else None, RECOVERY), rate, path.iloc[::-1]
+    )
     fine = px.Expander([0, 1, 2.5, 3, 6], *(("forward", None) if clock == "forward" else ("both", [0, 2, 6])), RECOVERY)
-    grid = fine.grid(pd.DataFrame({"id": ["a", "b", "c"]})).merge(path, on="id").query("start < time <= stop").drop(columns=["start", "stop"])
+    grid = (
+        fine.grid(pd.DataFrame({"id": ["a", "b", "c"]}))
+        .merge(path, on="id")
+        .query("start < time <= stop")
+        .drop(columns=["start", "stop"])
+    )
     for query in QUERIES:
-        found, expected = (getattr(each, query)([1, 2.7, 6], from_state=0) for each in (along, fine.to_hazards(grid.assign(rate=rate))))
+        found, expected = (
+            getattr(each, query)([1, 2.7, 6], from_state=0) for each in (along, fine.to_hazards(grid.assign(rate=rate)))
+        )
         assert_frame_equal(found, expected, atol=1e-12 if clock == "forward" else 2e-4)
 
 
@@ -134,9 +174,16 @@ def test_queries_that_cannot_be_answered():
     hazards = expander.to_hazards(grid)
     assert "2 subjects" in repr(hazards)
     for keywords, message in [
-        ({}, "from_state="), ({"from_state": 9}, "no state 9"), ({"from_state": 2}, "no exits"), ({"from_state": 0, "start": 3}, "before the start"),
-        ({"from_state": 0, "start": -1}, "no data"), ({"from_state": 0, "ci": 0.95}, "bootstrap"), ({"from_state": 0, "by": "sex"}, "lacks"),
-        ({"from_state": 0, "method": "euler"}, "unknown"), ({"from_state": 0, "duration": -1}, "duration"), ({"path": [0, 3]}, "no transition"),
+        ({}, "from_state="),
+        ({"from_state": 9}, "no state 9"),
+        ({"from_state": 2}, "no exits"),
+        ({"from_state": 0, "start": 3}, "before the start"),
+        ({"from_state": 0, "start": -1}, "no data"),
+        ({"from_state": 0, "ci": 0.95}, "bootstrap"),
+        ({"from_state": 0, "by": "sex"}, "lacks"),
+        ({"from_state": 0, "method": "euler"}, "unknown"),
+        ({"from_state": 0, "duration": -1}, "duration"),
+        ({"path": [0, 3]}, "no transition"),
     ]:
         with pytest.raises(px.DataError, match=message):
             hazards.cif([2], **keywords)
@@ -144,7 +191,11 @@ def test_queries_that_cannot_be_answered():
         hazards.hazard([np.nan])
     with pytest.raises(TypeError, match="state"):
         hazards.hazard([1], state=0)
-    for broken, message in [(grid.iloc[1:], "missing or repeated"), (pd.concat([grid, grid]), "missing or repeated"), (grid.drop(columns="rate"), "rate")]:
+    for broken, message in [
+        (grid.iloc[1:], "missing or repeated"),
+        (pd.concat([grid, grid]), "missing or repeated"),
+        (grid.drop(columns="rate"), "rate"),
+    ]:
         with pytest.raises(px.DataError, match=message):
             expander.to_hazards(broken)
     with pytest.raises(px.DataError, match="repeated"):

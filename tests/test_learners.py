@@ -21,7 +21,20 @@ from sklearn.preprocessing import OneHotEncoder, SplineTransformer, StandardScal
 
 import pexreduce as px
 from pexreduce.learners.boosting import booster
-from tests.support import ARMS, abortion, beside, prothr, quietly, read, reference, simulated, sir_adm, stated, truncated, values
+from tests.support import (
+    ARMS,
+    abortion,
+    beside,
+    prothr,
+    quietly,
+    read,
+    reference,
+    simulated,
+    sir_adm,
+    stated,
+    truncated,
+    values,
+)
 
 POISSON = PoissonRegressor(alpha=0, solver="newton-cholesky", tol=1e-8)
 RIDGE = PoissonRegressor(alpha=1e-4, solver="newton-cholesky", tol=1e-8)
@@ -31,9 +44,16 @@ LEARNERS = {
     "xgboost": px.XGBoost(),
     "poisson": RIDGE,
     "pipeline": make_pipeline(StandardScaler(), RIDGE),
-    "columns": make_pipeline(make_column_transformer((OneHotEncoder(), ["g", "transition"]), (SplineTransformer(3), ["time"]), ("passthrough", ["x"])), RIDGE),
+    "columns": make_pipeline(
+        make_column_transformer(
+            (OneHotEncoder(), ["g", "transition"]), (SplineTransformer(3), ["time"]), ("passthrough", ["x"])
+        ),
+        RIDGE,
+    ),
     "histogram": HistGradientBoostingRegressor(loss="poisson", max_depth=2, max_iter=30),
-    "forest": RandomForestRegressor(10, criterion="poisson", bootstrap=False, max_features=0.5, min_samples_leaf=100, random_state=0),
+    "forest": RandomForestRegressor(
+        10, criterion="poisson", bootstrap=False, max_features=0.5, min_samples_leaf=100, random_state=0
+    ),
     "LGBMRegressor": lgb.LGBMRegressor(num_leaves=4, n_estimators=30),
     "XGBRegressor": xgb.XGBRegressor(max_depth=2, n_estimators=20),
 }
@@ -54,9 +74,14 @@ def test_the_contract(name, stacked):
     assert_frame_equal(spells, before)
     assert_allclose(px.metrics.observed_expected(model, spells)["ratio"], 1, atol=0.06)
     found = model.predict(NEW).transition_probabilities([1, 4])
-    assert values(found.query("from_state == 0 and state == 0 and time == 4"))[0] > values(found.query("from_state == 0 and state == 0 and time == 4"))[2]
+    assert (
+        values(found.query("from_state == 0 and state == 0 and time == 4"))[0]
+        > values(found.query("from_state == 0 and state == 0 and time == 4"))[2]
+    )
 
-    seconds = spells.assign(start=spells["start"] * 31557600, stop=spells["stop"] * 31557600).sample(frac=1, random_state=0)
+    seconds = spells.assign(start=spells["start"] * 31557600, stop=spells["stop"] * 31557600).sample(
+        frac=1, random_state=0
+    )
     again = clone(model).fit(seconds).predict(NEW).transition_probabilities([31557600, 4 * 31557600])
     assert_allclose(values(again), values(found), atol=1e-5)
     subset = pickle.loads(pickle.dumps(model)).predict(NEW.iloc[[2], ::-1].astype({"g": "category"}))
@@ -75,18 +100,30 @@ def test_state_labels_do_not_matter(name, stacked):
     assert_allclose(found, expected, rtol=1e-6)
 
 
-@pytest.mark.parametrize("learner", [px.GLM("1"), *(LEARNERS[name] for name in LEARNERS if name not in ("glm", "columns", "forest"))], ids=lambda each: type(each).__name__)
+@pytest.mark.parametrize(
+    "learner",
+    [px.GLM("1"), *(LEARNERS[name] for name in LEARNERS if name not in ("glm", "columns", "forest"))],
+    ids=lambda each: type(each).__name__,
+)
 def test_exposure_counts_in_fitting_and_not_in_prediction(learner):
-    hazards = fit(learner, read("a,0,1,0,2 b,0,1,0,6 c,0,cens,0,8 d,0,cens,0,4"), features=None, cuts=[0, 8]).predict(pd.DataFrame(index=range(4)))
+    hazards = fit(learner, read("a,0,1,0,2 b,0,1,0,6 c,0,cens,0,8 d,0,cens,0,4"), features=None, cuts=[0, 8]).predict(
+        pd.DataFrame(index=range(4))
+    )
     assert_allclose(values(hazards.hazard([3])), 0.1, rtol=1e-4)
     assert_allclose(values(hazards.survival([8])), 0.449329, rtol=1e-4)
 
 
-@pytest.mark.parametrize("learner", [px.GLM("time + x"), POISSON, px.LightGBM(), px.XGBoost()], ids=lambda each: type(each).__name__)
+@pytest.mark.parametrize(
+    "learner", [px.GLM("time + x"), POISSON, px.LightGBM(), px.XGBoost()], ids=lambda each: type(each).__name__
+)
 def test_case_weights_multiply_the_likelihood(learner):
-    spells = simulated().assign(case_weight=lambda d: np.where(d.groupby("id")["to_state"].transform("last") == 2, 3, d["id"] % 2))
+    spells = simulated().assign(
+        case_weight=lambda d: np.where(d.groupby("id")["to_state"].transform("last") == 2, 3, d["id"] % 2)
+    )
     model = fit(learner, spells, features=["x"])
-    assert_allclose(px.metrics.observed_expected(model, spells)["expected"], px.transition_summary(spells)["events"], rtol=0.03)
+    assert_allclose(
+        px.metrics.observed_expected(model, spells)["expected"], px.transition_summary(spells)["events"], rtol=0.03
+    )
 
 
 @pytest.mark.parametrize("stacked", [False, True])
@@ -94,9 +131,16 @@ def test_case_weights_multiply_the_likelihood(learner):
 @pytest.mark.parametrize(("load", "group"), [(prothr, "treat"), (sir_adm, "pneu")])
 def test_default_boosters_track_aalen_johansen(load, group, learner, stacked):
     spells = load()
-    hazards = px.HazardModel(learner, features=[group], stacked=stacked).fit(spells).predict(spells[[group]].drop_duplicates())
+    hazards = (
+        px.HazardModel(learner, features=[group], stacked=stacked)
+        .fit(spells)
+        .predict(spells[[group]].drop_duplicates())
+    )
     expected = reference(f"aj_{load.__name__}")
-    both = pd.concat(beside(own, hazards.transition_probabilities(own["time"].unique(), start=start, by=group), group) for start, own in expected.groupby("start"))
+    both = pd.concat(
+        beside(own, hazards.transition_probabilities(own["time"].unique(), start=start, by=group), group)
+        for start, own in expected.groupby("start")
+    )
     error = (both["estimate"] - both["estimate_r"]).abs()
     assert error.max() <= 0.075
     assert error.mean() <= 0.025
@@ -104,12 +148,22 @@ def test_default_boosters_track_aalen_johansen(load, group, learner, stacked):
 
 def awkward(n=3000, seed=0):
     rng = np.random.default_rng(seed)
-    frame = pd.DataFrame({"a:b [x]": rng.normal(size=n), "level": rng.choice(list("abcdefgh"), n), "stamp": 1.7e9 + rng.uniform(0, 50, n), "noise": rng.normal(size=n)})
+    frame = pd.DataFrame(
+        {
+            "a:b [x]": rng.normal(size=n),
+            "level": rng.choice(list("abcdefgh"), n),
+            "stamp": 1.7e9 + rng.uniform(0, 50, n),
+            "noise": rng.normal(size=n),
+        }
+    )
     frame.loc[rng.random(n) < 0.2, "a:b [x]"] = np.nan
     frame.loc[rng.random(n) < 0.1, "level"] = None
 
     def rate(d):
-        return 0.15 * np.exp(d["a:b [x]"].fillna(2).clip(0, 1) * d["level"].isin(list("ach")) * 2 + (d["stamp"] % 20 < 10) * (d["cause"] == 1) * (d["time"] < 2))
+        return 0.15 * np.exp(
+            d["a:b [x]"].fillna(2).clip(0, 1) * d["level"].isin(list("ach")) * 2
+            + (d["stamp"] % 20 < 10) * (d["cause"] == 1) * (d["time"] < 2)
+        )
 
     truth = stated(px.Expander([0, 2, 5], transitions=[(0, 1), (0, 2)]), rate, frame)
     return frame, truth, truth.sample(5, random_state=seed)
@@ -128,7 +182,11 @@ def test_boosters_learn_awkward_features_and_predict_as_their_library_does(kind,
     subjects, cells = fitted.columns.of_subjects(profiles), fitted.columns.cells
     X = np.vstack([cells.repeat(200, axis=1), np.tile(subjects, cells.shape[1])]).T
     own = next(iter(model.boosters_.values()))
-    native = own.predict(X, raw_score=True) if kind is px.LightGBM else own.predict(xgb.DMatrix(X, **fitted.backend.layout), output_margin=True)
+    native = (
+        own.predict(X, raw_score=True)
+        if kind is px.LightGBM
+        else own.predict(xgb.DMatrix(X, **fitted.backend.layout), output_margin=True)
+    )
     assert native.std() > 0.1
     assert_allclose(fitted.trees(subjects).ravel(), native, atol=1e-5)
 
@@ -137,7 +195,9 @@ def test_thinning_keeps_the_accuracy(monkeypatch):
     monkeypatch.setattr(booster, "_WHOLE_ROWS", 0)
     frame, truth, spells = awkward(6000)
     thin, full = (fit(px.LightGBM(thin=each), spells, features="all", cuts=60) for each in (True, False))
-    errors = [np.abs(values(each.predict(frame).cif([1, 4])) - values(truth.cif([1, 4]))).mean() for each in (thin, full)]
+    errors = [
+        np.abs(values(each.predict(frame).cif([1, 4])) - values(truth.cif([1, 4]))).mean() for each in (thin, full)
+    ]
     assert errors[0] != errors[1]
     assert errors[0] < 1.15 * errors[1]
     assert_allclose(px.metrics.observed_expected(thin, spells)["ratio"], 1, atol=0.02)
@@ -159,13 +219,21 @@ def test_booster_options(kind):
 @pytest.mark.parametrize("kind", [px.LightGBM, px.XGBoost])
 def test_every_interval_has_its_own_bin(kind):
     cuts = np.arange(401.0)
-    spells = stated(px.Expander(cuts, transitions=[(0, 1)]), lambda d: np.where(d["interval"] == 301, 0.5, 0.001), pd.DataFrame(index=range(1500))).sample(400, random_state=0)
+    spells = stated(
+        px.Expander(cuts, transitions=[(0, 1)]),
+        lambda d: np.where(d["interval"] == 301, 0.5, 0.001),
+        pd.DataFrame(index=range(1500)),
+    ).sample(400, random_state=0)
     before, spike, after = values(fit(kind(), spells, features=None, cuts=cuts).predict().hazard([301, 302, 303]))
     assert spike > 10 * max(before, after)
 
 
 def test_a_rare_transition_beside_a_common_one():
-    spells = stated(px.Expander([0, 900], transitions=[(0, 1), (0, 2)]), lambda d: np.where(d["cause"] == 1, 5e-3, 1e-5), pd.DataFrame(index=range(12_000))).sample(900, random_state=0)
+    spells = stated(
+        px.Expander([0, 900], transitions=[(0, 1), (0, 2)]),
+        lambda d: np.where(d["cause"] == 1, 5e-3, 1e-5),
+        pd.DataFrame(index=range(12_000)),
+    ).sample(900, random_state=0)
     for learner in (px.LightGBM(), px.XGBoost(), LEARNERS["LGBMRegressor"]):
         assert_allclose(px.metrics.observed_expected(fit(learner, spells, True, None), spells)["ratio"], 1, atol=0.1)
 
@@ -173,9 +241,15 @@ def test_a_rare_transition_beside_a_common_one():
 def test_a_learner_for_each_transition():
     spells, glm = simulated(), px.GLM("time + x")
     model = fit({"0->1": glm, (0, 2): px.LightGBM(), (1, 0): POISSON, (1, 2): glm}, spells, features=["x"])
-    found, expected = (values(each.predict(NEW).hazard([2])).reshape(4, 4) for each in (model, fit(glm, spells, features=None)))
+    found, expected = (
+        values(each.predict(NEW).hazard([2])).reshape(4, 4) for each in (model, fit(glm, spells, features=None))
+    )
     assert_allclose(found[:, [0, 2, 3]], expected[:, [0, 2, 3]], rtol=1e-6)
-    assert (set(model.summary()["transition"]), list(model.boosters_), list(model.estimators_)) == ({"0->1", "1->2"}, ["0->2"], ["1->0"])
+    assert (set(model.summary()["transition"]), list(model.boosters_), list(model.estimators_)) == (
+        {"0->1", "1->2"},
+        ["0->2"],
+        ["1->0"],
+    )
     with pytest.raises(px.DataError, match="'0->2'"):
         fit({"0->1": glm}, spells, features=None)
 
@@ -190,11 +264,18 @@ def test_weights_reach_a_pipeline_with_metadata_routing():
 @pytest.mark.parametrize(
     ("learner", "features", "message"),
     [
-        (None, None, "features="), (None, ["stop"], "leak"), (None, ["age"], "no covariate"), (None, ["when"], "Convert"),
-        (px.LightGBM(boosting_type="rf"), [], "offset"), (px.LightGBM(application="l2"), [], "objective"),
-        (KNeighborsRegressor(), [], "sample_weight"), (LinearRegression(), ["x", "z", "g"], "negative"),
+        (None, None, "features="),
+        (None, ["stop"], "leak"),
+        (None, ["age"], "no covariate"),
+        (None, ["when"], "Convert"),
+        (px.LightGBM(boosting_type="rf"), [], "offset"),
+        (px.LightGBM(application="l2"), [], "objective"),
+        (KNeighborsRegressor(), [], "sample_weight"),
+        (LinearRegression(), ["x", "z", "g"], "negative"),
         (HistGradientBoostingRegressor(loss="absolute_error", max_iter=3), [], "times the observed"),
-        (GridSearchCV(POISSON, {}), [], "SubjectKFold"), ("s(time)", [], "not a learner"), (px.GLM("x"), ["g"], "leaves out"),
+        (GridSearchCV(POISSON, {}), [], "SubjectKFold"),
+        ("s(time)", [], "not a learner"),
+        (px.GLM("x"), ["g"], "leaves out"),
     ],
 )
 def test_learners_and_features_that_would_mislead(learner, features, message):
@@ -213,9 +294,17 @@ def test_risky_scikit_learn_defaults_are_named():
 @pytest.mark.parametrize("name", ["forest", "cox"])
 def test_single_event_reductions_track_aalen_johansen(name):
     ensemble, linear = pytest.importorskip("sksurv.ensemble"), pytest.importorskip("sksurv.linear_model")
-    estimator, limit = (ensemble.RandomSurvivalForest(random_state=0), 0.03) if name == "forest" else (linear.CoxPHSurvivalAnalysis(), 0.15)
+    estimator, limit = (
+        (ensemble.RandomSurvivalForest(random_state=0), 0.03)
+        if name == "forest"
+        else (linear.CoxPHSurvivalAnalysis(), 0.15)
+    )
     expected = reference("aj_sir_adm")
-    hazards = px.HazardModel(px.SingleEvent(estimator), features=["pneu"]).fit(sir_adm()).predict(pd.DataFrame({"pneu": [0, 1]}))
+    hazards = (
+        px.HazardModel(px.SingleEvent(estimator), features=["pneu"])
+        .fit(sir_adm())
+        .predict(pd.DataFrame({"pneu": [0, 1]}))
+    )
     both = beside(expected, hazards.transition_probabilities(expected["time"].unique(), by="pneu"), "pneu")
     assert (both["estimate"] - both["estimate_r"]).abs().max() <= limit
 
@@ -224,7 +313,9 @@ def test_single_event_reductions_track_aalen_johansen(name):
 def test_a_saturated_survival_tree_is_aalen_johansen(stacked):
     tree = pytest.importorskip("sksurv.tree").SurvivalTree(min_samples_leaf=1)
     spells = abortion().assign(start=0.0)
-    model = px.HazardModel(px.SingleEvent(make_pipeline(StandardScaler(), tree)), features=["group"], stacked=stacked).fit(spells)
+    model = px.HazardModel(
+        px.SingleEvent(make_pipeline(StandardScaler(), tree)), features=["group"], stacked=stacked
+    ).fit(spells)
     hazards, times = model.predict(pd.DataFrame({"group": [0, 1]})), [8, 12.5, 40]
     expected = px.aalen_johansen(spells, times, by="group")
     assert_allclose(values(hazards.transition_probabilities(times)), values(expected), atol=1e-12)
@@ -240,7 +331,9 @@ def test_step_functions_on_the_reset_clock_equal_their_own_samples():
     cox = pytest.importorskip("sksurv.linear_model").CoxPHSurvivalAnalysis()
     model = px.HazardModel(px.SingleEvent(cox), px.Expander(clock="reset"), ["treat"]).fit(prothr())
     solved = values(model.predict(ARMS.head(1)).transition_probabilities([400, 2000], from_state=1))
-    drawn = quietly(model.predict(ARMS.iloc[[0] * 20_000].reset_index(drop=True)).sample, 2001, random_state=0, from_state=1)
+    drawn = quietly(
+        model.predict(ARMS.iloc[[0] * 20_000].reset_index(drop=True)).sample, 2001, random_state=0, from_state=1
+    )
     assert_allclose(values(px.aalen_johansen(drawn, [400, 2000], from_state=1, landmark=True)), solved, atol=0.012)
 
 
@@ -249,8 +342,14 @@ def test_lifelines_models_take_late_entry(name):
     estimator = getattr(pytest.importorskip("lifelines"), name)()
     spells = truncated(simulated(800))
     model = px.HazardModel(px.SingleEvent(estimator), features=["x"]).fit(spells)
-    expected = fit(px.GLM("s(time) + x"), spells, features=None, cuts=40).predict(NEW).transition_probabilities([2, 5], from_state=0)
-    assert_allclose(values(model.predict(NEW).transition_probabilities([2, 5], from_state=0)), values(expected), atol=0.04)
+    expected = (
+        fit(px.GLM("s(time) + x"), spells, features=None, cuts=40)
+        .predict(NEW)
+        .transition_probabilities([2, 5], from_state=0)
+    )
+    assert_allclose(
+        values(model.predict(NEW).transition_probabilities([2, 5], from_state=0)), values(expected), atol=0.04
+    )
     assert_allclose(px.metrics.observed_expected(model, spells)["ratio"], 1, atol=0.01)
 
 
@@ -261,4 +360,8 @@ def test_bootstrap_intervals_are_about_as_wide_as_greenwood_s(learner):
     resampled = px.bootstrap(model, spells, n=60, n_jobs=2 if isinstance(learner, px.GLM) else 1)
     found = resampled.predict(pd.DataFrame({"group": [0]})).cif([36], ci=0.9).iloc[2]
     assert found["estimate"] == model.predict(pd.DataFrame({"group": [0]})).cif([36])["estimate"].iloc[2]
-    assert_allclose(found["upper"] - found["lower"], 3.29 * px.aalen_johansen(spells, [36], by="group", ci=0.9)["se"].iloc[3], rtol=0.35)
+    assert_allclose(
+        found["upper"] - found["lower"],
+        3.29 * px.aalen_johansen(spells, [36], by="group", ci=0.9)["se"].iloc[3],
+        rtol=0.35,
+    )

@@ -15,13 +15,19 @@ TIMES = [1.0, 2.0, 3.0]
 def population(n, transitions, seed=0):
     """Return the true hazards, and paths with nothing censored before time 6."""
     newdata = pd.DataFrame({"x": np.random.default_rng(seed).normal(size=n)})
-    truth = stated(px.Expander([0, 6], transitions=transitions), lambda d: 0.25 * np.exp(d["x"] * np.where(d["cause"] == 1, 0.8, -0.3)), newdata)
+    truth = stated(
+        px.Expander([0, 6], transitions=transitions),
+        lambda d: 0.25 * np.exp(d["x"] * np.where(d["cause"] == 1, 0.8, -0.3)),
+        newdata,
+    )
     return truth, truth.sample(6, random_state=seed, from_state=0)
 
 
 def censored(spells, seed=1):
     end = np.random.default_rng(seed).uniform(1, 7, spells["id"].max() + 1)[spells["id"]]
-    return spells.assign(to_state=spells["to_state"].where(spells["stop"] <= end), stop=np.minimum(spells["stop"], end)).query("start < stop")
+    return spells.assign(
+        to_state=spells["to_state"].where(spells["stop"] <= end), stop=np.minimum(spells["stop"], end)
+    ).query("start < stop")
 
 
 def test_one_cause_equals_scikit_survival():
@@ -31,7 +37,10 @@ def test_one_cause_equals_scikit_survival():
     y = np.rec.fromarrays([spells["to_state"].notna(), spells["stop"]], names=["event", "time"])
     risk = values(predicted).reshape(400, 3)
     assert_allclose(values(px.metrics.brier_score(predicted, spells)), metrics.brier_score(y, y, 1 - risk, TIMES)[1])
-    assert_allclose(values(px.metrics.integrated_brier_score(predicted, spells)), metrics.integrated_brier_score(y, y, 1 - risk, TIMES))
+    assert_allclose(
+        values(px.metrics.integrated_brier_score(predicted, spells)),
+        metrics.integrated_brier_score(y, y, 1 - risk, TIMES),
+    )
     rounded = predicted.assign(estimate=predicted["estimate"].round(1))
     expected = [metrics.concordance_index_ipcw(y, y, risk[:, k].round(1), tau=time)[0] for k, time in enumerate(TIMES)]
     assert_allclose(values(px.metrics.concordance(rounded, spells)), expected)
@@ -41,13 +50,19 @@ def test_one_cause_equals_scikit_survival():
 def test_weights_make_up_for_censoring_and_late_entry(transitions):
     truth, complete = population(30_000, transitions)
     predicted = truth.transition_probabilities(TIMES, from_state=0)
-    seen = predicted.merge(complete, on="id").query("start < time and (time <= stop or to_state not in @complete.from_state.unique().tolist() and to_state == to_state)")
+    seen = predicted.merge(complete, on="id").query(
+        "start < time and (time <= stop or to_state not in @complete.from_state.unique().tolist() and to_state == to_state)"
+    )
     state = np.where(seen["time"] <= seen["stop"], seen["from_state_y"].astype(int), seen["to_state"].astype(float))
     exact = (((seen["state"] == state) - seen["estimate"]) ** 2).groupby([seen["state"], seen["time"]]).mean()
     assert_allclose(values(px.metrics.brier_score(predicted, complete)), exact)
     observed = truncated(censored(complete))
     assert_allclose(values(px.metrics.brier_score(predicted, observed)), exact, atol=0.004)
-    assert_allclose(values(px.metrics.concordance(predicted, observed)), values(px.metrics.concordance(predicted, complete)), atol=0.012)
+    assert_allclose(
+        values(px.metrics.concordance(predicted, observed)),
+        values(px.metrics.concordance(predicted, complete)),
+        atol=0.012,
+    )
     calibration = px.metrics.calibration(predicted, observed, [2], bins=4)
     assert_allclose(calibration["observed"], calibration["predicted"], atol=0.025)
 
@@ -63,7 +78,9 @@ def test_a_model_is_judged_on_what_was_known_at_the_start():
     model = px.HazardModel(px.GLM("s(time) + x")).fit(spells)
     by_frame = model.predict(spells.drop_duplicates("id")).transition_probabilities(TIMES, from_state=0)
     leaky = spells.assign(x=np.where(spells["start"] > 0, 5, spells["x"]))
-    assert_allclose(values(px.metrics.brier_score(model, leaky, TIMES)), values(px.metrics.brier_score(by_frame, spells)))
+    assert_allclose(
+        values(px.metrics.brier_score(model, leaky, TIMES)), values(px.metrics.brier_score(by_frame, spells))
+    )
     assert values(px.metrics.brier_score(model, spells, [1.001], start=1)).max() < 0.01
     assert len(px.metrics.brier_score(px.HazardModel(px.GLM("treat")).fit(prothr()), prothr(), [500, 900])) == 6
     with pytest.raises(px.DataError, match="Nobody is under observation"):
@@ -82,12 +99,28 @@ def test_tuning_keeps_subjects_whole():
     folds = list(px.SubjectKFold(3).split(spells))
     assert sorted(np.concatenate([test for _, test in folds])) == list(range(len(spells)))
     assert not any(set(spells["id"].iloc[train]) & set(spells["id"].iloc[test]) for train, test in folds)
-    search = GridSearchCV(px.HazardModel(px.GLM()), {"learner__formula": ["1", "x"], "expander__cuts": [1, 4]}, cv=px.SubjectKFold(3), error_score="raise")
+    search = GridSearchCV(
+        px.HazardModel(px.GLM()),
+        {"learner__formula": ["1", "x"], "expander__cuts": [1, 4]},
+        cv=px.SubjectKFold(3),
+        error_score="raise",
+    )
     assert search.fit(spells).best_params_["learner__formula"] == "x"
-    search = GridSearchCV(px.HazardModel(features=["x"]), {"learner__max_depth": [1, 2]}, cv=px.SubjectKFold(2), error_score="raise").fit(spells)
+    search = GridSearchCV(
+        px.HazardModel(features=["x"]), {"learner__max_depth": [1, 2]}, cv=px.SubjectKFold(2), error_score="raise"
+    ).fit(spells)
     assert search.best_estimator_.learner.get_params() == {"max_depth": search.best_params_["learner__max_depth"]}
-    scoring = {"brier": px.metrics.brier_scorer(TIMES), "c": px.metrics.concordance_scorer(3), "likelihood": px.metrics.log_likelihood}
-    good, poor = (cross_validate(px.HazardModel(px.GLM(each)), spells, cv=px.SubjectKFold(3), scoring=scoring, error_score="raise") for each in ("x", "z"))
+    scoring = {
+        "brier": px.metrics.brier_scorer(TIMES),
+        "c": px.metrics.concordance_scorer(3),
+        "likelihood": px.metrics.log_likelihood,
+    }
+    good, poor = (
+        cross_validate(
+            px.HazardModel(px.GLM(each)), spells, cv=px.SubjectKFold(3), scoring=scoring, error_score="raise"
+        )
+        for each in ("x", "z")
+    )
     assert all(good[f"test_{name}"].mean() > poor[f"test_{name}"].mean() for name in scoring)
 
 

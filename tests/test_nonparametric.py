@@ -12,7 +12,12 @@ def test_aalen_johansen_equals_etm(load, group):
         both = beside(expected, px.aalen_johansen(load(), expected["time"].unique(), start, group, ci=0.95), group)
         assert_allclose(both["estimate"], both["estimate_r"], atol=1e-12)
         assert_allclose(both["se"], both["se_r"], atol=1e-8)
-        assert ((both["lower"] >= 0) & (both["lower"] <= both["estimate"]) & (both["estimate"] <= both["upper"]) & (both["upper"] <= 1)).all()
+        assert (
+            (both["lower"] >= 0)
+            & (both["lower"] <= both["estimate"])
+            & (both["estimate"] <= both["upper"])
+            & (both["upper"] <= 1)
+        ).all()
 
 
 @pytest.mark.parametrize("formula", ["interval", "0 + transition:interval"])
@@ -20,10 +25,19 @@ def test_aalen_johansen_equals_etm(load, group):
 def test_a_free_rate_in_each_interval_gives_aalen_johansen(load, formula):
     spells = load()
     cuts = np.unique([0, *spells["start"], *spells["stop"]])
-    hazards, times = px.HazardModel(px.GLM(formula), px.Expander(cuts)).fit(spells).predict(), np.linspace(cuts[3], cuts[-1], 23)
+    hazards, times = (
+        px.HazardModel(px.GLM(formula), px.Expander(cuts)).fit(spells).predict(),
+        np.linspace(cuts[3], cuts[-1], 23),
+    )
     for start in (0, cuts[2] + 0.5):
-        assert_allclose(values(hazards.transition_probabilities(times, start=start, method="product")), values(px.aalen_johansen(spells, times, start)), atol=1e-10)
-    assert_allclose(values(hazards.cumulative_hazard(times, method="product")), values(px.nelson_aalen(spells, times)), atol=1e-9)
+        assert_allclose(
+            values(hazards.transition_probabilities(times, start=start, method="product")),
+            values(px.aalen_johansen(spells, times, start)),
+            atol=1e-10,
+        )
+    assert_allclose(
+        values(hazards.cumulative_hazard(times, method="product")), values(px.nelson_aalen(spells, times)), atol=1e-9
+    )
 
 
 def test_nelson_aalen_with_late_entry_and_ties():
@@ -35,7 +49,10 @@ def test_nelson_aalen_with_late_entry_and_ties():
 def test_weighted_errors_are_the_infinitesimal_jackknife(estimator):
     spells = truncated(simulated(25)).assign(case_weight=lambda d: d["z"])
     found = estimator(spells, [1, 3], ci=0.95)
-    nudged = [values(estimator(spells.assign(case_weight=spells["z"] * (1 + 1e-6 * (spells["id"] == each))), [1, 3])) for each in spells["id"].unique()]
+    nudged = [
+        values(estimator(spells.assign(case_weight=spells["z"] * (1 + 1e-6 * (spells["id"] == each))), [1, 3]))
+        for each in spells["id"].unique()
+    ]
     assert_allclose(found["se"], np.sqrt((((nudged - values(found)) / 1e-6) ** 2).sum(axis=0)), atol=1e-5)
 
 
@@ -43,7 +60,9 @@ def test_the_landmark_estimate_uses_those_in_the_state():
     spells = simulated()
     present = spells.query("start <= 1.5 < stop and from_state == 1")["id"]
     expected = quietly(px.aalen_johansen, spells[spells["id"].isin(present)], [2, 5], 1.5, from_state=1)
-    assert_allclose(values(px.aalen_johansen(spells, [2, 5], 1.5, landmark=True).query("from_state == 1")), values(expected))
+    assert_allclose(
+        values(px.aalen_johansen(spells, [2, 5], 1.5, landmark=True).query("from_state == 1")), values(expected)
+    )
     assert set(px.aalen_johansen(spells, [2], landmark=True)["from_state"]) == {0}
     with pytest.warns(px.DataWarning, match="Follow-up ends"):
         px.aalen_johansen(spells, [50])

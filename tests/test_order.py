@@ -14,7 +14,9 @@ PAIR = "a,0,1,0,2 a,1,2,2,5 a,2,3,5,8 a,3,cens,8,10 b,0,2,0,2 b,2,1,2,5 b,1,3,5,
 
 def truth(rates, n=1, later=1.0):
     def rate(grid):
-        by_order = grid["order"].astype(str).map(rates).fillna(0.1) * np.where((grid["order"] == "1>2") & (grid["duration"] > 3), later, 1)
+        by_order = grid["order"].astype(str).map(rates).fillna(0.1) * np.where(
+            (grid["order"] == "1>2") & (grid["duration"] > 3), later, 1
+        )
         return np.select([grid["transition"] == "3->4", grid["transition"] == "3->5"], [by_order, 0.1], 0.3)
 
     return stated(px.Expander([0, 3, 40], "reset", None, TRANSITIONS, HISTORY), rate, pd.DataFrame(index=range(n)))
@@ -35,7 +37,12 @@ def test_the_worked_example():
     for learner in (px.GLM("s(duration) + order"), px.LightGBM()):
         model = px.HazardModel(learner, px.Expander(10, "reset", history=HISTORY)).fit(spells)
         assert_allclose(values(model.forecast(read(PAIR), [2]).query("state == 4")), [0.3008, 0.0864], atol=0.03)
-    risks = values(px.HazardModel(px.GLM("s(duration)"), px.Expander(10, "reset")).fit(spells).forecast(read(PAIR), [2]).query("state == 4"))
+    risks = values(
+        px.HazardModel(px.GLM("s(duration)"), px.Expander(10, "reset"))
+        .fit(spells)
+        .forecast(read(PAIR), [2])
+        .query("state == 4")
+    )
     assert risks[0] == risks[1]
     ranking = px.compare_specifications(spells[spells["id"] < 3000], cv=2, cuts=8)
     assert ranking["specification"].iloc[0] == "event order"
@@ -44,9 +51,14 @@ def test_the_worked_example():
 
 def test_the_test_holds_its_level_when_other_paths_have_other_rates():
     spells = truth({"1>2": 0.1, "2>1": 0.1, "1": 0.5, "2": 0.02}, 200 * 300).sample(30, random_state=0)
-    results = [quietly(px.order_effect, own, Order(1, 2), (3, 4), ("1>2", "2>1")) for _, own in spells.groupby(spells["id"] // 300)]
+    results = [
+        quietly(px.order_effect, own, Order(1, 2), (3, 4), ("1>2", "2>1"))
+        for _, own in spells.groupby(spells["id"] // 300)
+    ]
     for name in ("p_value", "duration_p_value"):
-        assert 0.015 <= np.mean([getattr(each, name) < 0.05 for each in results]) <= 0.095  # 5%, give or take 2.6 errors
+        assert (
+            0.015 <= np.mean([getattr(each, name) < 0.05 for each in results]) <= 0.095
+        )  # 5%, give or take 2.6 errors
 
 
 def test_an_effect_that_changes_with_duration_is_found():
@@ -57,8 +69,14 @@ def test_an_effect_that_changes_with_duration_is_found():
 def test_ebmt4_equals_r():
     spells = ebmt4()
     for row in reference("order_ebmt4").itertuples():
-        result = px.order_effect(spells, Previous(), tuple(map(int, row.transition.split("->"))), (2, 3), cuts=[0, 90, 180, 365, 730, 10_000])
-        assert_allclose([result.log_hazard_ratio, result.se, result.lr_statistic], [row.log_hazard_ratio, row.se, row.lr_statistic], atol=1e-7)
+        result = px.order_effect(
+            spells, Previous(), tuple(map(int, row.transition.split("->"))), (2, 3), cuts=[0, 90, 180, 365, 730, 10_000]
+        )
+        assert_allclose(
+            [result.log_hazard_ratio, result.se, result.lr_statistic],
+            [row.log_hazard_ratio, row.se, row.lr_statistic],
+            atol=1e-7,
+        )
     assert result.overlap.query("interval == 0")["subjects"].tolist() == [227, 433]
     assert result.overlap["events"].sum() == 137
     adjusted = px.order_effect(spells, Previous(), (4, 6), (2, 3), "s(duration) + agecl + np.log(entry_time)")

@@ -11,8 +11,30 @@ import pexreduce as px
 from tests.support import ROOT, quietly, simulated
 
 LAYERS = [
-    "types", "errors", "resources", "parts", "parquet", "datasets", "spells", "history", "covariates", "spec", "features", "table", "hazards",
-    "nonparametric", "expander", "learners", "inspection", "model", "model_selection", "resampling", "diagnostics", "metrics", "competing_risks", "plots",
+    "types",
+    "errors",
+    "resources",
+    "parts",
+    "parquet",
+    "datasets",
+    "spells",
+    "history",
+    "covariates",
+    "spec",
+    "features",
+    "table",
+    "hazards",
+    "nonparametric",
+    "expander",
+    "learners",
+    "inspection",
+    "model",
+    "model_selection",
+    "resampling",
+    "diagnostics",
+    "metrics",
+    "competing_risks",
+    "plots",
 ]
 
 
@@ -26,7 +48,12 @@ def test_imports_point_one_way():
 
 def test_importing_loads_nothing_heavy():
     code = "import sys, pexreduce; print(*{'lightgbm', 'xgboost', 'statsmodels', 'matplotlib', 'dask', 'formulaic'} & set(sys.modules))"
-    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True, cwd=ROOT).stdout.strip() == ""
+    assert (
+        subprocess.run(
+            [sys.executable, "-c", code], capture_output=True, text=True, check=True, cwd=ROOT
+        ).stdout.strip()
+        == ""
+    )
 
 
 def test_public_names_are_documented():
@@ -49,7 +76,9 @@ def test_a_missing_extra_is_named(module, extra, use, monkeypatch):
         use(simulated(20))
 
 
-PAGES = [path for path in [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))] if "```python" in path.read_text()]
+PAGES = [
+    path for path in [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))] if "```python" in path.read_text()
+]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.stem)

@@ -22,12 +22,17 @@ def test_curves_bands_and_reference_hold_the_frame_s_values(model):
     assert [ax.get_title() for ax in axes] == ["cause 2", "cause 3"]
     assert [text.get_text() for text in axes[0].get_legend().get_texts()] == ["Placebo", "Prednisone", "Aalen-Johansen"]
     lines = axes[1].get_lines()
-    assert_allclose(np.ravel([line.get_ydata() for line in lines]), [*values(frame.query("cause == 3")), *values(reference.query("state == 3"))])
+    assert_allclose(
+        np.ravel([line.get_ydata() for line in lines]),
+        [*values(frame.query("cause == 3")), *values(reference.query("state == 3"))],
+    )
     assert [line.get_color() for line in lines[:2]] == [line.get_color() for line in lines[2:]]
     assert len(axes[1].collections) == 2
 
 
-@pytest.mark.parametrize("query", ["hazard", "survival", "transition_probabilities", "time_in_state", "expected_transitions"])
+@pytest.mark.parametrize(
+    "query", ["hazard", "survival", "transition_probabilities", "time_in_state", "expected_transitions"]
+)
 def test_any_result_goes_in_the_given_axes(model, query):
     frame, ax = getattr(model.predict(ARMS), query)(DAYS, from_state=2), pyplot.subplots()[1]
     assert px.plot(frame, ax=ax) is ax
@@ -36,7 +41,9 @@ def test_any_result_goes_in_the_given_axes(model, query):
 
 def test_labels_are_literal():
     names = {0: r"$5 \ $x^{", 1: "_hidden", 2: "gone"}
-    spells = simulated(40).assign(from_state=lambda d: d["from_state"].map(names), to_state=lambda d: d["to_state"].map(names))
+    spells = simulated(40).assign(
+        from_state=lambda d: d["from_state"].map(names), to_state=lambda d: d["to_state"].map(names)
+    )
     frame = px.aalen_johansen(spells, [1, 2], from_state=names[0])
     for ax in (px.plot_transitions(spells), px.plot_occupation(frame), px.plot(frame)):
         ax.figure.canvas.draw()  # as mathematics, the first name would fail to parse
@@ -45,7 +52,10 @@ def test_labels_are_literal():
 
 def test_effects_and_ratios(model):
     assert len(px.plot_effect(model.term_effects("s(time)"))) == 4
-    assert [label.get_text() for label in px.plot_effect(model.term_effects("treat"))[0].get_xticklabels()] == ["Placebo", "Prednisone"]
+    assert [label.get_text() for label in px.plot_effect(model.term_effects("treat"))[0].get_xticklabels()] == [
+        "Placebo",
+        "Prednisone",
+    ]
     assert px.plot_effect(model.hazard_ratio(ARMS.iloc[1], ARMS.iloc[0]), ratio=True)[0].get_yscale() == "log"
 
 

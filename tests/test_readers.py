@@ -20,7 +20,10 @@ def events(spells):
 
 
 def stays(spells):
-    return [tuple(None if pd.isna(each) else each for each in row) for row in spells[["from_state", "to_state", "start", "stop"]].astype(object).to_numpy()]
+    return [
+        tuple(None if pd.isna(each) else each for each in row)
+        for row in spells[["from_state", "to_state", "start", "stop"]].astype(object).to_numpy()
+    ]
 
 
 def test_all_deaths_in_raw_prothr_are_kept():
@@ -35,7 +38,11 @@ def test_all_deaths_in_raw_prothr_are_kept():
 
 def test_mstate_rows_of_one_stay_must_agree():
     raw = px.datasets.load_prothr().head(6)
-    for edited, message in [(raw.assign(status=1), "more than one exit"), (raw.assign(x=range(6)), "'x' differs"), (pd.concat([raw, raw.head(1)]), "twice")]:
+    for edited, message in [
+        (raw.assign(status=1), "more than one exit"),
+        (raw.assign(x=range(6)), "'x' differs"),
+        (pd.concat([raw, raw.head(1)]), "twice"),
+    ]:
         with pytest.raises(px.DataError, match=message):
             px.from_mstate(edited)
 
@@ -52,15 +59,25 @@ def test_ebmt4_equals_msprep():
 def test_mgus2_as_illness_death_and_as_competing_risks():
     data, competing = px.datasets.load_mgus2(), [("mgus", "pcm"), ("mgus", "death")]
     with pytest.warns(px.DataWarning, match="9 stays"):
-        assert events(px.from_wide(data, transitions=[*competing, ("pcm", "death")], **MGUS)) == {"mgus->death": 860, "mgus->pcm": 115, "pcm->death": 103}
+        assert events(px.from_wide(data, transitions=[*competing, ("pcm", "death")], **MGUS)) == {
+            "mgus->death": 860,
+            "mgus->pcm": 115,
+            "pcm->death": 103,
+        }
     with pytest.raises(px.DataError, match=r"9 rows.*ties="):
         px.from_wide(data, transitions=competing, **MGUS)
     for ties, progressions in ((["pcm", "death"], 115), (["death", "pcm"], 106)):
-        assert events(quietly(px.from_wide, data, transitions=competing, ties=ties, **MGUS)) == {"mgus->death": 975 - progressions, "mgus->pcm": progressions}
+        assert events(quietly(px.from_wide, data, transitions=competing, ties=ties, **MGUS)) == {
+            "mgus->death": 975 - progressions,
+            "mgus->pcm": progressions,
+        }
 
 
 def test_wide_data_need_an_end_and_consistent_times():
-    frame, options = pd.DataFrame({"ill": [2, None], "dead": [5, None]}), {"transitions": ILLNESS, "times": {1: "ill", 2: "dead"}}
+    frame, options = (
+        pd.DataFrame({"ill": [2, None], "dead": [5, None]}),
+        {"transitions": ILLNESS, "times": {1: "ill", 2: "dead"}},
+    )
     with pytest.raises(px.DataError, match="end="):
         px.from_wide(frame, **options)
     with pytest.raises(px.DataError, match="after the end"):
@@ -69,7 +86,11 @@ def test_wide_data_need_an_end_and_consistent_times():
         px.from_wide(frame.assign(died=1), events={2: "died"}, end=9, **options)
     with pytest.raises(px.DataError, match="every state but the initial"):
         px.from_wide(frame, transitions=ILLNESS, times={1: "ill"})
-    assert stays(px.from_wide(frame.assign(seen=1), entry="seen", end=9, **options)) == [(0, 1, 1, 2), (1, 2, 2, 5), (0, None, 1, 9)]
+    assert stays(px.from_wide(frame.assign(seen=1), entry="seen", end=9, **options)) == [
+        (0, 1, 1, 2),
+        (1, 2, 2, 5),
+        (0, None, 1, 9),
+    ]
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -83,9 +104,20 @@ def test_the_same_histories_through_any_reader(seed):
     log["state"] = log["state"].map({"well": 0, "ill": 1, "dead": 2})
     ordered = log.sort_values(["id", "time", "state"])
     ahead = ordered.groupby("id").shift(-1)
-    by_stay = pd.DataFrame({"id": ordered["id"], "from_state": ordered["state"], "to_state": ahead["state"], "start": ordered["time"], "stop": ahead["time"].fillna(ordered["end"]), "x": ordered["x"]}).query("from_state < 2")
+    by_stay = pd.DataFrame(
+        {
+            "id": ordered["id"],
+            "from_state": ordered["state"],
+            "to_state": ahead["state"],
+            "start": ordered["time"],
+            "stop": ahead["time"].fillna(ordered["end"]),
+            "x": ordered["x"],
+        }
+    ).query("from_state < 2")
     long = by_stay.merge(pd.DataFrame(ILLNESS, columns=["from_state", "to"]))
-    long = long.assign(status=long.pop("to_state") == long["to"]).rename(columns={"from_state": "from", "start": "Tstart", "stop": "Tstop"})
+    long = long.assign(status=long.pop("to_state") == long["to"]).rename(
+        columns={"from_state": "from", "start": "Tstart", "stop": "Tstop"}
+    )
 
     expected = quietly(px.from_wide, wide, transitions=ILLNESS, times={1: "ill", 2: "dead"}, end="end")
     assert (expected["to_state"] == 1).sum() == np.isfinite(ill).sum()
@@ -103,7 +135,14 @@ def test_the_same_histories_through_any_reader(seed):
 
 def test_a_chain_of_instants_shares_half_the_resolution():
     spells = quietly(read, "a,2,3,4,4 a,0,1,0,4 a,1,2,4,4 b,1,2,0,0 b,0,1,0,0 b,2,cens,0,1", resolution=1)
-    assert stays(spells) == [(0, 1, 0, 3.5), (1, 2, 3.5, 3.75), (2, 3, 3.75, 4), (0, 1, 0, 0.25), (1, 2, 0.25, 0.5), (2, None, 0.5, 1)]
+    assert stays(spells) == [
+        (0, 1, 0, 3.5),
+        (1, 2, 3.5, 3.75),
+        (2, 3, 3.75, 4),
+        (0, 1, 0, 0.25),
+        (1, 2, 0.25, 0.5),
+        (2, None, 0.5, 1),
+    ]
 
 
 def test_instants_leave_their_neighbours_some_time():
@@ -136,7 +175,10 @@ def test_event_logs():
     assert spells["x"].tolist() == [1, 2, 3, 5]
     with pytest.raises(px.DataError, match=r"not absorbing.*id 'b'"):
         px.from_event_log(log.head(5), repeats="event")
-    assert stays(px.from_event_log(log.head(5), repeats="event", end=9))[-2:] == [("ill", "dead", 3, 5), ("well", None, 1, 9)]
+    assert stays(px.from_event_log(log.head(5), repeats="event", end=9))[-2:] == [
+        ("ill", "dead", 3, 5),
+        ("well", None, 1, 9),
+    ]
 
 
 def test_recurrent_events():
@@ -145,14 +187,25 @@ def test_recurrent_events():
     assert "weight" in spells
     assert "case_weight" not in px.expand(spells)
     frame = rows("id,stop,event,died a,2,1,0 a,4,1,1 b,3,0,0")
-    assert stays(quietly(px.from_recurrent, frame, start=None, terminal="died")) == [(0, 0, 0, 2), (0, 0, 2, 3.5), (0, 1, 3.5, 4), (0, None, 0, 3)]
+    assert stays(quietly(px.from_recurrent, frame, start=None, terminal="died")) == [
+        (0, 0, 0, 2),
+        (0, 0, 2, 3.5),
+        (0, 1, 3.5, 4),
+        (0, None, 0, 3),
+    ]
     with pytest.raises(px.DataError, match="0 or 1"):
         px.from_recurrent(frame.assign(event=[1, 2, 1]), start=None)
 
 
 def test_competing_risks():
     frame = pd.DataFrame({"t": [1, 2], "e": [True, False]}, index=["p", "q"])
-    assert px.from_competing_risks(frame, time="t", event="e").astype(object).to_numpy()[0].tolist() == ["p", 0, 1, 0, 1]
+    assert px.from_competing_risks(frame, time="t", event="e").astype(object).to_numpy()[0].tolist() == [
+        "p",
+        0,
+        1,
+        0,
+        1,
+    ]
     assert px.from_competing_risks(pd.concat([frame, frame]), time="t", event="e")["id"].tolist() == [0, 1, 2, 3]
     with pytest.raises(px.DataError, match="initial="):
         px.from_competing_risks(frame.assign(e=[0, 9]), time="t", event="e", censored=9)
@@ -167,7 +220,9 @@ def test_competing_risks():
 
 
 def test_one_state_however_it_is_typed():
-    frame = pd.DataFrame({"id": 1, "from_state": ["0", " 1"], "to_state": [1.0, np.nan], "start": [0, 2], "stop": [2, 3]})
+    frame = pd.DataFrame(
+        {"id": 1, "from_state": ["0", " 1"], "to_state": [1.0, np.nan], "start": [0, 2], "stop": [2, 3]}
+    )
     spells = px.from_spells(frame)
     assert stays(spells) == [(0, 1, 0, 2), (1, None, 2, 3)]
     assert px.transition_summary(spells)["transition"].tolist() == ["0->1"]
@@ -177,17 +232,31 @@ def test_one_state_however_it_is_typed():
 def test_any_column_type_gives_the_same_table(backend):
     frame = simulated(40).round({"start": 3, "stop": 3}).assign(flag=lambda d: d["x"] > 0)
     own = ["from_state", "to_state", "start", "stop"]
-    other = frame.convert_dtypes(dtype_backend=backend) if backend in ("numpy_nullable", "pyarrow") else frame.astype(dict.fromkeys(own, backend))
+    other = (
+        frame.convert_dtypes(dtype_backend=backend)
+        if backend in ("numpy_nullable", "pyarrow")
+        else frame.astype(dict.fromkeys(own, backend))
+    )
     other.index = pd.MultiIndex.from_arrays([frame["g"], frame["g"]], names=["a", "b"])
     found, expected = (px.expand(px.from_spells(each), cuts=4) for each in (other, frame))
     assert_frame_equal(found.astype(object), expected.astype(object))
     assert found["x"].dtype == other["x"].dtype
     for learner in (px.GLM("x + g + flag + C(flag):np.log(z)"), px.LightGBM()):
-        scores = [px.HazardModel(learner, px.Expander(4), features="all").fit(each).score(each) for each in (px.from_spells(other), frame)]
+        scores = [
+            px.HazardModel(learner, px.Expander(4), features="all").fit(each).score(each)
+            for each in (px.from_spells(other), frame)
+        ]
         assert_allclose(*scores)
 
 
-DATES = pd.DataFrame({"born": ["1960-03-01", "1950-03-01"], "in": ["2020-03-01", "2020-03-01"], "out": ["2024-03-01", "2020-03-31"], "dead": [1, 0]})
+DATES = pd.DataFrame(
+    {
+        "born": ["1960-03-01", "1950-03-01"],
+        "in": ["2020-03-01", "2020-03-01"],
+        "out": ["2024-03-01", "2020-03-31"],
+        "dead": [1, 0],
+    }
+)
 
 
 @pytest.mark.parametrize(
@@ -212,8 +281,12 @@ def test_age_as_the_time_scale(convert):
 def test_other_time_scales():
     options = {"time": "out", "event": "dead"}
     assert px.from_competing_risks(DATES, origin="2020-03-01", unit="days", **options)["stop"].tolist() == [1461, 30]
-    assert px.from_competing_risks(DATES.assign(out=pd.to_timedelta([14, 7], unit="D")), unit="weeks", **options)["stop"].tolist() == [2, 1]
-    assert px.from_competing_risks(DATES.assign(out=[2000, 2001], born=1950), origin="born", **options)["stop"].tolist() == [50, 51]
+    assert px.from_competing_risks(DATES.assign(out=pd.to_timedelta([14, 7], unit="D")), unit="weeks", **options)[
+        "stop"
+    ].tolist() == [2, 1]
+    assert px.from_competing_risks(DATES.assign(out=[2000, 2001], born=1950), origin="born", **options)[
+        "stop"
+    ].tolist() == [50, 51]
     for frame, extra, message in [
         (DATES.assign(out=pd.to_datetime(DATES["out"], utc=True)), {"origin": "born", "unit": "days"}, "time zone"),
         (DATES.assign(out=["01/03/2024", "02/03/2024"]), {"origin": "born", "unit": "days"}, "'out'.*01/03/2024"),
@@ -232,9 +305,15 @@ def mgus_from_text(text):
 
 
 def test_spreadsheet_leftovers_give_the_clean_result_or_a_named_error():
-    data = px.datasets.load_mgus2().head(60)[["id", "futime", "death", "sex", "hgb"]].assign(futime=lambda d: d["futime"] + 0.5)
+    data = (
+        px.datasets.load_mgus2()
+        .head(60)[["id", "futime", "death", "sex", "hgb"]]
+        .assign(futime=lambda d: d["futime"] + 0.5)
+    )
     clean = data.to_csv(index=False)
-    padded = data.assign(futime=" " + data["futime"].astype(str), death=data["death"].map({0: "FALSE", 1: " TRUE"})).to_csv(index=False)
+    padded = data.assign(
+        futime=" " + data["futime"].astype(str), death=data["death"].map({0: "FALSE", 1: " TRUE"})
+    ).to_csv(index=False)
     for text in (clean + ",,,,\n,,,,\n", clean.replace("\n5,", "\n,,, ,\n5,"), padded):
         assert_frame_equal(mgus_from_text(text), mgus_from_text(clean))
     for edited, message in [
@@ -242,7 +321,10 @@ def test_spreadsheet_leftovers_give_the_clean_result_or_a_named_error():
         (data.assign(hgb=data["hgb"].astype(str).str.replace(".", ",")), "'hgb'.*numbers as text"),
         (data.assign(hgb=data["hgb"].astype(object).where(data["id"] != 3, "<5")), "'hgb'.*'<5'"),
         (data.assign(sex=data["sex"].where(data["id"] != 1, "f")), "'sex'.*'F', 'f'"),
-        (data.assign(death=data["death"].map({0: 0, 1: "dead"}).where(data["id"] != 1, "Dead")), "'death'.*'Dead', 'dead'"),
+        (
+            data.assign(death=data["death"].map({0: 0, 1: "dead"}).where(data["id"] != 1, "Dead")),
+            "'death'.*'Dead', 'dead'",
+        ),
         (data.assign(death=data["death"].astype(object).where(data["id"] != 1, "-")), "'death'.*'-'"),
         (data.assign(id=["p1", "p1 ", *map(str, range(58))]), "only in spaces"),
     ]:
@@ -251,7 +333,9 @@ def test_spreadsheet_leftovers_give_the_clean_result_or_a_named_error():
 
 
 def test_every_problem_at_once():
-    frame = rows("id,from_state,to_state,start,stop a,0,1,0,x b,0,1,5,2 c,0,1,0,4 c,1,,3,6 ,0,,0,1 d,0,1,0,1 d,0,,1,2 e,0,,0,9")
+    frame = rows(
+        "id,from_state,to_state,start,stop a,0,1,0,x b,0,1,5,2 c,0,1,0,4 c,1,,3,6 ,0,,0,1 d,0,1,0,1 d,0,,1,2 e,0,,0,9"
+    )
     problems = px.find_problems(frame)
     assert sorted(problems["row"]) == [0, 1, 2, 3, 4, 5, 6]
     assert problems["rule"].nunique() == 5
@@ -267,7 +351,11 @@ def test_entered_and_case_weights():
     spells = read(text, entered="since", case_weight="w")
     assert spells["entered"].tolist() == [2, 2, 8]
     assert px.transition_summary(spells)["exposure"].tolist() == [2, 6]
-    for edited, message in [(text.replace("6,2,2", "6,7,2"), "after its start"), (text.replace("9,,2", "9,2,2"), "contradicts"), (text.replace("9,,2", "9,,-1"), "negative")]:
+    for edited, message in [
+        (text.replace("6,2,2", "6,7,2"), "after its start"),
+        (text.replace("9,,2", "9,2,2"), "contradicts"),
+        (text.replace("9,,2", "9,,-1"), "negative"),
+    ]:
         with pytest.raises(px.DataError, match=message):
             read(edited, entered="since", case_weight="w")
 

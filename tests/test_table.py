@@ -12,14 +12,36 @@ from pexreduce.history import Order, Path, PathIs, Previous, Summary, Visited, V
 from tests.support import ARMS, PROTHR_CUTS, prothr, quietly, read, reference, simulated, truncated, values
 
 CLOCKS = ["forward", "reset", "both"]
-HISTORY = {"order": Order(1, 0), "is": PathIs([0, 1, 0]), "path": Path(), "back": Previous(2), "been": Visited(1), "visits": Visits(1, 2)}
+HISTORY = {
+    "order": Order(1, 0),
+    "is": PathIs([0, 1, 0]),
+    "path": Path(),
+    "back": Previous(2),
+    "been": Visited(1),
+    "visits": Visits(1, 2),
+}
 
 
 def test_prothr_equals_survsplit():
     table = px.expand(prothr(), cuts=PROTHR_CUTS)
-    assert list(table) == ["id", "from_state", "cause", "transition", "interval", "time", "start", "stop", "exposure", "offset", "event", "treat"]
+    assert list(table) == [
+        "id",
+        "from_state",
+        "cause",
+        "transition",
+        "interval",
+        "time",
+        "start",
+        "stop",
+        "exposure",
+        "offset",
+        "event",
+        "treat",
+    ]
     assert table["interval"].cat.ordered
-    sums = table.groupby(["transition", "interval"], observed=True).agg(rows=("event", "size"), event=("event", "sum"), exposure=("exposure", "sum"))
+    sums = table.groupby(["transition", "interval"], observed=True).agg(
+        rows=("event", "size"), event=("event", "sum"), exposure=("exposure", "sum")
+    )
     assert_allclose(sums, reference("table_prothr")[["rows", "event", "exposure"]], rtol=1e-12)
 
 
@@ -28,15 +50,27 @@ def test_prothr_equals_survsplit():
 def test_events_and_exposure_are_conserved_for_any_cuts(clock, seed):
     rng, spells = np.random.default_rng(seed), simulated(60, seed)
     if seed % 2:  # times that meet the cuts but for rounding
-        spells = quietly(px.from_spells, spells.assign(start=(spells["start"] * 10).round() * 0.1, stop=(spells["stop"] * 10).round() * 0.1))
+        spells = quietly(
+            px.from_spells,
+            spells.assign(start=(spells["start"] * 10).round() * 0.1, stop=(spells["stop"] * 10).round() * 0.1),
+        )
     cuts, duration_cuts = (np.unique([0, 9, *(rng.integers(1, 80, 12) / 10)]) for _ in range(2))
     table = px.expand(spells, cuts=cuts, clock=clock, duration_cuts=duration_cuts if clock == "both" else None)
-    assert_allclose(table.groupby("transition", observed=True)[["event", "exposure"]].sum(), px.transition_summary(spells)[["events", "exposure"]])
+    assert_allclose(
+        table.groupby("transition", observed=True)[["event", "exposure"]].sum(),
+        px.transition_summary(spells)[["events", "exposure"]],
+    )
     assert table["exposure"].min() > 1e-6
     assert_allclose(table["stop"] - table["start"], table["exposure"])
 
     middle = table.assign(at=(table["start"] + table["stop"]) / 2).sort_values("at")
-    entered = pd.merge_asof(middle, spells[["id", "start"]].rename(columns={"start": "entered"}).sort_values("entered"), left_on="at", right_on="entered", by="id")
+    entered = pd.merge_asof(
+        middle,
+        spells[["id", "start"]].rename(columns={"start": "entered"}).sort_values("entered"),
+        left_on="at",
+        right_on="entered",
+        by="id",
+    )
     if clock != "reset":
         assert (np.searchsorted(cuts, entered["at"]) - 1 == entered["interval"].astype(int)).all()
     if clock != "forward":
@@ -50,19 +84,45 @@ def test_row_order_unit_and_labels_do_not_matter(clock):
     table = px.expand(spells, clock=clock, cuts=15)
     assert_frame_equal(px.expand(spells.sample(frac=1, random_state=1), clock=clock, cuts=15), table)
     names = {0: "a", 1: "b", 2: "c"}
-    other = spells.assign(start=spells["start"] * 86400, stop=spells["stop"] * 86400, from_state=spells["from_state"].map(names), to_state=spells["to_state"].map(names))
+    other = spells.assign(
+        start=spells["start"] * 86400,
+        stop=spells["stop"] * 86400,
+        from_state=spells["from_state"].map(names),
+        to_state=spells["to_state"].map(names),
+    )
     assert_allclose(px.expand(other, clock=clock, cuts=15)["exposure"] / 86400, table["exposure"], rtol=1e-8)
 
 
 def test_default_cuts_follow_the_events_and_subdivide_a_long_tail():
     time = np.append(np.random.default_rng(0).exponential(size=2000), 100) + 3
-    cuts = px.Expander(20).fit(px.from_competing_risks(pd.DataFrame({"t": time, "e": time < 50, "in": 3}), time="t", event="e", entry="in")).cuts_
+    cuts = (
+        px.Expander(20)
+        .fit(
+            px.from_competing_risks(pd.DataFrame({"t": time, "e": time < 50, "in": 3}), time="t", event="e", entry="in")
+        )
+        .cuts_
+    )
     assert (cuts[0], cuts[-1], len(cuts)) == (3, 103, 21)
     assert np.diff(cuts).max() <= 15
     assert np.ptp(np.histogram(time, cuts)[0][:10]) <= 1
 
 
-@pytest.mark.parametrize("options", [{"cuts": [0, 2, 1]}, {"cuts": 0}, {"cuts": [1]}, {"cuts": [0, np.inf]}, {"cuts": "all"}, {"clock": "back"}, {"duration_cuts": 3}, {"history": {"a": Visited(9)}}, {"history": {"x": Path()}}, {"transitions": [1, 2]}, {"cuts": [50, 60]}])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"cuts": [0, 2, 1]},
+        {"cuts": 0},
+        {"cuts": [1]},
+        {"cuts": [0, np.inf]},
+        {"cuts": "all"},
+        {"clock": "back"},
+        {"duration_cuts": 3},
+        {"history": {"a": Visited(9)}},
+        {"history": {"x": Path()}},
+        {"transitions": [1, 2]},
+        {"cuts": [50, 60]},
+    ],
+)
 def test_bad_options(options):
     with pytest.raises(px.DataError):
         px.expand(simulated(20), **options)
@@ -85,7 +145,7 @@ def test_batches_and_sums_equal_the_table(clock):
     spells = simulated().assign(case_weight=lambda d: d["z"])
     expander = px.Expander(8, clock, history={"been": Visited(1)})
     table, batches = expander.fit_transform(spells), list(expander.batches(spells, rows=500))
-    assert_frame_equal(pd.concat(batches, ignore_index=True), table)
+    assert_frame_equal(pd.concat(batches).sort_values("transition", kind="stable", ignore_index=True), table)
     assert sum(batch["id"].nunique() for batch in batches) == 300
     assert max(map(len, batches)) < 700
     weighted = table[["event", "exposure"]].mul(table["case_weight"], axis=0)
@@ -96,13 +156,21 @@ def test_batches_and_sums_equal_the_table(clock):
 
 def test_stack_does_not_cut():
     spells = read("a,0,1,0,3 a,1,0,3,5 a,0,2,5,9")
-    assert px.stack(spells)[["start", "stop", "event"]].to_numpy().tolist() == [[0, 3, 1], [0, 3, 0], [3, 5, 1], [5, 9, 0], [5, 9, 1]]
-    assert px.stack(spells, clock="reset")["stop"].tolist() == [3, 3, 2, 4, 4]
+    assert px.stack(spells)[["start", "stop", "event"]].to_numpy().tolist() == [
+        [0, 3, 1],
+        [5, 9, 0],
+        [0, 3, 0],
+        [5, 9, 1],
+        [3, 5, 1],
+    ]
+    assert px.stack(spells, clock="reset")["stop"].tolist() == [3, 4, 3, 4, 2]
 
 
 def test_summaries_along_a_path():
     spells = read("a,0,1,0,1 a,1,cens,1,2 a,1,0,2,3 a,0,1,3,4 a,1,0,4,5")
-    table = px.stack(spells, history=HISTORY | {"own": Summary(0, lambda total, state: total + state, float)})
+    table = px.stack(
+        spells, history=HISTORY | {"own": Summary(0, lambda total, state: total + state, float)}
+    ).sort_values("start")
     assert {name: table[name].tolist() for name in [*HISTORY, "own"]} == {
         "order": ["0", "0>1", "0>1", "0>1", "0>1"],
         "is": [0, 0, 0, 1, 0],
@@ -115,7 +183,9 @@ def test_summaries_along_a_path():
 
 
 def test_a_repeated_event_restarts_the_clock_and_extends_the_path():
-    table = px.expand(read("a,0,0,0,3 a,0,cens,3,4", repeats="event"), cuts=[0, 2, 4], clock="reset", history={"n": Visits(0, 5)})
+    table = px.expand(
+        read("a,0,0,0,3 a,0,cens,3,4", repeats="event"), cuts=[0, 2, 4], clock="reset", history={"n": Visits(0, 5)}
+    )
     assert table[["duration", "n", "event"]].to_numpy().tolist() == [[1, 1, 0], [3, 1, 1], [1, 2, 0]]
 
 
@@ -125,7 +195,13 @@ def test_history_is_never_invented():
     assert table["path"].isna().tolist() == table["been"].isna().tolist() == [False, False, True, True, True]
     with pytest.raises(px.DataError, match=r"2 rows \(id 'gap', 'late'\).*entered="):
         px.expand(spells, clock="reset")
-    assert px.stack(spells.assign(entered=[np.nan, np.nan, 0, 1, np.nan]), clock="reset")["start"].tolist() == [2, 0, 2, 2, 0]
+    assert px.stack(spells.assign(entered=[np.nan, np.nan, 0, 1, np.nan]), clock="reset")["start"].tolist() == [
+        2,
+        0,
+        2,
+        2,
+        0,
+    ]
     assert px.expand(truncated(simulated()), history={"back": Previous()})["back"].hasnans
 
 
@@ -135,7 +211,10 @@ def test_later_events_never_change_an_earlier_row(seed):
     options = {"cuts": np.arange(12), "clock": "both", "duration_cuts": [0, 0.5, 2, 20], "history": HISTORY}
     changed = spells[spells["start"] < moment].copy()
     changed.loc[changed["stop"] > moment, ["to_state", "stop"]] = [2, moment + 0.7]
-    before, after = (px.expand(each, **options).query(f"stop <= {moment}").astype(object).reset_index(drop=True) for each in (spells, changed))
+    before, after = (
+        px.expand(each, **options).query(f"stop <= {moment}").astype(object).reset_index(drop=True)
+        for each in (spells, changed)
+    )
     assert_frame_equal(before, after)
 
 
@@ -143,19 +222,37 @@ def test_later_events_never_change_an_earlier_row(seed):
 def test_training_data_for_ones_own_booster(library):
     found = []
     for unit in (1, 86400):
-        spells = prothr().assign(start=lambda d, unit=unit: d["start"] * unit, stop=lambda d, unit=unit: d["stop"] * unit)
+        spells = prothr().assign(
+            start=lambda d, unit=unit: d["start"] * unit, stop=lambda d, unit=unit: d["stop"] * unit
+        )
         expander = px.Expander(10)
         table, grid = expander.fit_transform(spells), expander.grid(ARMS)
         data = px.TrainingData(table, features=["treat"])
         if library == "lightgbm":
-            booster = lgb.train({"objective": "poisson", "verbose": -1, "num_leaves": 4}, lgb.Dataset(data.X, data.y, init_score=data.offset))
+            booster = lgb.train(
+                {"objective": "poisson", "verbose": -1, "num_leaves": 4},
+                lgb.Dataset(data.X, data.y, init_score=data.offset),
+            )
             scores = [booster.predict(data.encode(each), raw_score=True) for each in (table, grid)]
         else:
-            booster = xgb.train({"objective": "count:poisson", "base_score": 1, "max_depth": 2}, xgb.DMatrix(data.X, data.y, base_margin=data.offset, enable_categorical=True), 30)
-            scores = [booster.predict(xgb.DMatrix(data.encode(each), enable_categorical=True), output_margin=True) for each in (table, grid)]
-        expected = (data.to_rate(scores[0], table) * table["exposure"]).groupby(table["transition"], observed=True).sum()
+            booster = xgb.train(
+                {"objective": "count:poisson", "base_score": 1, "max_depth": 2},
+                xgb.DMatrix(data.X, data.y, base_margin=data.offset, enable_categorical=True),
+                30,
+            )
+            scores = [
+                booster.predict(xgb.DMatrix(data.encode(each), enable_categorical=True), output_margin=True)
+                for each in (table, grid)
+            ]
+        expected = (
+            (data.to_rate(scores[0], table) * table["exposure"]).groupby(table["transition"], observed=True).sum()
+        )
         assert_allclose(expected, px.transition_summary(spells)["events"], rtol=0.05)
-        found.append(values(expander.to_hazards(grid.assign(rate=data.to_rate(scores[1], grid))).cif([1000 * unit], from_state=1)))
+        found.append(
+            values(
+                expander.to_hazards(grid.assign(rate=data.to_rate(scores[1], grid))).cif([1000 * unit], from_state=1)
+            )
+        )
     assert_allclose(*found, atol=1e-5)
     assert len(np.unique(data.groups)) == 488
 
@@ -176,7 +273,9 @@ def test_training_data_refuse_what_would_mislead():
 
 
 def test_parquet_returns_what_it_was_given(tmp_path):
-    spells = px.from_spells(simulated(30).assign(id=lambda d: "p" + d["id"].astype(str), n=pd.array([1], dtype="Int64")[0]))
+    spells = px.from_spells(
+        simulated(30).assign(id=lambda d: "p" + d["id"].astype(str), n=pd.array([1], dtype="Int64")[0])
+    )
     table = px.expand(spells, cuts=[0, 1, 9, 20], history=HISTORY)
     for frame in (spells, table, table.head(0)):
         px.to_parquet(frame, tmp_path / "frame.parquet")

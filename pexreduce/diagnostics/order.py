@@ -22,7 +22,6 @@ from pexreduce.table.cuts import choose_cuts, given_cuts
 from pexreduce.table.encode import encode
 from pexreduce.table.freeze import Layout, freeze, observed_transitions
 from pexreduce.table.paths import Paths
-from pexreduce.table.segments import locate
 from pexreduce.table.totals import cell_totals
 from pexreduce.types import Transition
 
@@ -73,8 +72,14 @@ class OrderEffect:
 
 
 def order_effect(
-    spells: pd.DataFrame, summary: Summary, transition: Transition, contrast: tuple[Hashable, Hashable], formula: str | None = None,
-    cuts: Any = None, *, ci: float = 0.95,
+    spells: pd.DataFrame,
+    summary: Summary,
+    transition: Transition,
+    contrast: tuple[Hashable, Hashable],
+    formula: str | None = None,
+    cuts: Any = None,
+    *,
+    ci: float = 0.95,
 ) -> OrderEffect:
     """Compare the rate of one transition between two values of an order summary, at equal time in the state.
 
@@ -117,7 +122,10 @@ def order_effect(
       rate ratio 1.62 (1.15 to 2.27), p = 0.006
       change with duration: p = 0.73
     """
-    stays, pair = local(check_spells(spells), "order_effect"), tuple(canonical_states(transition.split("->") if isinstance(transition, str) else transition))
+    stays, pair = (
+        local(check_spells(spells), "order_effect"),
+        tuple(canonical_states(transition.split("->") if isinstance(transition, str) else transition)),
+    )
     transitions = observed_transitions(LocalParts([stays]))
     if pair not in transitions:
         raise DataError(f"Nobody makes the transition {transition!r}. Use one of {listing(transitions, 30)}.")
@@ -133,9 +141,15 @@ def order_effect(
     cuts = int(np.clip(moved.sum() // 15, 1, 20)) if cuts is None else cuts
     if given_cuts(cuts, "cuts") is None:
         cuts = choose_cuts(cuts, 0.0, durations.max(), durations[moved], np.ones(moved.sum()))
-    spec = freeze(LocalParts([stays]), Layout(cuts, "reset", None, [each for each in transitions if each[0] == pair[0]], {}))
+    spec = freeze(
+        LocalParts([stays]), Layout(cuts, "reset", None, [each for each in transitions if each[0] == pair[0]], {})
+    )
     cohort = local(encode(LocalParts([stays]), spec), "order_effect")
-    cohort = replace(cohort, spec=replace(spec, transitions=(pair,)), outcome=np.where(cohort.outcome == spec.transitions.index(pair), 0, -1))
+    cohort = replace(
+        cohort,
+        spec=replace(spec, transitions=(pair,)),
+        outcome=np.where(cohort.outcome == spec.transitions.index(pair), 0, -1),
+    )
     overlap = _overlap(cohort, contrast)
 
     def fit(terms: str) -> Any:
@@ -143,35 +157,64 @@ def order_effect(
         return plan.fit(plan.adapt(cohort.spec), LocalParts([cohort])).fits[0]
 
     def test(small: FittedGLM, large: FittedGLM, term: str) -> tuple[pd.Series, float, float]:
-        row, ratio = reports.coefficient_table(large, ci).set_index("term").loc[term], reports.likelihood_ratio([small], [large], df=1)
+        row, ratio = (
+            reports.coefficient_table(large, ci).set_index("term").loc[term],
+            reports.likelihood_ratio([small], [large], df=1),
+        )
         is_aliased = row["note"] == "aliased"
-        return row, np.nan if is_aliased else ratio["lr_statistic"], row["p_value"] if is_aliased or large.robust is not None else ratio["p_value"]
+        return (
+            row,
+            np.nan if is_aliased else ratio["lr_statistic"],
+            row["p_value"] if is_aliased or large.robust is not None else ratio["p_value"],
+        )
 
     trend = f"{_GROUP}:np.log(duration)"
     null, constant, changing = fit(base), fit(f"{base} + {_GROUP}"), fit(f"{base} + {_GROUP} + {trend}")
     row, statistic, p_value = test(null, constant, _GROUP)
     if row["note"] == "aliased":
-        raise DataError("The two groups are never at risk at the same duration and covariates, so they cannot be compared. Use fewer cuts or terms.")
+        raise DataError(
+            "The two groups are never at risk at the same duration and covariates, so they cannot be compared. Use fewer cuts or terms."
+        )
     effect = row[["estimate", "se", "hazard_ratio", "lower", "upper"]].astype(float)
-    return OrderEffect(transition_label(pair), contrast, *effect, float(statistic), float(p_value), *map(float, test(constant, changing, trend)[1:]), overlap)  # type: ignore[arg-type,call-arg]
+    return OrderEffect(
+        transition_label(pair),
+        contrast,
+        *effect,
+        float(statistic),
+        float(p_value),
+        *map(float, test(constant, changing, trend)[1:]),
+        overlap,
+    )  # type: ignore[arg-type,call-arg]
 
 
-def _compared(stays: Stays, summary: Summary, pair: Transition, contrast: tuple[Hashable, Hashable], transitions: tuple[Transition, ...]) -> Stays:
+def _compared(
+    stays: Stays,
+    summary: Summary,
+    pair: Transition,
+    contrast: tuple[Hashable, Hashable],
+    transitions: tuple[Transition, ...],
+) -> Stays:
     """Keep the stays at risk that have one of the two values, and mark those with the first."""
     wanted = canonical_states(contrast)
     if len(wanted) != 2 or wanted[0] == wanted[1]:
         raise DataError(f"contrast={contrast!r} must be two different values of the summary, such as ('1>2', '2>1').")
     at_risk = stays.source == stays.states.index(pair[0])
     codes, values = pd.factorize(Paths.of(stays, transitions).column(summary))
-    first, second = (at_risk & np.array([*(canonical_state(each) == value for each in values), False])[codes] for value in wanted)
+    first, second = (
+        at_risk & np.array([*(canonical_state(each) == value for each in values), False])[codes] for value in wanted
+    )
     for value, rows in zip(contrast, (first, second), strict=True):
         if not rows.any():
             found = listing(values[np.unique(codes[at_risk & (codes >= 0)])], 20)
             raise DataError(f"Nobody is in state {pair[0]!r} with the value {value!r}. The values there are [{found}].")
     if (unknown := at_risk & (codes < 0)).any():
-        warn(f"Left out {counted(unknown.sum(), 'row')} whose path is unknown after a late entry or a gap (id {listing(stays.row_ids(unknown))}).")
+        warn(
+            f"Left out {counted(unknown.sum(), 'row')} whose path is unknown after a late entry or a gap (id {listing(stays.row_ids(unknown))})."
+        )
     entered = stays.entry_times(transitions)
-    covariates = stays.covariates.assign(**{"entry_time": stays.covariates.get("entry_time", entered), _GROUP: first * 1})
+    covariates = stays.covariates.assign(
+        **{"entry_time": stays.covariates.get("entry_time", entered), _GROUP: first * 1}
+    )
     return replace(stays, entered=entered, covariates=covariates).take(first | second)
 
 
@@ -181,7 +224,7 @@ def _overlap(cohort: Cohort, contrast: tuple[Hashable, Hashable]) -> pd.DataFram
     events, exposure = cell_totals(cohort, group, 2)[:, 0]
     if not events.any():
         raise DataError("Neither group has an event of this transition, so they cannot be compared.")
-    spell, interval, _, _ = locate(cohort).pieces()
+    spell, interval, _, _ = cohort.segments.pieces()
     seen = np.unique((cohort.subject[spell] * 2 + group[spell]) * spec.n_intervals + interval)
     subjects = np.bincount(seen % exposure.size, minlength=exposure.size)
     shared = (exposure / exposure.sum(axis=1, keepdims=True).clip(min=1e-300)).min(axis=0).sum()
@@ -192,4 +235,6 @@ def _overlap(cohort: Cohort, contrast: tuple[Hashable, Hashable]) -> pd.DataFram
         )
     labels = pd.Categorical.from_codes(np.repeat([0, 1], spec.n_intervals), list(contrast))
     cells = pd.concat([spec.cell_frame] * 2, ignore_index=True)
-    return pd.DataFrame({"group": labels, **cells, "subjects": subjects, "events": events.ravel(), "exposure": exposure.ravel()})
+    return pd.DataFrame(
+        {"group": labels, **cells, "subjects": subjects, "events": events.ravel(), "exposure": exposure.ravel()}
+    )

@@ -21,7 +21,13 @@ from pexreduce.types import Clock
 
 
 def compare_specifications(
-    spells: pd.DataFrame, features: Sequence[str] | str = (), *, order: Summary | None = None, learner: Any = None, cuts: Any = 30, cv: Any = 5
+    spells: pd.DataFrame,
+    features: Sequence[str] | str = (),
+    *,
+    order: Summary | None = None,
+    learner: Any = None,
+    cuts: Any = 30,
+    cv: Any = 5,
 ) -> pd.DataFrame:
     """Compare four accounts of what rates depend on, by the likelihood of held-out subjects.
 
@@ -57,7 +63,9 @@ def compare_specifications(
     """
     transitions = observed_transitions(check_spells(spells))
     names = select_features(features, [name for name in spells if name not in SPELL_COLUMNS])
-    passed_through = dict.fromkeys(target for _, target in transitions if any(target == source for source, _ in transitions))
+    passed_through = dict.fromkeys(
+        target for _, target in transitions if any(target == source for source, _ in transitions)
+    )
     specifications: dict[str, tuple[Clock, dict[str, Summary]]] = {
         "Markov": ("forward", {}),
         "semi-Markov": ("reset", {}),
@@ -66,11 +74,28 @@ def compare_specifications(
     }
     folds, scores = list((SubjectKFold(cv) if isinstance(cv, int) else cv).split(spells)), {}
     for name, (clock, history) in progress(specifications.items(), "Comparing"):
-        terms = ["s(time)" if clock == "forward" else "s(duration)", *(f"`{each}`" for each in names), *(f"re({each})" for each in history)]
-        model = HazardModel(GLM(" + ".join(terms)) if learner is None else learner, Expander(cuts, clock, None, transitions, history), names)
-        fits = [local(model.fit(spells.iloc[train])._measure(spells.iloc[test]), "compare_specifications") for train, test in folds]
-        scores[name] = np.concatenate([fit.log_likelihood for fit in fits]) / np.concatenate([fit.weight for fit in fits]).mean()
+        terms = [
+            "s(time)" if clock == "forward" else "s(duration)",
+            *(f"`{each}`" for each in names),
+            *(f"re({each})" for each in history),
+        ]
+        model = HazardModel(
+            GLM(" + ".join(terms)) if learner is None else learner,
+            Expander(cuts, clock, None, transitions, history),
+            names,
+        )
+        fits = [
+            local(model.fit(spells.iloc[train])._measure(spells.iloc[test]), "compare_specifications")
+            for train, test in folds
+        ]
+        scores[name] = (
+            np.concatenate([fit.log_likelihood for fit in fits]) / np.concatenate([fit.weight for fit in fits]).mean()
+        )
     table = pd.DataFrame(scores)
     means = table.mean().sort_values(ascending=False)
     differences = table[means.index].sub(table[means.index[0]], axis=0)
-    return pd.DataFrame({"log_likelihood": means, "difference": differences.mean(), "se": differences.sem()}).rename_axis("specification").reset_index()
+    return (
+        pd.DataFrame({"log_likelihood": means, "difference": differences.mean(), "se": differences.sem()})
+        .rename_axis("specification")
+        .reset_index()
+    )

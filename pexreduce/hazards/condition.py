@@ -30,8 +30,14 @@ class Condition:
 
     @classmethod
     def of(
-        cls, spec: Spec, start: float | None = None, from_state: State | None = None, duration: float = 0.0,
-        path: Sequence[State] | None = None, extrapolate: bool = False, method: str = "auto",
+        cls,
+        spec: Spec,
+        start: float | None = None,
+        from_state: State | None = None,
+        duration: float = 0.0,
+        path: Sequence[State] | None = None,
+        extrapolate: bool = False,
+        method: str = "auto",
     ) -> "Condition":
         """Read a query's keywords. Without a state, the roots are all the candidates."""
         origin = 0.0 if spec.clock == "reset" else spec.cuts[0]
@@ -46,7 +52,9 @@ class Condition:
         initial = [root for root in self.roots if spec.states[root.state] in spec.initial_states]
         roots = initial if prefer_initial and len(self.roots) > 1 else self.roots
         if len(roots) != 1:
-            raise DataError(f"{query} needs from_state=, one of {listing([spec.states[root.state] for root in self.roots], 30)}.")
+            raise DataError(
+                f"{query} needs from_state=, one of {listing([spec.states[root.state] for root in self.roots], 30)}."
+            )
         return replace(self, roots=roots)
 
     def outside(self, spec: Spec, elapsed: FloatArray) -> dict[str, BoolArray]:
@@ -56,7 +64,9 @@ class Condition:
             first, last = cuts[[0, -1]] if self.method == "product" else spec.support(clock)
             begin = self.start if clock == "time" else self.duration
             slack = tolerance(np.array([first, last]), np.abs([first, last]) + np.abs(self.start).max()).max()
-            marks[clock] = (begin + elapsed[:, None] > last + slack) | ((begin if clock == "time" else 0) < first - slack)
+            marks[clock] = (begin + elapsed[:, None] > last + slack) | (
+                (begin if clock == "time" else 0) < first - slack
+            )
         return marks
 
     def check_reach(self, spec: Spec, elapsed: FloatArray, who: str = "The query") -> None:
@@ -74,7 +84,9 @@ def read_times(times: Any, name: str = "times") -> FloatArray:
     """Read one time or a list of them."""
     values = np.atleast_1d(np.asarray(times))
     if values.dtype.kind not in "iuf" or values.ndim > 1 or not len(values) or not np.isfinite(values).all():
-        raise DataError(f"{name} must be finite numbers, in the unit of the spells, not {listing(values.ravel()) or 'empty'}.")
+        raise DataError(
+            f"{name} must be finite numbers, in the unit of the spells, not {listing(values.ravel()) or 'empty'}."
+        )
     return values.astype(float)
 
 
@@ -89,10 +101,14 @@ def _roots(spec: Spec, from_state: State | None, path: Sequence[State] | None, a
     if path is not None:
         root = node_after(spec, path)
         if from_state is not None and spec.state_position(from_state) != root.state:
-            raise DataError(f"path must end in from_state={from_state!r}. List the states from the first to the current one.")
+            raise DataError(
+                f"path must end in from_state={from_state!r}. List the states from the first to the current one."
+            )
         return [root]
     graph = whole_graph(spec)
-    states = [graph.nodes[root].state for root in graph.roots] if from_state is None else [spec.state_position(from_state)]
+    states = (
+        [graph.nodes[root].state for root in graph.roots] if from_state is None else [spec.state_position(from_state)]
+    )
     roots = []
     for state in states:
         nodes = [node for node in graph.nodes if node.state == state]

@@ -16,7 +16,7 @@ from pexreduce.hazards.predictor import Predictor, unknown_subjects, with_unknow
 from pexreduce.hazards.profiles import Profiles
 from pexreduce.hazards.schedule import Schedule
 from pexreduce.parts import Parts
-from pexreduce.resources import ensure_fits, in_threads_lazily, progress
+from pexreduce.resources import ensure_fits, in_threads_lazily, n_cores, progress
 from pexreduce.types import FloatArray, IntArray
 
 T = TypeVar("T")
@@ -33,15 +33,20 @@ class Evaluation:
     solve: Callable[[Schedule], FloatArray]
     n_keys: int
     ci: float | None
+    steps_through_time: bool = False  # such a solver loops in Python, and needs larger batches to pay for that
 
     def __post_init__(self) -> None:
         if self.ci is not None and normal_quantile(self.ci) and not self.predictor.source.n_draws:
-            raise DataError("Intervals need draws, and this model has none. Use px.GLM, or model = px.bootstrap(model, spells).")
+            raise DataError(
+                "Intervals need draws, and this model has none. Use px.GLM, or model = px.bootstrap(model, spells)."
+            )
 
     def per_subject(self, profiles: Profiles) -> FloatArray:
         """Return the estimate and any limits: (1 or 3, subjects, keys, times)."""
         shape = (1 if self.ci is None else 3, len(profiles), self.n_keys, len(self.predictor.elapsed))
-        ensure_fits(np.prod(shape[1:], dtype=float) * (24 + 16 * shape[0]), f"A result of {np.prod(shape[1:]):,} rows", _SHRINK)
+        ensure_fits(
+            np.prod(shape[1:], dtype=float) * (24 + 16 * shape[0]), f"A result of {np.prod(shape[1:]):,} rows", _SHRINK
+        )
         twin, distinct = self._distinct(profiles)
         result = np.empty((shape[0], len(distinct), *shape[2:]))
 
@@ -57,11 +62,15 @@ class Evaluation:
         groups, sizes, sums = zip(*parts.gather(lambda profiles: self.group_sums(profiles, by)), strict=True)
         return self.combine(groups, sizes, sums)
 
-    def combine(self, groups: Sequence[pd.DataFrame], sizes: Sequence[IntArray], sums: Sequence[FloatArray]) -> tuple[pd.DataFrame, FloatArray]:
+    def combine(
+        self, groups: Sequence[pd.DataFrame], sizes: Sequence[IntArray], sums: Sequence[FloatArray]
+    ) -> tuple[pd.DataFrame, FloatArray]:
         """Merge the results of `group_sums` into sorted groups and their means."""
         labels = pd.concat(groups, ignore_index=True)
         group, first = distinct_rows(labels)
-        means = _sum_columns(np.concatenate(sums, axis=-1), _membership(group, np.arange(len(group)))) / np.bincount(group, np.concatenate(sizes))
+        means = _sum_columns(np.concatenate(sums, axis=-1), _membership(group, np.arange(len(group)))) / np.bincount(
+            group, np.concatenate(sizes)
+        )
         labels = labels.iloc[first].reset_index(drop=True)
         order = labels.sort_values(list(labels)).index
         return labels.iloc[order], self._summarise(means[..., order]).transpose(0, 3, 1, 2)
@@ -71,7 +80,11 @@ class Evaluation:
         labels = profiles.groups(by)
         group, first = distinct_rows(labels)
         shape = (1 + self._n_draws, self.n_keys, len(self.predictor.elapsed), len(first))
-        ensure_fits(24 * np.prod(shape, dtype=float), f"Averages for {len(first):,} groups", "Group by fewer values, or ask for fewer times.")
+        ensure_fits(
+            24 * np.prod(shape, dtype=float),
+            f"Averages for {len(first):,} groups",
+            "Group by fewer values, or ask for fewer times.",
+        )
         twin, distinct = self._distinct(profiles)
         members, sums = _membership(group, twin), np.zeros(shape)
 
@@ -91,10 +104,12 @@ class Evaluation:
     def _batch_size(self) -> int:
         """The number of subjects, or of draws for them, to solve at once."""
         size = self.predictor.values_per_subject + self.n_keys * len(self.predictor.elapsed)
-        return max(BATCH_VALUES // size, 1)
+        return max(BATCH_VALUES * (4 if self.steps_through_time else 1) // size, 1)
 
     def _each_batch(self, work: Callable[[slice], T], n: int) -> Iterator[T]:
         n_batches = -(-n // max(self._batch_size // max(self._n_draws, 1), 1))
+        if n * self.predictor.values_per_subject * max(self._n_draws, 1) > BATCH_VALUES / 10:  # a share for each core
+            n_batches = min(-(-n_batches // n_cores()) * n_cores(), n)
         bounds = np.linspace(0, n, n_batches + 1).astype(int)
         batches = [slice(first, last) for first, last in pairwise(bounds)]
         return iter(progress(in_threads_lazily(work, batches), "Predicting", len(batches)))
@@ -127,7 +142,9 @@ class Evaluation:
         values = self.solve(with_unknown_as(schedule, 0.0))
         trial = 0.01 if schedule.jumps else 1 / (self.predictor.elapsed[-1] or 1)
         own, other = values[..., unknown], self.solve(with_unknown_as(schedule.take(unknown), trial))
-        values[..., unknown] = np.where(np.abs(own - other) > 1e-9 * np.abs(own).max(axis=0) + 1e-12 * trial, np.nan, own)
+        values[..., unknown] = np.where(
+            np.abs(own - other) > 1e-9 * np.abs(own).max(axis=0) + 1e-12 * trial, np.nan, own
+        )
         return values
 
     def _unknown_error(self, schedule: Schedule, ids: pd.Index, affected: np.ndarray) -> DataError:
@@ -135,7 +152,11 @@ class Evaluation:
         unknown = np.isnan(schedule.values[..., affected])
         transitions = [spec.labels[slots[edge].transition] for edge in np.flatnonzero(unknown.any(axis=(1, 2, 3)))]
         intervals = np.flatnonzero(unknown.any(axis=(0, 1 if spec.clock == "reset" else 2, 3)))
-        where = f" in interval {listing(intervals)}" if schedule.cuts.shape[1] == 1 and len(intervals) < spec.n_intervals and not schedule.jumps else ""
+        where = (
+            f" in interval {listing(intervals)}"
+            if schedule.cuts.shape[1] == 1 and len(intervals) < spec.n_intervals and not schedule.jumps
+            else ""
+        )
         return DataError(
             f"The data cannot estimate the rate of {listing(transitions)}{where} for id {listing(ids[affected])}, and this query "
             "depends on it: there is no exposure with such covariates or order summaries, or the model's columns are aliased. "
@@ -148,8 +169,12 @@ class Evaluation:
         estimate, draws = values[:1], values[1:]
         failed = np.isnan(draws).mean(axis=0).max(initial=0)
         if failed > 0.1:
-            raise DataError(f"{failed:.0%} of the draws cannot estimate a rate that this query needs. Use fewer cuts or a simpler model.")
-        lower, upper = (np.nanquantile if failed else np.quantile)(draws, [(1 - self.ci) / 2, (1 + self.ci) / 2], axis=0)
+            raise DataError(
+                f"{failed:.0%} of the draws cannot estimate a rate that this query needs. Use fewer cuts or a simpler model."
+            )
+        lower, upper = (np.nanquantile if failed else np.quantile)(
+            draws, [(1 - self.ci) / 2, (1 + self.ci) / 2], axis=0
+        )
         return np.concatenate([estimate, np.minimum(lower, estimate), np.maximum(upper, estimate)])
 
 

@@ -47,7 +47,11 @@ class Forecaster:
         if spec.clock != "forward" and not moved.all():
             duration = np.where(moved, 0, start - stays.entry_times(spec.transitions)[last])
         shape = (len(last), len(spec.states), len(elapsed))
-        ensure_fits(np.prod(shape, dtype=float) * 64, f"A forecast of {np.prod(shape):,} rows", "Forecast part of the subjects at a time, or fewer horizons.")
+        ensure_fits(
+            np.prod(shape, dtype=float) * 64,
+            f"A forecast of {np.prod(shape):,} rows",
+            "Forecast part of the subjects at a time, or fewer horizons.",
+        )
         values, extrapolated = np.zeros((1 if self.ci is None else 3, *shape)), np.zeros(shape, dtype=bool)
 
         for root, own in self._by_node(stays, last):
@@ -56,13 +60,23 @@ class Forecaster:
                 continue
             ids = stays.ids[own]
             if (unknown := np.isnan(duration[own])).any():
-                raise broken_rule("The time in the last state is unknown after a late entry or a gap", ids[unknown], "Give the reader entered=.")
+                raise broken_rule(
+                    "The time in the last state is unknown after a late entry or a gap",
+                    ids[unknown],
+                    "Give the reader entered=.",
+                )
             condition = Condition([root], start[own], duration[own], self.extrapolate)
             outside = np.any(np.broadcast_arrays(*condition.outside(spec, elapsed).values()), axis=0)
             condition.check_reach(spec, elapsed, f"The forecast for id {listing(ids[outside.any(axis=0)])}")
             graph = build_graph(spec, [root])
             solve = partial(moving_on, "probability", spec, graph, elapsed, self.tolerance)
-            evaluation = Evaluation(Predictor(spec, self.source, graph, condition, elapsed), solve, len(spec.states), self.ci)
+            evaluation = Evaluation(
+                Predictor(spec, self.source, graph, condition, elapsed),
+                solve,
+                len(spec.states),
+                self.ci,
+                steps_through_time=True,
+            )
             latest = stays.covariates.iloc[last[own]].reset_index(drop=True).assign(id=ids)
             values[:, own] = evaluation.per_subject(self.encode(self._profiles(ids, latest, start[own])))
             extrapolated[own] = outside.T[:, None]
@@ -74,11 +88,16 @@ class Forecaster:
         """Group the subjects by the state and the memories that their record ends in."""
         spec, paths = self.spec, Paths.of(stays, self.spec.transitions)
         memories = [paths.memories(summary) for summary in spec.history.values()]
-        ends = pd.DataFrame(dict(enumerate([stays.source[last], stays.target[last], *(memory[last] for memory, _ in memories)])))
+        ends = pd.DataFrame(
+            dict(enumerate([stays.source[last], stays.target[last], *(memory[last] for memory, _ in memories)]))
+        )
         group, first = distinct_rows(ends)
         nodes = []
         for number, (source, target, *codes) in enumerate(ends.iloc[first].to_numpy().tolist()):
-            state, own = spec.state_position(stays.states[source if target < 0 else target]), np.flatnonzero(group == number)
+            state, own = (
+                spec.state_position(stays.states[source if target < 0 else target]),
+                np.flatnonzero(group == number),
+            )
             if -1 in codes and len(spec.exits(state)):
                 rule = "The path is unknown after a late entry or a gap, and the order summaries need it"
                 raise broken_rule(rule, stays.ids[own], "Leave these subjects out.")
@@ -91,11 +110,21 @@ class Forecaster:
         profiles = Profiles(ids, latest, latest[[]])
         if self.future is None or not (subject := ids.get_indexer(self.future["id"]) + 1).any():
             return profiles
-        changes = self.future[subject > 0].drop(columns=["id", "stop"], errors="ignore").assign(id=subject[subject > 0] - 1)
-        rows = pd.concat([latest.assign(id=np.arange(len(ids)), start=min(start.min(), changes["start"].min()) - 1), changes])
+        changes = (
+            self.future[subject > 0].drop(columns=["id", "stop"], errors="ignore").assign(id=subject[subject > 0] - 1)
+        )
+        rows = pd.concat(
+            [latest.assign(id=np.arange(len(ids)), start=min(start.min(), changes["start"].min()) - 1), changes]
+        )
         rows = rows.sort_values(["id", "start"]).reset_index(drop=True)
         frame = rows.groupby("id").ffill().assign(id=ids.take(rows["id"]))
-        return replace(profiles, frame=frame, features=frame[[]], subject=rows["id"].to_numpy(), start=rows["start"].to_numpy(dtype=float))
+        return replace(
+            profiles,
+            frame=frame,
+            features=frame[[]],
+            subject=rows["id"].to_numpy(),
+            start=rows["start"].to_numpy(dtype=float),
+        )
 
 
 def check_future(future: pd.DataFrame, ids: pd.Index, covariates: list[str]) -> None:
@@ -103,9 +132,14 @@ def check_future(future: pd.DataFrame, ids: pd.Index, covariates: list[str]) -> 
     if absent := [name for name in ("id", "start") if name not in future]:
         raise DataError(f"future lacks {listing(absent)}. Give one row for each change: id, start and the new values.")
     if not any(name in future for name in covariates):
-        raise DataError(f"future has none of the model's covariates, [{listing(covariates, 30)}]. Add those that change.")
+        raise DataError(
+            f"future has none of the model's covariates, [{listing(covariates, 30)}]. Add those that change."
+        )
     if future["start"].dtype.kind not in "iuf" or future["start"].hasnans:
         raise DataError("future's start must be numbers on the forward clock, none missing.")
-    for bad, rule in ((~future["id"].isin(ids), "future has ids that the spells lack"), (future.duplicated(["id", "start"]), "future has two rows with one start")):
+    for bad, rule in (
+        (~future["id"].isin(ids), "future has ids that the spells lack"),
+        (future.duplicated(["id", "start"]), "future has two rows with one start"),
+    ):
         if bad.any():
             raise broken_rule(rule, future["id"][bad], "Correct or drop these rows.")

@@ -73,7 +73,9 @@ def build_graph(spec: Spec, roots: Sequence[Node], first_exits_only: bool = Fals
     for node in (queue := list(found)):
         if not len(exits := spec.exits(node.state)):
             continue
-        values = tuple(summary.value(memory) for summary, memory in zip(spec.history.values(), node.memories, strict=True))
+        values = tuple(
+            summary.value(memory) for summary, memory in zip(spec.history.values(), node.memories, strict=True)
+        )
         for transition in exits.tolist():
             reached = enter(spec, node.memories, int(spec.targets[transition]))
             edges.append((node, reached, Slot(transition, values)))
@@ -93,7 +95,11 @@ def build_graph(spec: Spec, roots: Sequence[Node], first_exits_only: bool = Fals
 
 def whole_graph(spec: Spec) -> Graph:
     """Find all that can follow from an initial state; without order summaries, from any state."""
-    states = [spec.states.index(state) for state in spec.initial_states] if spec.history else np.unique(spec.sources).tolist()
+    states = (
+        [spec.states.index(state) for state in spec.initial_states]
+        if spec.history
+        else np.unique(spec.sources).tolist()
+    )
     return build_graph(spec, [enter(spec, None, state) for state in states])
 
 

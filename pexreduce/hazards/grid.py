@@ -39,24 +39,33 @@ def build_grid(spec: Spec, newdata: pd.DataFrame | None) -> pd.DataFrame:
         carried = {"start": profiles.start, "stop": profiles.stop} | carried
     per_row = len(slots) * spec.n_cells
     n_rows = len(frame) * per_row
-    ensure_fits(n_rows * (50 + 8 * len(carried)), f"A grid of {n_rows:,} rows", "Predict for fewer subjects at a time, or use HazardModel.")
+    ensure_fits(
+        n_rows * (50 + 8 * len(carried)),
+        f"A grid of {n_rows:,} rows",
+        "Predict for fewer subjects at a time, or use HazardModel.",
+    )
 
     slot, cell = np.divmod(np.arange(per_row), spec.n_cells)
     of_slot = dict(spec.transition_frame.iloc[[each.transition for each in slots]].items())
-    summaries = {name: _summary_column(spec, name, [each.values[k] for each in slots]) for k, name in enumerate(spec.history)}
+    summaries = {
+        name: _summary_column(spec, name, [each.values[k] for each in slots]) for k, name in enumerate(spec.history)
+    }
 
     def tiled(columns: dict[str, Any], rows: IntArray) -> dict[str, Any]:
         return {name: values_of(column).take(np.tile(rows, len(frame))) for name, column in columns.items()}
 
-    return pd.DataFrame({
-        "id": values_of(profiles.row_ids(np.ones(len(frame), dtype=bool))).repeat(per_row),
-        **tiled(of_slot, slot),
-        **tiled(dict(spec.cell_frame.items()), cell),
-        "exposure": np.ones(n_rows),
-        "offset": np.zeros(n_rows),
-        **tiled(summaries, slot),
-        **{name: values_of(column).repeat(per_row) for name, column in carried.items()},
-    }, copy=False)
+    return pd.DataFrame(
+        {
+            "id": values_of(profiles.row_ids(np.ones(len(frame), dtype=bool))).repeat(per_row),
+            **tiled(of_slot, slot),
+            **tiled(dict(spec.cell_frame.items()), cell),
+            "exposure": np.ones(n_rows),
+            "offset": np.zeros(n_rows),
+            **tiled(summaries, slot),
+            **{name: values_of(column).repeat(per_row) for name, column in carried.items()},
+        },
+        copy=False,
+    )
 
 
 def _summary_column(spec: Spec, name: str, values: list[Hashable]) -> pd.Series:
@@ -133,7 +142,9 @@ def _arrange(keys: pd.DataFrame, place: IntArray, rate: FloatArray, per_profile:
     """Order the rates by profile and place. Return them, with one row of the grid for each profile."""
     if len(place) % per_profile == 0 and (place.reshape(-1, per_profile) == np.arange(per_profile)).all():
         blocks = (np.asarray(values_of(column)).reshape(-1, per_profile) for _, column in keys.items())
-        if all((block == block[:, :1]).all() for block in blocks) and not keys.iloc[::per_profile].duplicated().any():  # as build_grid left it
+        if (
+            all((block == block[:, :1]).all() for block in blocks) and not keys.iloc[::per_profile].duplicated().any()
+        ):  # as build_grid left it
             return rate.copy(), np.arange(0, len(place), per_profile)
     profile, first = distinct_rows(keys)
     flat = profile * per_profile + place

@@ -32,15 +32,22 @@ class ResetKernels:
     """Exact kernels for rates that depend on the duration alone. On an even mesh, all cells share one."""
 
     def __init__(self, graph: Graph, schedule: Schedule, horizon: float) -> None:
-        self.stays = [schedule.sojourn(graph.exits(node), horizon, np.zeros((1, 1))) for node in range(graph.n_transient)]
+        self.stays = [
+            schedule.sojourn(graph.exits(node), horizon, np.zeros((1, 1))) for node in range(graph.n_transient)
+        ]
 
     def __call__(self, mesh: FloatArray) -> Kernel:
         """Return the kernel of each cell of an even mesh."""
         width = mesh[1, 0]
-        integrals = [np.concatenate(each) for each in zip(*(stay.incidence(mesh, 3) for stay in self.stays), strict=True)]
+        integrals = [
+            np.concatenate(each) for each in zip(*(stay.incidence(mesh, 3) for stay in self.stays), strict=True)
+        ]
         # Averaging over the time of entry raises the order of integration by one for the mass, and two for the bulge.
         means = {order: np.diff(integrals[order], axis=1, prepend=0) / width for order in (1, 2, 3)}
-        bulges = {order: 6 * ((2 * integrals[order] / width - means[order]) - 2 * means[order + 1] / width) for order in (1, 2)}
+        bulges = {
+            order: 6 * ((2 * integrals[order] / width - means[order]) - 2 * means[order + 1] / width)
+            for order in (1, 2)
+        }
         shared = np.stack([mass_and_bulge(each[1], each[2], np.diff(mesh, axis=0)) for each in (means, bulges)])
         return lambda cell: shared[..., : len(mesh) - 1 - cell, :]
 
@@ -82,4 +89,6 @@ class TwoClockKernels:
         sizes = np.diff(panels, axis=0)
         used = sizes.any(axis=1)
         points = panels[:-1][used, None] + sizes[used, None] * (_POINTS[:, None] + 1) / 2
-        return points.reshape(-1, 1, panels.shape[1]), (sizes[used, None] * _WEIGHTS[:, None] / 2).reshape(-1, 1, panels.shape[1])
+        return points.reshape(-1, 1, panels.shape[1]), (sizes[used, None] * _WEIGHTS[:, None] / 2).reshape(
+            -1, 1, panels.shape[1]
+        )

@@ -34,7 +34,11 @@ def solve_markov(graph: Graph, schedule: Schedule, times: FloatArray, quantity: 
     shape = (len(graph.roots), schedule.n_subjects)
     probability = np.zeros((len(graph.nodes), *shape))
     probability[graph.roots, range(len(graph.roots))] = 1
-    tracked = probability if quantity == "probability" else np.zeros((len(graph.nodes if quantity == "time" else graph.source), *shape))
+    tracked = (
+        probability
+        if quantity == "probability"
+        else np.zeros((len(graph.nodes if quantity == "time" else graph.source), *shape))
+    )
     history = np.empty((shape[0], len(tracked), len(kept), shape[1]))
     stepper = _Stepper(graph, n_rows=len(graph.nodes) if quantity == "time" else graph.n_transient)
 
@@ -80,7 +84,9 @@ class _Stepper:
         flow *= amount
         return (change @ flow.reshape(len(flow), flow.shape[1] * flow.shape[2])).reshape(len(change), *flow.shape[1:])
 
-    def _by_series(self, probability: FloatArray, amount: FloatArray, load: float, n_rows: int) -> tuple[FloatArray, FloatArray]:
+    def _by_series(
+        self, probability: FloatArray, amount: FloatArray, load: float, n_rows: int
+    ) -> tuple[FloatArray, FloatArray]:
         """Sum the series of the mean, ``p (I + Q / 2! + Q Q / 3! + ...)``, by Horner's rule. Then add ``mean Q``."""
         mean = before = probability[:n_rows]
         for term in range(max(int(np.searchsorted(_REACH, load)), 1) + 1, 1, -1):
@@ -96,7 +102,9 @@ class _Stepper:
         size = len(self.graph.nodes)
         halvings = np.ceil(np.log2(4 * load)).astype(int)
         identity = np.broadcast_to(np.eye(size)[..., None], (size, size, len(load)))
-        mean, matrix = (each.T.clip(min=0).copy() for each in self._by_series(identity, amount * 0.5**halvings, 0.25, size))
+        mean, matrix = (
+            each.T.clip(min=0).copy() for each in self._by_series(identity, amount * 0.5**halvings, 0.25, size)
+        )
         for done in range(halvings.max()):
             going = slice(None) if done < halvings.min() else halvings > done
             mean[going] = (mean[going] + mean[going] @ matrix[going]) / 2

@@ -32,7 +32,9 @@ class Predictor:
 
     def __post_init__(self) -> None:
         if self.source.jump_times is not None and self.condition.method == "exact":
-            raise DataError("This model's cumulative hazards are step functions, for which the product integral is exact. Leave method= out.")
+            raise DataError(
+                "This model's cumulative hazards are step functions, for which the product integral is exact. Leave method= out."
+            )
         if self.condition.method == "product" and self.spec.clock == "both":
             raise DataError("The product integral needs a single clock. Leave method= out.")
 
@@ -54,15 +56,23 @@ class Predictor:
         values = self._predict(profiles.features.iloc[rows].reset_index(drop=True), draws)
         cuts, values = self._as_jumps(values) if self.jumps else (self.spec.cuts[1:-1], values)
 
-        start, duration = (np.tile(each[subjects], copies) if len(each) > 1 else each for each in (self.condition.start, self.condition.duration))
+        start, duration = (
+            np.tile(each[subjects], copies) if len(each) > 1 else each
+            for each in (self.condition.start, self.condition.duration)
+        )
         if self.spec.clock == "reset":
             forward, duration_cuts, values = np.empty((0, 1)), cuts, values[:, None]
         else:
-            forward, duration_cuts = cuts[:, None], np.empty(0) if self.spec.duration_cuts is None else self.spec.duration_cuts[1:-1]
+            forward, duration_cuts = (
+                cuts[:, None],
+                np.empty(0) if self.spec.duration_cuts is None else self.spec.duration_cuts[1:-1],
+            )
             values = values.reshape(len(values), len(cuts) + 1, len(duration_cuts) + 1, values.shape[-1])
         if profiles.start is not None and counts.max() > 1:
             if self.jumps and self.spec.clock == "reset":
-                raise DataError("Step-function hazards on the reset clock cannot follow a covariate path. Use a learner of rates.")
+                raise DataError(
+                    "Step-function hazards on the reset clock cannot follow a covariate path. Use a learner of rates."
+                )
             forward, values = self._along_paths(forward, values, profiles.start[rows], counts, copies)
         if len(forward):
             forward = snap_to(forward - start, np.append(0, self.elapsed), np.abs(forward) + np.abs(start))
@@ -84,22 +94,31 @@ class Predictor:
                 for name, value in zip(self.spec.history, summary_values, strict=True)
             }
             if any(column is None for column in columns.values()):
-                values = np.full((len(own), self._n_cells, len(features) * (1 if draws is None else len(draws))), np.nan)
+                values = np.full(
+                    (len(own), self._n_cells, len(features) * (1 if draws is None else len(draws))), np.nan
+                )
             else:
                 profiles = features.assign(**columns) if columns else features
-                values = self.source.rates(profiles, own) if draws is None else self.source.rate_draws(profiles, own, draws)
+                values = (
+                    self.source.rates(profiles, own) if draws is None else self.source.rate_draws(profiles, own, draws)
+                )
                 values = values.reshape(len(own), self._n_cells, -1)
             found |= {(transition, summary_values): each for transition, each in zip(own, values, strict=True)}
         if len(transitions) != 1 or len(found) < len(self.graph.slots):
             shape = (len(self.graph.slots), self._n_cells, len(features) * (1 if draws is None else len(draws)))
             values = np.array([found[slot] for slot in self.graph.slots]).reshape(shape)
-        return hold_known(self.spec, values) if self.condition.extrapolate and self.source.jump_times is None else values
+        return (
+            hold_known(self.spec, values) if self.condition.extrapolate and self.source.jump_times is None else values
+        )
 
     def _as_jumps(self, values: FloatArray) -> tuple[FloatArray, FloatArray]:
         """Return the times of the jumps, and their sizes with a last one of 0 that never comes."""
         times, outflow = self.source.jump_times, self.graph.outflow
         if times is None:  # an interval's whole hazard comes at its end; nobody at risk, no jump
-            cuts, begin = self.spec.cuts, self.condition.duration if self.spec.clock == "reset" else self.condition.start
+            cuts, begin = (
+                self.spec.cuts,
+                self.condition.duration if self.spec.clock == "reset" else self.condition.start,
+            )
             beyond = int(max(np.ceil((begin.max() + self.elapsed[-1] - cuts[-1]) / (cuts[-1] - cuts[-2])), 0))
             times = np.append(cuts[1:], cuts[-1] + (cuts[-1] - cuts[-2]) * np.arange(1, beyond + 1))
             values = np.where(np.isnan(values) & ~np.isnan(values).all(axis=1, keepdims=True), 0, values)
@@ -115,7 +134,9 @@ class Predictor:
                 )
         return times, np.pad(values / np.maximum(total, 1), ((0, 0), (0, 1), (0, 0)))
 
-    def _along_paths(self, cuts: FloatArray, values: FloatArray, starts: FloatArray, counts: IntArray, copies: int) -> tuple[FloatArray, FloatArray]:
+    def _along_paths(
+        self, cuts: FloatArray, values: FloatArray, starts: FloatArray, counts: IntArray, copies: int
+    ) -> tuple[FloatArray, FloatArray]:
         """Add each subject's changes of covariates to the cuts, and take each interval's rates from the right row."""
         first = np.cumsum(counts) - counts
         later = np.arange(1, counts.max())[:, None]

@@ -33,7 +33,9 @@ class Profiles:
     def of(cls, newdata: pd.DataFrame) -> "Profiles":
         """Read `newdata`, as yet with no features."""
         if newdata.columns.has_duplicates:
-            raise DataError(f"Column names are repeated ({listing(newdata.columns[newdata.columns.duplicated()])}). Drop the copies.")
+            raise DataError(
+                f"Column names are repeated ({listing(newdata.columns[newdata.columns.duplicated()])}). Drop the copies."
+            )
         ids = pd.Index(newdata["id"] if "id" in newdata else newdata.index.to_flat_index()).rename(None)
         frame = newdata.reset_index(drop=True)
         if ids.hasnans:
@@ -53,7 +55,9 @@ class Profiles:
         order = np.lexsort((start, records.subject))
         subject, start, stop = records.subject[order], start[order], stop[order]
         overlaps = (stop <= start) | ((subject == previous(subject, -1)) & (start < previous(stop, np.nan)))
-        records.flag(order[overlaps], "Rows of a covariate path overlap or have no length", "Correct their start and stop.")
+        records.flag(
+            order[overlaps], "Rows of a covariate path overlap or have no length", "Correct their start and stop."
+        )
         raise_problems(records.problems)
         frame = records.frame.iloc[order].reset_index(drop=True)
         return cls(records.ids, frame, frame[[]], subject, start, stop)
@@ -73,7 +77,9 @@ class Profiles:
     def groups(self, by: Sequence[str]) -> pd.DataFrame:
         """Return each subject's values of these columns."""
         if absent := [name for name in by if name not in self.frame]:
-            raise DataError(f"by= names {listing(absent)}, which newdata lacks. Its columns are [{listing(self.frame.columns, 30)}].")
+            raise DataError(
+                f"by= names {listing(absent)}, which newdata lacks. Its columns are [{listing(self.frame.columns, 30)}]."
+            )
         columns = self.frame[list(by)]
         if self.subject is None:
             return columns
@@ -81,7 +87,9 @@ class Profiles:
         for name, column in columns.items():
             codes = pd.factorize(column)[0]
             if (changes := codes != codes[first][self.subject]).any():
-                raise broken_rule(f"by={name!r} changes along a covariate path", self.row_ids(changes), "Group by a fixed column.")
+                raise broken_rule(
+                    f"by={name!r} changes along a covariate path", self.row_ids(changes), "Group by a fixed column."
+                )
         return columns.iloc[first].reset_index(drop=True)
 
     def uncovered(self, start: float, end: float) -> BoolArray:

@@ -20,7 +20,9 @@ def staying_put(query: str, elapsed: FloatArray, schedule: Schedule) -> FloatArr
     return stay.rates(at) if query == "hazard" else stay.cumulative_hazard(at)
 
 
-def moving_on(quantity: Quantity, spec: Spec, graph: Graph, elapsed: FloatArray, tolerance: float, schedule: Schedule) -> FloatArray:
+def moving_on(
+    quantity: Quantity, spec: Spec, graph: Graph, elapsed: FloatArray, tolerance: float, schedule: Schedule
+) -> FloatArray:
     """Follow subjects through all states, and sum the memories out. Keys are roots by states, or by transitions."""
     if not len(schedule.duration_cuts) or not graph.slots:
         values = solve_markov(graph, schedule, elapsed, quantity)

@@ -1,7 +1,6 @@
 """`Hazards`: the questions that fitted rates can answer."""
 
 from collections.abc import Callable, Sequence
-
 from functools import partial
 from typing import Any, TypedDict, Unpack
 
@@ -92,10 +91,14 @@ class Hazards:
     def hazard(self, times: ArrayLike, **keywords: Unpack[Keywords]) -> pd.DataFrame:
         """Return the rate of each transition for a subject who stays put: ``id, transition, time, estimate``."""
         if self._source.jump_times is not None:
-            raise DataError("This model's cumulative hazards are step functions, which have no rate. Use cumulative_hazard.")
+            raise DataError(
+                "This model's cumulative hazards are step functions, which have no rate. Use cumulative_hazard."
+            )
         frame = self._staying_put("hazard", times, keywords | {"method": "exact"})
         if isinstance(frame, pd.DataFrame) and "upper" in frame and (frame["upper"] == 0).any():
-            raise DataError("The data have no events behind some of these rates, so they have no interval. Use fewer cuts or a smooth term.")
+            raise DataError(
+                "The data have no events behind some of these rates, so they have no interval. Use fewer cuts or a smooth term."
+            )
         return frame
 
     def cumulative_hazard(self, times: ArrayLike, **keywords: Unpack[Keywords]) -> pd.DataFrame:
@@ -126,8 +129,15 @@ class Hazards:
         return self._moving_on("flow", times, keywords)
 
     def sample(
-        self, end: float, random_state: Any = None, *, start: float | None = None, from_state: State | None = None,
-        duration: float = 0.0, path: Sequence[State] | None = None, extrapolate: bool = False,
+        self,
+        end: float,
+        random_state: Any = None,
+        *,
+        start: float | None = None,
+        from_state: State | None = None,
+        duration: float = 0.0,
+        path: Sequence[State] | None = None,
+        extrapolate: bool = False,
     ) -> pd.DataFrame:
         """Draw one path for each subject, censored at `end`, as spells with the covariates of `newdata`.
 
@@ -141,7 +151,9 @@ class Hazards:
         0.1
         """
         spec = self._spec
-        condition = Condition.of(spec, start, from_state, duration, path, extrapolate).single(spec, "sample", prefer_initial=True)
+        condition = Condition.of(spec, start, from_state, duration, path, extrapolate).single(
+            spec, "sample", prefer_initial=True
+        )
         elapsed = self._elapsed(condition, read_times(end, "end"))
         if len(elapsed) > 1 or elapsed[0] <= 0 or not len(spec.exits(condition.roots[0].state)):
             raise DataError("sample needs one end after the start, and a from_state that has exits.")
@@ -155,10 +167,17 @@ class Hazards:
             raise DataError("This model's cumulative hazards are step functions, which have no rate to compare.")
         at = np.unique(read_times(times))
         graph, elapsed = build_graph(spec, condition.roots, first_exits_only=True), self._elapsed(condition, at)
-        evaluation = Evaluation(Predictor(spec, self._source, graph, condition, elapsed), partial(staying_put, "hazard", elapsed), len(graph.slots), ci)
+        evaluation = Evaluation(
+            Predictor(spec, self._source, graph, condition, elapsed),
+            partial(staying_put, "hazard", elapsed),
+            len(graph.slots),
+            ci,
+        )
         with np.errstate(divide="ignore", invalid="ignore"):
             logs = -np.diff(np.log(evaluation.with_draws(local(self._profiles, "hazard_ratio"), np.arange(2))))[..., 0]
-            sides = [0] if ci is None else np.array([0, -1, 1])[:, None, None] * normal_quantile(ci) * logs[1:].std(axis=0)
+            sides = (
+                [0] if ci is None else np.array([0, -1, 1])[:, None, None] * normal_quantile(ci) * logs[1:].std(axis=0)
+            )
         keys = spec.transition_frame.iloc[[slot.transition for slot in graph.slots]][["transition"]]
         return long_frame(pd.DataFrame(index=[0]), keys, at, named(np.exp(logs[:1] + sides)))
 
@@ -170,19 +189,35 @@ class Hazards:
         if not graph.slots:
             raise DataError(f"State {spec.states[condition.roots[0].state]!r} has no exits. Pass another from_state.")
         column = {"survival": [], "cif": ["cause"]}.get(query, ["transition"])
-        keys = spec.transition_frame.iloc[[0] if query == "survival" else [slot.transition for slot in graph.slots]][column]
+        keys = spec.transition_frame.iloc[[0] if query == "survival" else [slot.transition for slot in graph.slots]][
+            column
+        ]
         most = 1.0 if query in ("survival", "cif") else np.inf
-        return self._answer(graph, condition, times, keywords, keys, lambda elapsed: partial(staying_put, query, elapsed), most)
+        return self._answer(
+            graph, condition, times, keywords, keys, lambda elapsed: partial(staying_put, query, elapsed), most
+        )
 
     def _moving_on(self, quantity: Quantity, times: ArrayLike, keywords: Keywords) -> pd.DataFrame:
         spec, condition, tolerance = self._spec, self._condition(keywords), keywords.get("tolerance", TOLERANCE)
         if quantity == "flow":
-            condition, keys = condition.single(spec, "expected_transitions", prefer_initial=True), spec.transition_frame[["transition"]]
+            condition, keys = (
+                condition.single(spec, "expected_transitions", prefer_initial=True),
+                spec.transition_frame[["transition"]],
+            )
         else:
             keys = state_keys(spec.states, [root.state for root in condition.roots])
         graph = build_graph(spec, condition.roots)
         most = 1.0 if quantity == "probability" else np.inf
-        return self._answer(graph, condition, times, keywords, keys, lambda elapsed: partial(moving_on, quantity, spec, graph, elapsed, tolerance), most)
+        return self._answer(
+            graph,
+            condition,
+            times,
+            keywords,
+            keys,
+            lambda elapsed: partial(moving_on, quantity, spec, graph, elapsed, tolerance),
+            most,
+            True,
+        )
 
     def _condition(self, keywords: Keywords) -> Condition:
         if unknown := set(keywords) - set(Keywords.__annotations__):
@@ -195,23 +230,40 @@ class Hazards:
         start = condition.start[0]
         elapsed = snap_to(times, condition.start) - start
         if elapsed[0] < 0:
-            raise DataError(f"Time {times[0]:g} lies before the start, {start:g}. Times count from the origin: ask for later ones, or set start=.")
+            raise DataError(
+                f"Time {times[0]:g} lies before the start, {start:g}. Times count from the origin: ask for later ones, or set start=."
+            )
         condition.check_reach(self._spec, elapsed)
         if not condition.extrapolate:
             for ids in self._profiles.gather(lambda profiles: profiles.ids[profiles.uncovered(start, times[-1])]):
                 if len(ids):
                     rule = f"Covariate paths do not cover time {start:g} to {times[-1]:g}"
-                    raise broken_rule(rule, ids, "Extend them, or pass extrapolate=True to carry the nearest values on.")
+                    raise broken_rule(
+                        rule, ids, "Extend them, or pass extrapolate=True to carry the nearest values on."
+                    )
         return elapsed
 
     def _answer(
-        self, graph: Graph, condition: Condition, times: ArrayLike, keywords: Keywords, keys: pd.DataFrame,
-        solver: Callable[[FloatArray], Callable[[Schedule], FloatArray]], most: float,
+        self,
+        graph: Graph,
+        condition: Condition,
+        times: ArrayLike,
+        keywords: Keywords,
+        keys: pd.DataFrame,
+        solver: Callable[[FloatArray], Callable[[Schedule], FloatArray]],
+        most: float,
+        steps_through_time: bool = False,
     ) -> pd.DataFrame:
         asked = read_times(times)
         distinct, place = np.unique(asked, return_inverse=True)
         elapsed = self._elapsed(condition, distinct)
-        evaluation = Evaluation(Predictor(self._spec, self._source, graph, condition, elapsed), solver(elapsed), len(keys), keywords.get("ci"))
+        evaluation = Evaluation(
+            Predictor(self._spec, self._source, graph, condition, elapsed),
+            solver(elapsed),
+            len(keys),
+            keywords.get("ci"),
+            steps_through_time,
+        )
 
         def to_frame(subjects: pd.DataFrame, values: FloatArray) -> pd.DataFrame:
             values = values if np.array_equal(asked, distinct) else values[..., place]
@@ -219,4 +271,6 @@ class Hazards:
 
         if (by := keywords.get("by")) is not None:
             return to_frame(*evaluation.averaged(self._profiles, [by] if isinstance(by, str) else list(by)))
-        return self._profiles.map(lambda part: to_frame(pd.DataFrame({"id": part.ids}), evaluation.per_subject(part))).frame()
+        return self._profiles.map(
+            lambda part: to_frame(pd.DataFrame({"id": part.ids}), evaluation.per_subject(part))
+        ).frame()

@@ -7,6 +7,7 @@ than a cell.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -18,14 +19,16 @@ from pexreduce.hazards.markov import Quantity
 from pexreduce.hazards.schedule import Schedule
 from pexreduce.types import BoolArray, FloatArray
 
-_FIRST_CELLS = 8
+_FIRST_CELLS = range(8, 17)
 _PATIENT_CELLS = 128  # beyond these, a time that still disagrees gets a mesh that ends at it
-_MOST_CELLS = 8192
+_MOST_CELLS = 16_384
 _MOST_VALUES = 4_000_000  # edges x cells x subjects in one pass
-_SENTINELS = np.array([5, 6, 7]) / 8  # shares of the horizon that must agree too, lest one time agree by chance
+_SENTINELS = [-2, -3, -5]  # knots of the first mesh that must agree too, lest one time agree by chance
 
 
-def solve_renewal(graph: Graph, schedule: Schedule, times: FloatArray, quantity: Quantity, tolerance: float) -> FloatArray:
+def solve_renewal(
+    graph: Graph, schedule: Schedule, times: FloatArray, quantity: Quantity, tolerance: float
+) -> FloatArray:
     """Return the probability of or time in each node, or the flow along each edge: (roots, those, times, subjects)."""
     size = len(graph.source if quantity == "flow" else graph.nodes)
     result = np.zeros((len(graph.roots), size, len(times), schedule.n_subjects))
@@ -40,7 +43,7 @@ def solve_renewal(graph: Graph, schedule: Schedule, times: FloatArray, quantity:
     while pending.any():
         last = np.flatnonzero(pending.any(axis=1))[-1]
         group = np.flatnonzero(pending[last] & (fastest == fastest[pending[last]][0]))
-        near = np.flatnonzero((times >= times[last] / _FIRST_CELLS) & (times <= times[last]))
+        near = np.flatnonzero((times >= times[last] / 12) & (times <= times[last]))
         problem = _Problem(graph, times[near], quantity, fastest[group[0]], tolerance)
         values, agreed = problem.refine(schedule.take(group), pending[np.ix_(near, group)])
         time, subject = np.nonzero(agreed)
@@ -67,9 +70,11 @@ class _Problem:
     def refine(self, schedule: Schedule, wanted: BoolArray) -> tuple[FloatArray, BoolArray]:
         """Return the values, and which of the wanted ones are accurate. The last time's always are."""
         horizon = self.times[-1]
-        at, place = np.unique(np.append(self.times, _SENTINELS * horizon), return_inverse=True)
+        # Answers are best at the knots, so the first mesh has as many of the times among its knots as it can.
+        n_cells = max(_FIRST_CELLS, key=lambda n: (np.abs((self.times / horizon * n + 0.5) % 1 - 0.5) < 1e-9).sum())
+        mesh = np.linspace(0, horizon, n_cells + 1)[:, None]
+        at, place = np.unique(np.append(self.times, mesh[_SENTINELS]), return_inverse=True)
         own, sentinels = place[: len(self.times)], place[len(self.times) - 1 :]
-        mesh = np.linspace(0, horizon, _FIRST_CELLS + 1)[:, None]
         if len(schedule.cuts):
             mesh = join(mesh, schedule.cuts.clip(0, horizon))
             mesh = np.unique(mesh)[:, None] if mesh.shape[1] == 1 else np.sort(mesh, axis=0)
@@ -105,30 +110,41 @@ class _Solver:
         self.problem, self.schedule, self.at, self.graph = problem, schedule, at, problem.graph
         graph, horizon = problem.graph, at[-1, 0]
         self.is_reset = not len(schedule.cuts)
-        self.kernels: Callable[[FloatArray], Kernel] = (
-            ResetKernels(graph, schedule, horizon) if self.is_reset else TwoClockKernels(graph, schedule, problem.fastest)
-        )
         self.first_stays = [schedule.sojourn(graph.exits(root), horizon) for root in graph.roots]
-        self.first_flows = [stay.incidence(at, 1)[problem.quantity == "time"] for stay in self.first_stays]
+        self.kernels: Callable[[FloatArray], Kernel] = TwoClockKernels(graph, schedule, problem.fastest)
+        if self.is_reset:
+            self.kernels = exact = ResetKernels(graph, schedule, horizon)
+            if not schedule.duration.any():
+                self.first_stays = [exact.stays[root] for root in graph.roots]
 
     def __call__(self, mesh: FloatArray) -> FloatArray:
         graph, n, quantity = self.graph, self.schedule.n_subjects, self.problem.quantity
         if n > 1 and len(mesh) * len(graph.source) * len(graph.roots) * n > _MOST_VALUES:
             halves = np.array_split(np.arange(n), 2)
-            return np.concatenate([_Solver(self.problem, self.schedule.take(half), self.at)(subset(mesh, half)) for half in halves], axis=-1)
+            return np.concatenate(
+                [_Solver(self.problem, self.schedule.take(half), self.at)(subset(mesh, half)) for half in halves],
+                axis=-1,
+            )
 
+        kernel_of = self.kernels(mesh)
         first = np.zeros((len(graph.roots), 2, len(graph.source), len(mesh) - 1, n))
         for each, root, stay in zip(first, graph.roots, self.first_stays, strict=True):
             flow, integral = stay.incidence(mesh, 1)
             each[:, graph.exits(root)] = mass_and_bulge(flow, integral, np.diff(mesh, axis=0))
-        flows = _evaluate(self._march(first, self.kernels(mesh)), mesh, self.at, integrated=quantity == "time")
+        flows = _evaluate(self._march(first, kernel_of), mesh, self.at, integrated=quantity == "time")
         for each, root, exact in zip(flows, graph.roots, self.first_flows, strict=True):
             each[graph.exits(root)] += exact
         if quantity == "flow":
             return flows
-        occupied: FloatArray = ((graph.inflow - graph.outflow) @ flows.reshape(*flows.shape[:2], -1)).reshape(len(flows), -1, len(self.at), n)
+        occupied: FloatArray = ((graph.inflow - graph.outflow) @ flows.reshape(*flows.shape[:2], -1)).reshape(
+            len(flows), -1, len(self.at), n
+        )
         occupied[range(len(flows)), graph.roots] += self.at if quantity == "time" else 1
         return occupied
+
+    @cached_property
+    def first_flows(self) -> list[FloatArray]:
+        return [stay.incidence(self.at, int(self.problem.quantity == "time"))[-1] for stay in self.first_stays]
 
     def _march(self, first: FloatArray, kernel_of: Kernel) -> FloatArray:
         """Return the flows that follow those of the first stay, cell by cell: (roots, 2, edges, cells, subjects)."""

@@ -39,10 +39,16 @@ def sample_paths(predictor: Predictor, profiles: Profiles, end: float, random_st
     covariates = profiles.frame.drop(columns=list(SPELL_COLUMNS), errors="ignore")
     own = covariates.iloc[profiles.first_rows(order[subject])].reset_index(drop=True)
     spells = Stays(ids, subject, predictor.spec.states, source, target, start, stop, entered, None, own).to_frame()
-    return spells if profiles.subject is None else add_covariates(spells, profiles.frame[["id", "start", *covariates]], "start")
+    return (
+        spells
+        if profiles.subject is None
+        else add_covariates(spells, profiles.frame[["id", "start", *covariates]], "start")
+    )
 
 
-def _walk(predictor: Predictor, schedule: Schedule, seed: int, first: int, ids: pd.Index) -> Iterator[tuple[np.ndarray, ...]]:
+def _walk(
+    predictor: Predictor, schedule: Schedule, seed: int, first: int, ids: pd.Index
+) -> Iterator[tuple[np.ndarray, ...]]:
     """Yield the subjects, states and times of each round of stays."""
     graph, horizon, n = predictor.graph, predictor.elapsed[-1], schedule.n_subjects
     state = np.array([node.state for node in graph.nodes])
@@ -57,9 +63,17 @@ def _walk(predictor: Predictor, schedule: Schedule, seed: int, first: int, ids: 
             entry = now[None, own] if stay else None
             length, cause = known.take(own).sojourn(edges, horizon, entry).draw(uniform[:, own])
             if known is not schedule:
-                passed = schedule.take(own).sojourn(edges, horizon, entry).cumulative_hazard(np.minimum(length, horizon - now[own])[None])
+                passed = (
+                    schedule.take(own)
+                    .sojourn(edges, horizon, entry)
+                    .cumulative_hazard(np.minimum(length, horizon - now[own])[None])
+                )
                 if (unknown := np.isnan(passed).any(axis=(0, 1))).any():
-                    raise broken_rule("Paths reach rates that the data cannot estimate", ids[first + own[unknown]], "Use a simpler model, or extrapolate=True.")
+                    raise broken_rule(
+                        "Paths reach rates that the data cannot estimate",
+                        ids[first + own[unknown]],
+                        "Use a simpler model, or extrapolate=True.",
+                    )
             stop, reached = np.minimum(now[own] + length, horizon), graph.target[edges][cause]
             moved = now[own] + length <= horizon
             yield first + own, state[node[own]], np.where(moved, state[reached], -1), now[own], stop

@@ -35,13 +35,18 @@ class Schedule:
     def sojourn(self, edges: slice, horizon: float, entry: FloatArray | None = None) -> Sojourn:
         """Follow a stay for `horizon`: the one under way at the start, or one that begins at `entry`."""
         duration = self.duration if entry is None else np.zeros((1, 1))
-        clocks = [self.cuts - (0 if entry is None or not len(self.cuts) else entry), self.duration_cuts[:, None] - duration]
+        clocks = [
+            self.cuts - (0 if entry is None or not len(self.cuts) else entry),
+            self.duration_cuts[:, None] - duration,
+        ]
         passed = [(cuts <= 0).all(axis=1).sum() for cuts in clocks]
         ahead = [cuts[first : (cuts <= horizon).any(axis=1).sum()] for cuts, first in zip(clocks, passed, strict=True)]
         knots = join(np.zeros((1, 1)), *(cuts for cuts in ahead if len(cuts))).clip(min=0)
         if all(len(cuts) for cuts in ahead):
             knots.sort(axis=0)
-        interval, duration_interval = (first + (count_reached(cuts, knots) if len(cuts) else 0) for cuts, first in zip(ahead, passed, strict=True))
+        interval, duration_interval = (
+            first + (count_reached(cuts, knots) if len(cuts) else 0) for cuts, first in zip(ahead, passed, strict=True)
+        )
         cell = np.broadcast_to(interval * self.values.shape[2] + duration_interval, knots.shape)
         values = self.values[edges]
         return Sojourn(knots, pick(values.reshape(len(values), -1, self.n_subjects), cell), self.jumps)

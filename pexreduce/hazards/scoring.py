@@ -11,7 +11,6 @@ from pexreduce.hazards.evaluation import BATCH_VALUES
 from pexreduce.hazards.source import RateSource, hold_known
 from pexreduce.resources import in_threads_lazily, progress
 from pexreduce.table.cohort import Cohort
-from pexreduce.table.segments import locate
 from pexreduce.types import FloatArray, IntArray
 
 
@@ -29,38 +28,63 @@ class Fit:
 def measure_fit(cohort: Cohort, source: RateSource) -> Fit:
     """Compare spells with the rates, holding the edge rates outside the cuts."""
     spec, n_subjects = cohort.spec, len(cohort.ids)
-    reach = 2 * max(np.abs([cohort.start, cohort.stop, cohort.entered]).max(initial=1), *(np.abs(cuts).max() for cuts in spec.clock_cuts.values()))
-    edges = [np.concatenate([[-reach if clock == "time" else 0], cuts[1:-1], [reach]]) for clock, cuts in spec.clock_cuts.items()]
+    reach = 2 * max(
+        np.abs([cohort.start, cohort.stop, cohort.entered]).max(initial=1),
+        *(np.abs(cuts).max() for cuts in spec.clock_cuts.values()),
+    )
+    edges = [
+        np.concatenate([[-reach if clock == "time" else 0], cuts[1:-1], [reach]])
+        for clock, cuts in spec.clock_cuts.items()
+    ]
     wide = replace(cohort, spec=replace(spec, cuts=edges[0], duration_cuts=edges[1] if spec.clock == "both" else None))
     n_cells = spec.n_cells if source.jump_times is None else len(source.jump_times)
     batches = []
     for state in np.unique(cohort.state):
         rows = np.flatnonzero(cohort.state == state)
-        batches += np.array_split(rows, min(len(rows), 1 + len(rows) * n_cells * len(spec.exits(state)) // BATCH_VALUES))
+        batches += np.array_split(
+            rows, min(len(rows), 1 + len(rows) * n_cells * len(spec.exits(state)) // BATCH_VALUES)
+        )
 
     def of_batch(rows: IntArray) -> tuple[IntArray, FloatArray, FloatArray]:
         own = wide.take(rows)
-        exits, segments, (twin, first) = spec.exits(own.state[0]), locate(own), distinct_rows(own.covariates)
+        exits, segments, (twin, first) = spec.exits(own.state[0]), own.segments, distinct_rows(own.covariates)
         values = source.rates(own.covariates.iloc[first].reset_index(drop=True), exits.tolist())
         if source.jump_times is not None:
             totals = np.pad(values.cumsum(axis=1), ((0, 0), (1, 0), (0, 0)))
-            start, stop = (totals[:, np.searchsorted(source.jump_times, each, side="right"), twin] for each in (segments.start, segments.stop))
+            start, stop = (
+                totals[:, np.searchsorted(source.jump_times, each, side="right"), twin]
+                for each in (segments.start, segments.stop)
+            )
             return exits, stop - start, np.zeros(len(own))
         rates = hold_known(spec, values)
         if (unknown := np.isnan(rates.sum(axis=(0, 1)))[twin]).any():
-            raise broken_rule("The fit cannot estimate the rates of these spells", own.ids[own.subject[unknown]], "Use a simpler model.")
+            raise broken_rule(
+                "The fit cannot estimate the rates of these spells",
+                own.ids[own.subject[unknown]],
+                "Use a simpler model.",
+            )
         n_durations = spec.n_duration_intervals
         exposure = segments.exposure(segments.spell * n_durations + segments.duration_interval, len(own) * n_durations)
         exposure = exposure.reshape(len(own), n_durations, -1).T.reshape(-1, len(own))
         ended, log_rate = segments.take(segments.outcome >= 0), np.zeros(len(own))
         with np.errstate(divide="ignore"):
-            log_rate[ended.spell] = np.log(rates[np.searchsorted(exits, ended.outcome), ended.last * n_durations + ended.duration_interval, twin[ended.spell]])
+            log_rate[ended.spell] = np.log(
+                rates[
+                    np.searchsorted(exits, ended.outcome),
+                    ended.last * n_durations + ended.duration_interval,
+                    twin[ended.spell],
+                ]
+            )
         return exits, np.einsum("kcn,cn->kn", rates if len(first) == len(own) else rates[..., twin], exposure), log_rate
 
     by_spell, expected, weights = np.zeros(len(cohort)), np.zeros(len(spec.transitions)), cohort.weights
-    for rows, (exits, counts, log_rate) in zip(batches, progress(in_threads_lazily(of_batch, batches), "Scoring", len(batches)), strict=True):
+    for rows, (exits, counts, log_rate) in zip(
+        batches, progress(in_threads_lazily(of_batch, batches), "Scoring", len(batches)), strict=True
+    ):
         by_spell[rows] = log_rate - counts.sum(axis=0)
         expected[exits] += counts @ weights[rows]
-    weight = np.bincount(cohort.subject, weights, n_subjects) / np.bincount(cohort.subject, minlength=n_subjects).clip(min=1)
+    weight = np.bincount(cohort.subject, weights, n_subjects) / np.bincount(cohort.subject, minlength=n_subjects).clip(
+        min=1
+    )
     observed = np.bincount(cohort.outcome + 1, weights, len(expected) + 1)[1:]
     return Fit(cohort.ids, np.bincount(cohort.subject, by_spell * weights, n_subjects), weight, observed, expected)

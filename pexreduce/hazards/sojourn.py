@@ -9,6 +9,8 @@ import numpy as np
 from pexreduce.hazards.columns import count_reached, pick, running_sum
 from pexreduce.types import FloatArray, IntArray
 
+_SMALL = 0.25  # up to here, ten terms of the series reach rounding error
+
 
 @dataclass(frozen=True, eq=False)
 class Sojourn:
@@ -39,14 +41,16 @@ class Sojourn:
 
     def incidence(self, at: FloatArray, integrals: int = 0) -> list[FloatArray]:
         """Return the cumulative incidences and their repeated integrals from 0, each (exits, times, subjects)."""
-        if integrals not in self._integrals:
-            self._integrals[integrals] = self._integrate(integrals)
+        if len(self._integrals) <= integrals:
+            self._integrals[:] = self._integrate(integrals)
         piece, offset = self._locate(at)
-        before = [pick(each, piece) for each in self._integrals[integrals]]
+        before = [pick(each, piece) for each in self._integrals[: integrals + 1]]
         grown = [each + _carried(before[:order], offset) for order, each in enumerate(before)]
         if not self.jumps:
             density = pick(self._density, piece)
-            for each, gain in zip(grown, _decay_integrals(pick(self._total, piece), offset, integrals + 1), strict=True):
+            for each, gain in zip(
+                grown, _decay_integrals(pick(self._total, piece), offset, integrals + 1), strict=True
+            ):
                 each += density * gain
         return grown
 
@@ -58,7 +62,9 @@ class Sojourn:
             time = pick(np.append(self.knots[1:], self.knots[:1] + np.inf, axis=0), piece)[0]
         else:
             remaining = np.log(pick(self._survival, piece)[0] / uniform[0])
-            time = pick(self.knots, piece)[0] + np.divide(remaining, total, out=np.full_like(total, np.inf), where=total > 0)
+            time = pick(self.knots, piece)[0] + np.divide(
+                remaining, total, out=np.full_like(total, np.inf), where=total > 0
+            )
         cause = (pick(self.values, piece)[:-1, 0].cumsum(axis=0) < uniform[1] * total).sum(axis=0)
         return time, cause
 
@@ -91,8 +97,8 @@ class Sojourn:
         return self._survival * (self._increments if self.jumps else self.values)
 
     @cached_property
-    def _integrals(self) -> dict[int, list[FloatArray]]:
-        return {}
+    def _integrals(self) -> list[FloatArray]:
+        return []
 
     def _integrate(self, integrals: int) -> list[FloatArray]:
         """Return the incidences and their integrals at the knots."""
@@ -117,16 +123,15 @@ def _carried(lower: list[FloatArray], width: FloatArray) -> FloatArray | float:
 def _decay_integrals(rate: FloatArray, width: FloatArray, count: int) -> list[FloatArray]:
     """Integrate ``exp(-rate x)`` from 0 to `width` once, twice and so on, without cancellation."""
     z = np.maximum(rate * width, 1e-300)
-    scaled = [-np.expm1(-z) / z]
-    if count > 1:
-        small, is_small = np.minimum(z, 0.25), z < 0.25
-        series = np.full_like(z, 1 / factorial(count + 10))
-        for order in range(count + 9, count - 1, -1):
-            series = 1 / factorial(order) - small * series
-        by_series = {count: series}
-        for order in range(count - 1, 1, -1):
-            by_series[order] = 1 / factorial(order) - small * by_series[order + 1]
-        large = np.maximum(z, 0.25)
-        for order in range(2, count + 1):
-            scaled.append(np.where(is_small, by_series[order], (1 / factorial(order - 1) - scaled[-1]) / large))
+    if count == 1:
+        return [np.expm1(-z) / z * -width]
+    # Each is a multiple of the next: stable downwards for small z, from a series, and upwards for large z.
+    small, scaled = np.minimum(z, _SMALL), [np.full_like(z, 1 / factorial(count + 9))]
+    for order in range(count + 8, 0, -1):
+        scaled = [1 / factorial(order) - small * scaled[0], *scaled[: count - 1]]
+    if (is_large := z > _SMALL).any():
+        large = z[is_large]
+        value = np.exp(-large)
+        for order, each in enumerate(scaled):
+            each[is_large] = value = (1 / factorial(order) - value) / large
     return [each * width**order for order, each in enumerate(scaled, 1)]

@@ -48,7 +48,9 @@ class Learner(BaseEstimator, ABC):  # type: ignore[misc]
         """Whether to pass it transitions without events. If not, their rate is 0."""
         return False
 
-    def choose_features(self, covariates: Sequence[str], summaries: Sequence[str], features: Sequence[str] | str | None) -> list[str]:
+    def choose_features(
+        self, covariates: Sequence[str], summaries: Sequence[str], features: Sequence[str] | str | None
+    ) -> list[str]:
         """Pick the covariates and order summaries to use, given the user's `features`."""
         if features is None:
             select_features(None, covariates, required=True)
@@ -87,7 +89,9 @@ class Separate(RateSource):
 
     def __post_init__(self) -> None:
         if len({fit.jump_times is None for fit in self.distinct}) > 1:
-            raise DataError("SingleEvent gives step functions, which cannot be combined with rates. Use it for all transitions or none.")
+            raise DataError(
+                "SingleEvent gives step functions, which cannot be combined with rates. Use it for all transitions or none."
+            )
 
     @cached_property
     def jump_times(self) -> FloatArray | None:

@@ -24,7 +24,13 @@ def columns_handled(estimator: Any, columns: Collection[str]) -> tuple[set[str],
     for step in _steps(estimator):
         if isinstance(step, ColumnTransformer):
             for _, _, chosen in step.transformers:
-                names = [chosen] if isinstance(chosen, str) else [] if callable(chosen) or isinstance(chosen, slice) else list(chosen)
+                names = (
+                    [chosen]
+                    if isinstance(chosen, str)
+                    else []
+                    if callable(chosen) or isinstance(chosen, slice)
+                    else list(chosen)
+                )
                 named |= {name for name in names if isinstance(name, str)}
                 by_type |= set(columns) if callable(chosen) else set()
         elif type(step).__name__.endswith("Encoder"):
@@ -42,8 +48,14 @@ def as_numbers(frame: pd.DataFrame, kept: Collection[str] = (), drop_first: bool
             columns[name] = column.array
         else:
             codes = column.array.codes
-            columns |= {f"{name}[{level}]": (codes == code) * 1.0 for code, level in enumerate(column.cat.categories) if code or not drop_first}
-    return pd.DataFrame({str(name): values for name, values in columns.items()}, index=pd.RangeIndex(len(frame)), copy=False)
+            columns |= {
+                f"{name}[{level}]": (codes == code) * 1.0
+                for code, level in enumerate(column.cat.categories)
+                if code or not drop_first
+            }
+    return pd.DataFrame(
+        {str(name): values for name, values in columns.items()}, index=pd.RangeIndex(len(frame)), copy=False
+    )
 
 
 def _steps(estimator: Any) -> Iterator[Any]:

@@ -32,7 +32,11 @@ class Assignment:
 
     def transitions(self, spec: Spec) -> list[int]:
         """Return the positions of its transitions."""
-        return list(range(len(spec.transitions))) if self.transition is None else [spec.transition_position(self.transition)]
+        return (
+            list(range(len(spec.transitions)))
+            if self.transition is None
+            else [spec.transition_position(self.transition)]
+        )
 
 
 @dataclass(frozen=True)
@@ -43,12 +47,25 @@ class Plan:
     stacked: bool | Literal["auto"]
 
     @classmethod
-    def of(cls, learner: Any, features: Any, stacked: Any, covariates: Sequence[str], summaries: Sequence[str]) -> "Plan":
+    def of(
+        cls, learner: Any, features: Any, stacked: Any, covariates: Sequence[str], summaries: Sequence[str]
+    ) -> "Plan":
         """Read the arguments."""
         if stacked not in (True, False, "auto") or (stacked is True and isinstance(learner, Mapping)):
-            raise DataError(f"stacked={stacked!r} does not apply. Use True, False or 'auto'; with a learner for each transition, not True.")
-        learners = {key: _as_learner(each) for key, each in (learner if isinstance(learner, Mapping) else {None: learner}).items()}
-        return cls([Assignment(key, each, tuple(each.choose_features(covariates, summaries, features))) for key, each in learners.items()], stacked)
+            raise DataError(
+                f"stacked={stacked!r} does not apply. Use True, False or 'auto'; with a learner for each transition, not True."
+            )
+        learners = {
+            key: _as_learner(each)
+            for key, each in (learner if isinstance(learner, Mapping) else {None: learner}).items()
+        }
+        return cls(
+            [
+                Assignment(key, each, tuple(each.choose_features(covariates, summaries, features)))
+                for key, each in learners.items()
+            ],
+            stacked,
+        )
 
     @property
     def features(self) -> list[str]:
@@ -59,10 +76,24 @@ class Plan:
         """Mark the columns that only random effects use, and check that each transition has one learner."""
         positions = [position for each in self.assignments for position in each.transitions(spec)]
         if odd := [label for position, label in enumerate(spec.labels) if positions.count(position) != 1]:
-            raise DataError(f"Each transition needs one learner, unlike {listing(odd)}. Give the mapping a key for each of {listing(spec.labels, 30)}.")
-        strict = {name for each in self.assignments for name in set(each.features) - set(each.learner.grouping_features(each.features))}
-        covariates = dict(spec.covariates) | ({"id": Covariate(np.dtype(object), False)} if "id" in self.features else {})
-        return replace(spec, covariates={name: replace(each, is_grouping=name in self.features and name not in strict) for name, each in covariates.items()})
+            raise DataError(
+                f"Each transition needs one learner, unlike {listing(odd)}. Give the mapping a key for each of {listing(spec.labels, 30)}."
+            )
+        strict = {
+            name
+            for each in self.assignments
+            for name in set(each.features) - set(each.learner.grouping_features(each.features))
+        }
+        covariates = dict(spec.covariates) | (
+            {"id": Covariate(np.dtype(object), False)} if "id" in self.features else {}
+        )
+        return replace(
+            spec,
+            covariates={
+                name: replace(each, is_grouping=name in self.features and name not in strict)
+                for name, each in covariates.items()
+            },
+        )
 
     def fit(self, spec: Spec, cohorts: Parts[Cohort]) -> Separate:
         """Fit all transitions."""
@@ -71,9 +102,15 @@ class Plan:
         events, exposure = totals.sum(axis=2)
         fits: dict[int, RateSource] = {}
         for each in self.assignments:
-            transitions = [k for k in each.transitions(spec) if events[k] or (exposure[k] and events.any() and each.learner.fits_eventless_transitions)]
+            transitions = [
+                k
+                for k in each.transitions(spec)
+                if events[k] or (exposure[k] and events.any() and each.learner.fits_eventless_transitions)
+            ]
             if transitions:
-                fitted = each.learner.fit_rates(Task(spec, cohorts, tuple(transitions), each.features, self.stacked, totals))
+                fitted = each.learner.fit_rates(
+                    Task(spec, cohorts, tuple(transitions), each.features, self.stacked, totals)
+                )
                 fits |= fitted.fits if isinstance(fitted, Separate) else dict.fromkeys(transitions, fitted)
         jump_times = Separate(fits).jump_times
         size = spec.n_cells if jump_times is None else len(jump_times)
@@ -84,7 +121,12 @@ class Plan:
         cohort = cohort.take(cohort.weights > 0)
         for each in self.assignments:
             own = cohort.take(np.isin(cohort.state, spec.sources[each.transitions(spec)]))
-            check_values(own.covariates[list(each.features)], spec.covariates, lambda rows, own=own: own.ids[own.subject[rows]], each.learner.accepts_missing)  # type: ignore[misc]
+            check_values(
+                own.covariates[list(each.features)],
+                spec.covariates,
+                lambda rows, own=own: own.ids[own.subject[rows]],
+                each.learner.accepts_missing,
+            )  # type: ignore[misc]
         return cohort
 
     def encode(self, profiles: Profiles, spec: Spec) -> Profiles:
@@ -92,7 +134,12 @@ class Plan:
         known = {name: each for name, each in spec.covariates.items() if name not in spec.history}
         features: pd.DataFrame = cast_covariates(profiles.frame, known, profiles.row_ids)
         for each in self.assignments:
-            check_values(features[[name for name in each.features if name in features]], known, profiles.row_ids, each.learner.accepts_missing)
+            check_values(
+                features[[name for name in each.features if name in features]],
+                known,
+                profiles.row_ids,
+                each.learner.accepts_missing,
+            )
         return profiles.with_features(features)
 
 
@@ -100,7 +147,9 @@ def _as_learner(learner: Any) -> Learner:
     if learner is None or isinstance(learner, Learner):
         return learner or LightGBM()
     if isinstance(learner, str | type) or not hasattr(learner, "fit"):
-        raise DataError(f"{learner!r} is not a learner. Use px.GLM(formula), px.LightGBM(), or an instance of a scikit-learn regressor.")
+        raise DataError(
+            f"{learner!r} is not a learner. Use px.GLM(formula), px.LightGBM(), or an instance of a scikit-learn regressor."
+        )
     final = learner[-1] if hasattr(learner, "steps") else learner
     if type(final).__module__.partition(".")[0] in ("sksurv", "lifelines"):
         raise DataError(f"{type(final).__name__} is a survival model. Wrap it: px.SingleEvent(estimator).")

@@ -65,52 +65,87 @@ class FittedRegressor(RateSource):
         """Return the estimator's frame. Columns that its pipeline names are as in the table; the rest are numbers."""
         spec = self.spec
         named, by_type = columns_handled(self.estimator, [*spec.transition_frame, *spec.cell_frame, *self.features])
-        of_transition = [name for name in spec.transition_frame if name in named or (name == "transition" and self.is_stacked)]
+        of_transition = [
+            name for name in spec.transition_frame if name in named or (name == "transition" and self.is_stacked)
+        ]
         clocks = spec.cell_frame[[name for name in spec.cell_frame if name in named or name in spec.clock_cuts]]
-        clocks = clocks.assign(**{name: _rounded((clocks[name] - cuts[0]) / np.ptp(cuts)) for name, cuts in spec.clock_cuts.items() if name not in named})
-        parts = (spec.transition_frame[of_transition], transition), (clocks, cell), (covariates[list(self.features)], row)
-        frame = pd.concat([as_numbers(part, named | by_type).take(rows).reset_index(drop=True) for part, rows in parts], axis=1)
+        clocks = clocks.assign(
+            **{
+                name: _rounded((clocks[name] - cuts[0]) / np.ptp(cuts))
+                for name, cuts in spec.clock_cuts.items()
+                if name not in named
+            }
+        )
+        parts = (
+            (spec.transition_frame[of_transition], transition),
+            (clocks, cell),
+            (covariates[list(self.features)], row),
+        )
+        frame = pd.concat(
+            [as_numbers(part, named | by_type).take(rows).reset_index(drop=True) for part, rows in parts], axis=1
+        )
         return frame.set_axis(feature_names(list(frame)), axis=1) if _library(self.estimator) and not named else frame
 
     def relative_rates(self, inputs: pd.DataFrame) -> FloatArray:
         """Predict the rates as multiples of the crude ones."""
         library = _library(self.estimator)
-        raw = {"lightgbm": {"raw_score": True}, "xgboost": {"output_margin": True, "base_margin": np.zeros(len(inputs))}}
+        raw = {
+            "lightgbm": {"raw_score": True},
+            "xgboost": {"output_margin": True, "base_margin": np.zeros(len(inputs))},
+        }
         with config_context(enable_metadata_routing=False):
             predicted = np.asarray(self.estimator.predict(inputs, **raw.get(library, {})), dtype=float).ravel()
         predicted = np.exp(predicted) if library else np.where(np.abs(predicted) < 1e-12, 0, predicted)
         if not ((predicted >= 0) & (predicted < np.inf)).all():
             name = type(last_step(self.estimator)[0]).__name__
-            raise DataError(f"{name} predicts negative or non-finite rates, such as {predicted.min():.3g}. Use a model with a Poisson loss or a log link.")
+            raise DataError(
+                f"{name} predicts negative or non-finite rates, such as {predicted.min():.3g}. Use a model with a Poisson loss or a log link."
+            )
         return predicted
 
     def rates(self, profiles: pd.DataFrame, transitions: Sequence[int]) -> FloatArray:
         """Predict a row for each transition, cell and profile."""
         cell, row = np.divmod(np.arange(self.spec.n_cells * len(profiles)), len(profiles))
-        rates = [self.crude[each] * self.relative_rates(self.inputs(profiles, row, np.full(len(row), each), cell)) for each in transitions]
+        rates = [
+            self.crude[each] * self.relative_rates(self.inputs(profiles, row, np.full(len(row), each), cell))
+            for each in transitions
+        ]
         return np.reshape(rates, (len(transitions), self.spec.n_cells, len(profiles)))
 
 
 def _fit(estimator: Any, task: Task) -> FittedRegressor:
     cohort, (events, exposure) = local(task.cohorts, "A scikit-learn regressor"), task.totals.sum(axis=2)
     rows = training_rows(cohort, task.totals, dict.fromkeys(task.transitions), np.random.default_rng(0))
-    fitted = FittedRegressor(estimator, task.spec, task.features, len(task.transitions) > 1, events / np.where(exposure > 0, exposure, 1))
+    fitted = FittedRegressor(
+        estimator, task.spec, task.features, len(task.transitions) > 1, events / np.where(exposure > 0, exposure, 1)
+    )
     inputs = fitted.inputs(cohort.covariates, rows.spell, rows.transition, rows.cell)
     expected, weight = _rounded(rows.exposure * fitted.crude[rows.transition]), cohort.weights[rows.spell]
     (final, prefix), library = last_step(estimator), _library(estimator)
     y, arguments = rows.event / expected, {"sample_weight": expected * weight}
     if library:
-        y, arguments = rows.event, {"sample_weight": weight, "init_score" if library == "lightgbm" else "base_margin": np.log(expected)}
+        y, arguments = (
+            rows.event,
+            {"sample_weight": weight, "init_score" if library == "lightgbm" else "base_margin": np.log(expected)},
+        )
     with config_context(enable_metadata_routing=False):
         if getattr(final, "early_stopping", None) is True and has_fit_parameter(final, "X_val") and not prefix:
-            held = np.random.default_rng(0).random(len(cohort.ids))[cohort.subject[rows.spell]] < (final.validation_fraction or 0.1)
+            held = np.random.default_rng(0).random(len(cohort.ids))[cohort.subject[rows.spell]] < (
+                final.validation_fraction or 0.1
+            )
             kept = arguments["sample_weight"]
-            estimator.fit(inputs[~held], y[~held], kept[~held], X_val=inputs[held], y_val=y[held], sample_weight_val=kept[held])
+            estimator.fit(
+                inputs[~held], y[~held], kept[~held], X_val=inputs[held], y_val=y[held], sample_weight_val=kept[held]
+            )
         elif getattr(final, "early_stopping", None) is True:
-            raise DataError(f"{type(final).__name__} would split a subject's rows to stop early. Set early_stopping=False, or use px.LightGBM.")
+            raise DataError(
+                f"{type(final).__name__} would split a subject's rows to stop early. Set early_stopping=False, or use px.LightGBM."
+            )
         else:
             estimator.fit(inputs, y, **{prefix + name: values for name, values in arguments.items()})
-    check_expected_events(task.spec.labels, rows.transition, rows.event, expected * fitted.relative_rates(inputs), weight, _ADVICE)
+    check_expected_events(
+        task.spec.labels, rows.transition, rows.event, expected * fitted.relative_rates(inputs), weight, _ADVICE
+    )
     return fitted
 
 
@@ -119,28 +154,45 @@ def _prepared(estimator: Any, spec: Spec) -> Any:
     final, _ = last_step(estimator := clone(estimator))
     name, params, library = type(final).__name__, final.get_params(deep=False), _library(estimator)
     if "cv" in params:
-        raise DataError(f"{name} would split a subject's rows. Tune the HazardModel instead, with cv=px.SubjectKFold().")
+        raise DataError(
+            f"{name} would split a subject's rows. Tune the HazardModel instead, with cv=px.SubjectKFold()."
+        )
     if is_classifier(final) or not has_fit_parameter(final, "sample_weight"):
-        raise DataError(f"{name} is not a regressor that takes sample_weight, so it would ignore the exposure. Use another.")
+        raise DataError(
+            f"{name} is not a regressor that takes sample_weight, so it would ignore the exposure. Use another."
+        )
     if library and any(value for key, value in params.items() if key.startswith("early_stopping")):
         raise DataError(f"{name} has no held-out subjects to stop early on. Use px.LightGBM or px.XGBoost, which do.")
     if library == "lightgbm":
         given = checked_params(params)
-        final.set_params(objective="poisson", max_bin=max(given.get("max_bin", 255), spec.n_intervals + 2), min_data_in_bin=1)
+        final.set_params(
+            objective="poisson", max_bin=max(given.get("max_bin", 255), spec.n_intervals + 2), min_data_in_bin=1
+        )
         final.set_params(**({} if "verbosity" in given else {"verbosity": -1}))
     elif library == "xgboost":
         if params["objective"] not in ("count:poisson", "reg:squarederror"):
             raise DataError("XGBoost's objective must be 'count:poisson' here. Leave it out.")
-        final.set_params(objective="count:poisson", base_score=1.0, max_bin=max(params["max_bin"] or 256, 2 * spec.n_intervals))
+        final.set_params(
+            objective="count:poisson", base_score=1.0, max_bin=max(params["max_bin"] or 256, 2 * spec.n_intervals)
+        )
     if params.get("early_stopping") == "auto":
         final.set_params(early_stopping=False)
     if params.get("max_bins", np.inf) < spec.n_intervals:
-        warn(f"{name} has {params['max_bins']} bins for {spec.n_intervals} intervals, so some will share a rate. Use fewer cuts.", UserWarning)
+        warn(
+            f"{name} has {params['max_bins']} bins for {spec.n_intervals} intervals, so some will share a rate. Use fewer cuts.",
+            UserWarning,
+        )
     if params.get("bootstrap"):
-        warn(f"{name} is fitted with bootstrap=False, because drawing weighted rows loses events. Vary its trees with max_features < 1.", UserWarning)
+        warn(
+            f"{name} is fitted with bootstrap=False, because drawing weighted rows loses events. Vary its trees with max_features < 1.",
+            UserWarning,
+        )
         final.set_params(bootstrap=False, oob_score=False, max_samples=type(final)().max_samples)
     if name == "PoissonRegressor" and params["alpha"] == 1:
-        warn("PoissonRegressor's default alpha=1 halves typical effects. Use alpha=0, solver='newton-cholesky' for none.", UserWarning)
+        warn(
+            "PoissonRegressor's default alpha=1 halves typical effects. Use alpha=0, solver='newton-cholesky' for none.",
+            UserWarning,
+        )
     return estimator
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from pexreduce.errors import DataError, warn
 from pexreduce.resources import ensure_fits
 from pexreduce.table.cohort import Cohort
-from pexreduce.table.segments import Segments, locate, runs
+from pexreduce.table.segments import Segments, runs
 from pexreduce.types import FloatArray, IntArray
 
 
@@ -29,18 +29,22 @@ class Rows:
 
 def count_rows(cohort: Cohort, transitions: Sequence[int]) -> IntArray:
     """Count the table's rows for each of these transitions."""
-    segments = locate(cohort)
+    segments = cohort.segments
     by_state = np.bincount(cohort.state[segments.spell], segments.last - segments.first + 1, len(cohort.spec.states))
     return by_state[cohort.spec.sources[list(transitions)]].astype(np.int64)
 
 
-def training_rows(cohort: Cohort, totals: FloatArray, wanted: dict[int, float | None], rng: np.random.Generator) -> Rows:
+def training_rows(
+    cohort: Cohort, totals: FloatArray, wanted: dict[int, float | None], rng: np.random.Generator
+) -> Rows:
     """Return rows for some transitions: all of them, or about `wanted` for each event in `totals`."""
-    spec, everything = cohort.spec, locate(cohort)
+    spec, everything = cohort.spec, cohort.segments
     sizes = count_rows(cohort, list(wanted))
     ensure_fits(
-        sum(size for size, each in zip(sizes, wanted.values(), strict=True) if each is None) * (80 + 8 * cohort.covariates.shape[1]),
-        f"A table of {sizes.sum():,} rows", "Use fewer cuts, px.GLM, or px.LightGBM with its default thinning.",
+        sum(size for size, each in zip(sizes, wanted.values(), strict=True) if each is None)
+        * (80 + 8 * cohort.covariates.shape[1]),
+        f"A table of {sizes.sum():,} rows",
+        "Use fewer cuts, px.GLM, or px.LightGBM with its default thinning.",
     )
     phase, parts = rng.random(len(everything.spell)), []
     for transition, per_event in wanted.items():
@@ -48,17 +52,32 @@ def training_rows(cohort: Cohort, totals: FloatArray, wanted: dict[int, float | 
         segments = everything.take(at_risk)
         if per_event is None:
             segment, interval, start, stop = segments.pieces()
-            exposure, event = stop - start, (interval == segments.last[segment]) & (segments.outcome[segment] == transition)
+            exposure, event = (
+                stop - start,
+                (interval == segments.last[segment]) & (segments.outcome[segment] == transition),
+            )
         else:
             events, time = totals[:, transition].reshape(2, spec.n_intervals, -1).sum(axis=2)
             crude = events.sum() / time.sum()
-            segment, interval, exposure, event = _thinned(segments, transition, (events + 5) / (time + 5 / crude), per_event, phase[at_risk])
+            segment, interval, exposure, event = _thinned(
+                segments, transition, (events + 5) / (time + 5 / crude), per_event, phase[at_risk]
+            )
         cell = interval * spec.n_duration_intervals + segments.duration_interval[segment]
-        parts.append((segments.spell[segment], np.full(len(cell), transition, dtype=np.int16), cell.astype(np.int32), exposure, event * 1.0))
+        parts.append(
+            (
+                segments.spell[segment],
+                np.full(len(cell), transition, dtype=np.int16),
+                cell.astype(np.int32),
+                exposure,
+                event * 1.0,
+            )
+        )
     return Rows(*(np.concatenate(each) for each in zip(*parts, strict=True)))
 
 
-def _thinned(segments: Segments, transition: int, rate: FloatArray, per_event: float, phase: FloatArray) -> tuple[Any, ...]:
+def _thinned(
+    segments: Segments, transition: int, rate: FloatArray, per_event: float, phase: FloatArray
+) -> tuple[Any, ...]:
     """Keep each event's row. Stand for the rest of each segment by points evenly spaced in cumulative crude hazard.
 
     The points share the segment's expected events equally, so its likelihood is unbiased and its total is exact.
@@ -82,7 +101,14 @@ def _thinned(segments: Segments, transition: int, rate: FloatArray, per_event: f
     )
 
 
-def check_expected_events(labels: Sequence[str], transitions: IntArray, events: FloatArray, expected: FloatArray, weight: FloatArray | None, advice: str) -> None:
+def check_expected_events(
+    labels: Sequence[str],
+    transitions: IntArray,
+    events: FloatArray,
+    expected: FloatArray,
+    weight: FloatArray | None,
+    advice: str,
+) -> None:
     """Compare the events that a fit expects on its training rows with those observed, by transition."""
     weight = np.ones(1) if weight is None else weight
     fitted, observed = (np.bincount(transitions, each * weight) for each in (expected, events))

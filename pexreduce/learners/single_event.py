@@ -21,8 +21,6 @@ from pexreduce.parts import local
 from pexreduce.resources import in_threads
 from pexreduce.spec import Spec
 from pexreduce.spells.times import snap, time_resolution
-from pexreduce.table.rows import stack_exits
-from pexreduce.table.segments import locate
 from pexreduce.types import BoolArray, FloatArray, IntArray
 
 CumulativeHazard = Callable[[pd.DataFrame], FloatArray]  # of shape (times, rows)
@@ -57,7 +55,9 @@ class SingleEvent(Learner):
     @property
     def accepts_missing(self) -> bool:
         """A pipeline may impute, and scikit-survival's forests cope."""
-        return isinstance(self.estimator, Pipeline) or (hasattr(self.estimator, "get_params") and get_tags(self.estimator).input_tags.allow_nan)
+        return isinstance(self.estimator, Pipeline) or (
+            hasattr(self.estimator, "get_params") and get_tags(self.estimator).input_tags.allow_nan
+        )
 
     def fit_rates(self, task: Task) -> RateSource:
         """Fit on the uncut data."""
@@ -79,7 +79,9 @@ class _Inputs:
 
     def __call__(self, covariates: pd.DataFrame, transition: IntArray) -> pd.DataFrame:
         labels = [self.spec.labels[each] for each in self.transitions]
-        stacked = {"transition": pd.Categorical(np.array(self.spec.labels)[transition], labels)} if len(labels) > 1 else {}
+        stacked = (
+            {"transition": pd.Categorical(np.array(self.spec.labels)[transition], labels)} if len(labels) > 1 else {}
+        )
         return as_numbers(covariates[list(self.features)].assign(**stacked), self.kept, drop_first=True)
 
 
@@ -101,7 +103,12 @@ class FittedSingleEvent(RateSource):
 
     def rates(self, profiles: pd.DataFrame, transitions: Sequence[int]) -> FloatArray:
         """Difference the cumulative hazards, which are not allowed to fall."""
-        totals = np.stack([self.cumulative_hazard(self.inputs(profiles, np.full(len(profiles), each))[self.columns]) for each in transitions])
+        totals = np.stack(
+            [
+                self.cumulative_hazard(self.inputs(profiles, np.full(len(profiles), each))[self.columns])
+                for each in transitions
+            ]
+        )
         steps: FloatArray = np.diff(np.maximum.accumulate(totals.clip(0, 1e12), axis=1), axis=1, prepend=0)
         return steps / np.diff(self.inputs.spec.cuts)[:, None] if self.is_continuous else steps
 
@@ -120,31 +127,47 @@ class _Data:
     def check(self, name: str, takes_entry: bool, takes_weights: bool) -> None:
         if not takes_entry and self.start.any():
             rule = f"{name} cannot take a late entry (into the study, a state or a new row), and ignoring it would bias the fit"
-            raise broken_rule(rule, self.ids[self.start > 0], "Use px.SingleEvent(lifelines.CoxPHFitter()), px.GLM or px.LightGBM; for later states, clock='reset'.")
+            raise broken_rule(
+                rule,
+                self.ids[self.start > 0],
+                "Use px.SingleEvent(lifelines.CoxPHFitter()), px.GLM or px.LightGBM; for later states, clock='reset'.",
+            )
         if not takes_weights and self.weight is not None:
-            raise DataError(f"{name} cannot take case weights. Use px.SingleEvent(lifelines.CoxPHFitter()), px.GLM or px.LightGBM.")
+            raise DataError(
+                f"{name} cannot take case weights. Use px.SingleEvent(lifelines.CoxPHFitter()), px.GLM or px.LightGBM."
+            )
 
     def breslow(self, risk: FloatArray) -> FloatArray:
         """Return the baseline cumulative hazard at the event times, with late entry."""
         weight, times = np.ones(len(risk)) if self.weight is None else self.weight, np.unique(self.stop[self.event])
-        return np.cumsum(count_events(times, self.stop[self.event], weight[self.event]) / at_risk(times, self.start, self.stop, weight * risk))
+        return np.cumsum(
+            count_events(times, self.stop[self.event], weight[self.event])
+            / at_risk(times, self.start, self.stop, weight * risk)
+        )
 
 
 def _fit(estimator: Any, task: Task) -> FittedSingleEvent:
     spec, cohort = task.spec, local(task.cohorts, "SingleEvent")
-    segments, (spell, transition) = locate(cohort), stack_exits(spec, cohort.state)
-    spell, transition = (each[np.isin(transition, task.transitions)] for each in (spell, transition))
+    position, spell = np.nonzero(spec.sources[list(task.transitions), None] == cohort.state)
+    segments, transition = cohort.segments, np.array(task.transitions)[position]
     start, stop, cuts = snap(segments.start[spell], segments.stop[spell], spec.cuts)
-    inputs = _Inputs(spec, task.transitions, task.features, set.union(*columns_handled(estimator, [*task.features, "transition"])))
+    inputs = _Inputs(
+        spec, task.transitions, task.features, set.union(*columns_handled(estimator, [*task.features, "transition"]))
+    )
     X = inputs(cohort.covariates.iloc[spell], transition)
     X = X if inputs.kept else X.loc[:, X.nunique() > 1]
     weight = None if cohort.weight is None else cohort.weight[spell]
     origin = min(spec.cuts[0], 0)
-    data = _Data(X, start - origin, stop - origin, cohort.outcome[spell] == transition, weight, cohort.ids[cohort.subject[spell]])
+    data = _Data(
+        X, start - origin, stop - origin, cohort.outcome[spell] == transition, weight, cohort.ids[cohort.subject[spell]]
+    )
 
     times = np.unique(stop[data.event])
     kinds = {each.__name__ for each in type(estimator).__mro__}
-    is_continuous = bool(kinds & {"ParametricRegressionFitter", "ParametricUnivariateFitter"}) or getattr(estimator, "baseline_estimation_method", "breslow") != "breslow"
+    is_continuous = (
+        bool(kinds & {"ParametricRegressionFitter", "ParametricUnivariateFitter"})
+        or getattr(estimator, "baseline_estimation_method", "breslow") != "breslow"
+    )
     if is_continuous:
         times = cuts
     if X.columns.empty and not is_continuous:  # without covariates, all these models are Nelson-Aalen
@@ -159,7 +182,9 @@ def _fit(estimator: Any, task: Task) -> FittedSingleEvent:
 def _fit_scikit_survival(estimator: Any, data: _Data, times: FloatArray) -> CumulativeHazard:
     final, prefix = last_step(estimator)
     if not hasattr(type(final), "predict_cumulative_hazard_function"):
-        raise DataError(f"{type(final).__name__} gives no cumulative hazard. Use a Cox model, a survival tree, forest or booster, or a lifelines model.")
+        raise DataError(
+            f"{type(final).__name__} gives no cumulative hazard. Use a Cox model, a survival tree, forest or booster, or a lifelines model."
+        )
     data.check(type(final).__name__, False, "sample_weight" in signature(final.fit).parameters)
     final.set_params(**({"fit_baseline_model": True} if "fit_baseline_model" in final.get_params() else {}))
     y = np.rec.fromarrays([data.event, data.stop], names=["event", "time"])
@@ -170,8 +195,10 @@ def _fit_scikit_survival(estimator: Any, data: _Data, times: FloatArray) -> Cumu
 def _fit_lifelines(estimator: Any, data: _Data, times: FloatArray) -> CumulativeHazard:
     accepted = signature(estimator.fit).parameters
     roles = {
-        "stop": ("duration_col", "stop_col", "durations"), "event": ("event_col", "event_observed"),
-        "start": ("entry_col", "start_col", "entry"), "case_weight": ("weights_col", "weights"),
+        "stop": ("duration_col", "stop_col", "durations"),
+        "event": ("event_col", "event_observed"),
+        "start": ("entry_col", "start_col", "entry"),
+        "case_weight": ("weights_col", "weights"),
     }
     names = {column: next((name for name in options if name in accepted), None) for column, options in roles.items()}
     data.check(type(estimator).__name__, names["start"] is not None, names["case_weight"] is not None)
@@ -181,13 +208,20 @@ def _fit_lifelines(estimator: Any, data: _Data, times: FloatArray) -> Cumulative
         columns["start"] = data.start + (data.start > 0) * 1e-6 * time_resolution(np.append(data.start, data.stop))
     if "durations" in accepted:
         if len(data.X.columns):
-            raise DataError(f"{type(estimator).__name__} takes no covariates. Pass features=[], or use a regression model.")
+            raise DataError(
+                f"{type(estimator).__name__} takes no covariates. Pass features=[], or use a regression model."
+            )
         estimator.fit(**{names[column]: values for column, values in columns.items()})
         return partial(_proportional, None, estimator.cumulative_hazard_at_times(times.clip(min=1e-300)).to_numpy())
     estimator.fit(data.X.assign(**columns), **{names[column]: column for column in columns})
-    if hasattr(estimator, "predict_log_partial_hazard") and getattr(estimator, "baseline_estimation_method", "breslow") == "breslow":
+    if (
+        hasattr(estimator, "predict_log_partial_hazard")
+        and getattr(estimator, "baseline_estimation_method", "breslow") == "breslow"
+    ):
         if getattr(estimator, "strata", None):
-            raise DataError("A stratified Cox model is not supported. Use px.GLM with a term such as s(time, by=stratum).")
+            raise DataError(
+                "A stratified Cox model is not supported. Use px.GLM with a term such as s(time, by=stratum)."
+            )
         # lifelines' own baseline hazard ignores late entry.
         return partial(_proportional, estimator, data.breslow(_proportional(estimator, np.ones(1), data.X)[0]))
     return partial(_lifelines_hazard, estimator, times)
@@ -205,9 +239,15 @@ def _scikit_survival_hazard(estimator: Any, times: FloatArray, X: pd.DataFrame) 
 
 
 def _lifelines_hazard(estimator: Any, times: FloatArray, X: pd.DataFrame) -> FloatArray:
-    at = {"times": times.clip(min=1e-300)} if "times" in signature(estimator.predict_cumulative_hazard).parameters else {}
+    at = (
+        {"times": times.clip(min=1e-300)}
+        if "times" in signature(estimator.predict_cumulative_hazard).parameters
+        else {}
+    )
     curves = estimator.predict_cumulative_hazard(X, **at)
-    return np.asarray(curves.iloc[(np.searchsorted(curves.index, times.clip(min=1e-300), side="right") - 1).clip(min=0)], dtype=float)
+    return np.asarray(
+        curves.iloc[(np.searchsorted(curves.index, times.clip(min=1e-300), side="right") - 1).clip(min=0)], dtype=float
+    )
 
 
 def _from_first(hazard: CumulativeHazard, X: pd.DataFrame) -> FloatArray:

@@ -12,7 +12,9 @@ from pexreduce.metrics.outcomes import Outcomes, gather_evidence
 from pexreduce.types import FloatArray, IntArray
 
 
-def concordance(predicted: Any, spells: pd.DataFrame, times: ArrayLike | None = None, *, start: float | None = None) -> pd.DataFrame:
+def concordance(
+    predicted: Any, spells: pd.DataFrame, times: ArrayLike | None = None, *, start: float | None = None
+) -> pd.DataFrame:
     """Return how often a subject who met a cause by a time was given a higher probability of it than another.
 
     The other is anybody who outlasted them, or had met another cause before. Ties in the prediction count a half.
@@ -39,7 +41,9 @@ def concordance(predicted: Any, spells: pd.DataFrame, times: ArrayLike | None = 
     outcomes = evidence.outcomes
     rows = [
         (state, time, _concordance(outcomes, code, time, values))
-        for state, code, by_time in zip(evidence.states, evidence.codes(), evidence.predicted.transpose(1, 2, 0), strict=True)
+        for state, code, by_time in zip(
+            evidence.states, evidence.codes(), evidence.predicted.transpose(1, 2, 0), strict=True
+        )
         if code in outcomes.stays.target[outcomes.ends]
         for time, values in zip(evidence.times, by_time, strict=True)
     ]
@@ -73,7 +77,9 @@ def _concordance(outcomes: Outcomes, cause: int, horizon: float, predicted: Floa
     cases = outcomes.ends & (stays.target == cause) & (stays.stop <= horizon)
     when, rivals = stays.stop[cases], outcomes.ends & (stays.target != cause)
     # A row outlasts a time from just after its start until its stop, which counts unless it is absorbed then.
-    changes = np.concatenate([np.nextafter(stays.start, np.inf), np.where(outcomes.ends, stays.stop, np.nextafter(stays.stop, np.inf))])
+    changes = np.concatenate(
+        [np.nextafter(stays.start, np.inf), np.where(outcomes.ends, stays.stop, np.nextafter(stays.stop, np.inf))]
+    )
     later, n_later = _below(changes, np.tile(rank, 2), np.concatenate([weight, -weight]), when, rank[cases])
     earlier, n_earlier = _below(stays.stop[rivals], rank[rivals], outcomes.mass[rivals], when, rank[cases])
     share = np.divide(outcomes.survival(when), n_later, out=np.zeros(len(when)), where=n_later > 1e-9 * weight.mean())
@@ -81,15 +87,24 @@ def _concordance(outcomes: Outcomes, cause: int, horizon: float, predicted: Floa
     return float(outcomes.mass[cases] @ (share * later + earlier) / pairs) if pairs > 0 else np.nan
 
 
-def _below(time: FloatArray, rank: IntArray, weight: FloatArray, at: FloatArray, own: IntArray) -> tuple[FloatArray, FloatArray]:
+def _below(
+    time: FloatArray, rank: IntArray, weight: FloatArray, at: FloatArray, own: IntArray
+) -> tuple[FloatArray, FloatArray]:
     """Sum, up to each time in `at`, the weights with a rank below its own (half if equal), and all the weights."""
     order = np.argsort(time)
-    rank, weight, passed, size = rank[order], weight[order], np.searchsorted(time[order], at, side="right"), len(order) + 1
+    rank, weight, passed, size = (
+        rank[order],
+        weight[order],
+        np.searchsorted(time[order], at, side="right"),
+        len(order) + 1,
+    )
 
     def in_block(shift: int, block: IntArray) -> FloatArray:
         by_block = np.argsort(rank >> shift, kind="stable")
         keys, sums = (rank[by_block] >> shift) * size + by_block, np.append(0, weight[by_block].cumsum())
-        within: FloatArray = sums[np.searchsorted(keys, block * size + passed)] - sums[np.searchsorted(keys, block * size)]
+        within: FloatArray = (
+            sums[np.searchsorted(keys, block * size + passed)] - sums[np.searchsorted(keys, block * size)]
+        )
         return within
 
     # The ranks below a number are one aligned block for each 1 in its binary form.

@@ -41,7 +41,13 @@ class Outcomes:
         stays, ends = self.stays, self.ends & (self.weight > 0)
         times = np.unique(stays.stop[ends])
         sizes = at_risk(times, stays.start, stays.stop, self.weight)
-        return times, sizes, np.append(1, np.cumprod((1 - count_events(times, stays.stop[ends], self.weight[ends]) / sizes).clip(min=0)))
+        return (
+            times,
+            sizes,
+            np.append(
+                1, np.cumprod((1 - count_events(times, stays.stop[ends], self.weight[ends]) / sizes).clip(min=0))
+            ),
+        )
 
     @cached_property
     def mass(self) -> FloatArray:
@@ -95,7 +101,9 @@ def gather_evidence(predicted: Any, spells: pd.DataFrame, times: ArrayLike | Non
     frame = _predict(predicted, stays, asked, start) if is_model else predicted
     key = "cause" if "cause" in frame else "state"
     if absent := [name for name in ("id", key, "time", "estimate") if name not in frame]:
-        raise DataError(f"The predictions lack {listing(absent)}. Pass a model, or the result of cif or transition_probabilities without by=.")
+        raise DataError(
+            f"The predictions lack {listing(absent)}. Pass a model, or the result of cif or transition_probabilities without by=."
+        )
 
     if start is not None:
         stays = stays.take(stays.stop > start)
@@ -105,13 +113,17 @@ def gather_evidence(predicted: Any, spells: pd.DataFrame, times: ArrayLike | Non
         ends = stays.target >= 0
     else:
         left = set(predicted._fitted_spec().sources) if is_model else set()
-        transient = {predicted._fitted_spec().states[each] for each in left} | {stays.states[each] for each in np.unique(stays.source)}
+        transient = {predicted._fitted_spec().states[each] for each in left} | {
+            stays.states[each] for each in np.unique(stays.source)
+        }
         ends = moved & ~np.array([state in transient for state in stays.states])[stays.target]
     at = snap_to(asked, np.unique(stays.stop))
     outcomes = Outcomes(stays, ends)
     for time in at[at > stays.start.min()]:
         if outcomes.at(time)[0].sum() < 1 - 1e-6:
-            raise DataError(f"Nobody is under observation at time {time:g}, so it cannot be judged. Follow-up ends at {stays.stop.max():g}.")
+            raise DataError(
+                f"Nobody is under observation at time {time:g}, so it cannot be judged. Follow-up ends at {stays.stop.max():g}."
+            )
     return Evidence(outcomes, key, *_as_array(frame, key, stays.ids, asked, at))
 
 
@@ -133,15 +145,28 @@ def _predict(model: HazardModel, stays: Stays, times: FloatArray, start: float |
             raise broken_rule(rule, stays.ids[late], "Pass start= to judge only those under observation then.")
         states[late] = spec.initial_states[0]
     newdata = stays.covariates.iloc[rows].assign(id=stays.ids)
-    return pd.concat(model.predict(newdata[states == state]).transition_probabilities(times, start=begin, from_state=state, extrapolate=True) for state in pd.unique(states))
+    return pd.concat(
+        model.predict(newdata[states == state]).transition_probabilities(
+            times, start=begin, from_state=state, extrapolate=True
+        )
+        for state in pd.unique(states)
+    )
 
 
-def _as_array(frame: pd.DataFrame, key: str, ids: pd.Index, asked: FloatArray, at: FloatArray) -> tuple[list[State], FloatArray, FloatArray]:
+def _as_array(
+    frame: pd.DataFrame, key: str, ids: pd.Index, asked: FloatArray, at: FloatArray
+) -> tuple[list[State], FloatArray, FloatArray]:
     state, states = pd.factorize(frame[key], sort=True)
     subject, time = ids.get_indexer(frame["id"]), pd.Index(asked).get_indexer(frame["time"].astype(float))
     used, shape = (subject >= 0) & (time >= 0), (len(ids), len(states), len(asked))
     place = np.ravel_multi_index((subject[used], state[used], time[used]), shape)
     values = np.bincount(place, frame["estimate"].to_numpy(dtype=float)[used], np.prod(shape)).reshape(shape)
-    if (wrong := ((np.bincount(place, minlength=values.size).reshape(shape) != 1) | np.isnan(values)).any(axis=(1, 2))).any():
-        raise broken_rule("Each subject needs one prediction for each state and time", ids[wrong], "Predict for these ids, from one from_state each.")
+    if (
+        wrong := ((np.bincount(place, minlength=values.size).reshape(shape) != 1) | np.isnan(values)).any(axis=(1, 2))
+    ).any():
+        raise broken_rule(
+            "Each subject needs one prediction for each state and time",
+            ids[wrong],
+            "Predict for these ids, from one from_state each.",
+        )
     return [canonical_state(each) for each in states], at, values

@@ -12,7 +12,9 @@ from pexreduce.errors import DataError
 from pexreduce.metrics.outcomes import Outcomes, gather_evidence
 
 
-def brier_score(predicted: Any, spells: pd.DataFrame, times: ArrayLike | None = None, *, start: float | None = None) -> pd.DataFrame:
+def brier_score(
+    predicted: Any, spells: pd.DataFrame, times: ArrayLike | None = None, *, start: float | None = None
+) -> pd.DataFrame:
     """Return the mean squared error of each state's probability. Lower is better.
 
     Weights estimated from `spells` make up for censoring and late entry, which must not depend on the covariates or
@@ -54,7 +56,9 @@ def brier_score(predicted: Any, spells: pd.DataFrame, times: ArrayLike | None = 
     return pd.DataFrame({"estimate": np.transpose(scores).ravel()}, index).reset_index()
 
 
-def integrated_brier_score(predicted: Any, spells: pd.DataFrame, times: ArrayLike | None = None, *, start: float | None = None) -> pd.DataFrame:
+def integrated_brier_score(
+    predicted: Any, spells: pd.DataFrame, times: ArrayLike | None = None, *, start: float | None = None
+) -> pd.DataFrame:
     """Average `brier_score` from the first to the last of the times, by the trapezoid rule.
 
     Parameters
@@ -103,12 +107,16 @@ def brier_scorer(times: ArrayLike, *, start: float | None = None) -> Callable[..
     return partial(_negative_brier, times=times, start=start)
 
 
-def _negative_brier(model: Any, spells: pd.DataFrame, y: None = None, *, times: ArrayLike, start: float | None) -> float:
+def _negative_brier(
+    model: Any, spells: pd.DataFrame, y: None = None, *, times: ArrayLike, start: float | None
+) -> float:
     score = brier_score if np.size(times) == 1 else integrated_brier_score
     return -float(score(model, spells, times, start=start)["estimate"].mean())
 
 
-def calibration(predicted: Any, spells: pd.DataFrame, times: ArrayLike | None = None, *, bins: int = 10, start: float | None = None) -> pd.DataFrame:
+def calibration(
+    predicted: Any, spells: pd.DataFrame, times: ArrayLike | None = None, *, bins: int = 10, start: float | None = None
+) -> pd.DataFrame:
     """Compare predicted with observed probabilities, in groups of subjects with similar predictions.
 
     Parameters
@@ -144,5 +152,7 @@ def calibration(predicted: Any, spells: pd.DataFrame, times: ArrayLike | None = 
                 weight, shown = outcomes.at(time)
                 happened = (shown == code) & (evidence.key == "state" or outcomes.ends & (outcomes.stays.stop <= time))
                 mean = np.average(values[group == each], weights=outcomes.weight[outcomes.stays.is_first])
-                rows.append((state, time, mean, weight @ happened if weight.sum() > 1 - 1e-6 else np.nan, (group == each).sum()))
+                rows.append(
+                    (state, time, mean, weight @ happened if weight.sum() > 1 - 1e-6 else np.nan, (group == each).sum())
+                )
     return pd.DataFrame(rows, columns=[evidence.key, "time", "predicted", "observed", "subjects"])

@@ -11,7 +11,9 @@ from pexreduce.types import BoolArray, FloatArray, IntArray
 
 def at_risk(times: FloatArray, start: FloatArray, stop: FloatArray, weight: FloatArray) -> FloatArray:
     """Sum the weights of the rows with ``start < time <= stop``, for sorted times."""
-    leaving, entering = (np.bincount(np.searchsorted(times, each, side="right"), weight, len(times) + 1) for each in (stop, start))
+    leaving, entering = (
+        np.bincount(np.searchsorted(times, each, side="right"), weight, len(times) + 1) for each in (stop, start)
+    )
     return np.cumsum((leaving - entering)[:0:-1], dtype=float)[::-1]
 
 
@@ -48,7 +50,9 @@ class Counts:
     @cached_property
     def ends(self) -> tuple[IntArray, IntArray]:
         """How many event times have passed at each row's start and stop."""
-        start, stop = (np.searchsorted(self.times, each[self.rows], side="right") for each in (self.stays.start, self.stays.stop))
+        start, stop = (
+            np.searchsorted(self.times, each[self.rows], side="right") for each in (self.stays.start, self.stays.stop)
+        )
         return start, stop
 
     @cached_property
@@ -57,7 +61,9 @@ class Counts:
         stays, sizes = self.stays, np.zeros((len(self.times), len(self.stays.states)))
         for state in np.unique(stays.source[self.rows]):
             own = stays.source[self.rows] == state
-            sizes[:, state] = at_risk(self.times, stays.start[self.rows[own]], stays.stop[self.rows[own]], self.weight[own])
+            sizes[:, state] = at_risk(
+                self.times, stays.start[self.rows[own]], stays.stop[self.rows[own]], self.weight[own]
+            )
         return np.divide(1, sizes, out=np.zeros_like(sizes), where=sizes > 1e-12 * self.weight.mean())
 
     @cached_property
@@ -81,7 +87,9 @@ class Counts:
         start, stop = (each.clip(max=n_times) for each in self.ends)
         influence = expected[start, source] - expected[stop, source]
         moved = self.moved & (self.ends[1] <= n_times)
-        influence[moved] += share[stop[moved] - 1, source[moved], None] * effects[stop[moved] - 1, source[moved], target[moved]]
+        influence[moved] += (
+            share[stop[moved] - 1, source[moved], None] * effects[stop[moved] - 1, source[moved], target[moved]]
+        )
         firsts = np.flatnonzero(np.diff(stays.subject[self.rows], prepend=-1))
         variance: FloatArray = (np.add.reduceat(influence * self.weight[:, None], firsts) ** 2).sum(axis=0)
         return variance

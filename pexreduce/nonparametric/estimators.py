@@ -24,8 +24,14 @@ By = Sequence[str] | str | None
 
 
 def aalen_johansen(
-    spells: pd.DataFrame, times: ArrayLike, start: float = 0, by: By = None, ci: float | None = None, landmark: bool = False,
-    *, from_state: State | None = None,
+    spells: pd.DataFrame,
+    times: ArrayLike,
+    start: float = 0,
+    by: By = None,
+    ci: float | None = None,
+    landmark: bool = False,
+    *,
+    from_state: State | None = None,
 ) -> pd.DataFrame:
     """Estimate transition probabilities without a model, with late entry and exact ties.
 
@@ -73,14 +79,18 @@ def aalen_johansen(
     values = np.full((2, len(groups), len(origins), len(stays.states), len(at)), np.nan)
     for number, rows in enumerate(groups):
         if not landmark:
-            values[:, number] = _probabilities(Counts(stays, rows, begin, at.max()), origins, at, ci is not None, stays.weight is not None)
+            values[:, number] = _probabilities(
+                Counts(stays, rows, begin, at.max()), origins, at, ci is not None, stays.weight is not None
+            )
             continue
         for position, origin in enumerate(origins):
             if len(subjects := stays.subject[rows[present[rows] & (stays.source[rows] == origin)]]):
                 counts = Counts(stays, np.flatnonzero(np.isin(stays.subject, subjects)), begin, at.max())
                 values[:, number, [position]] = _probabilities(counts, origins[[position]], at, ci is not None, True)
     if np.isnan(values[0]).all():
-        raise DataError(f"Nobody is under observation in that state at time {start:g}. Choose another start, or landmark=False.")
+        raise DataError(
+            f"Nobody is under observation in that state at time {start:g}. Choose another start, or landmark=False."
+        )
 
     estimate, se = values[0].clip(0, 1), np.sqrt(values[1].clip(min=0))
     columns = {"estimate": estimate}
@@ -92,7 +102,9 @@ def aalen_johansen(
     return frame[frame["estimate"].notna()].reset_index(drop=True)
 
 
-def nelson_aalen(spells: pd.DataFrame, times: ArrayLike, start: float = 0, by: By = None, ci: float | None = None) -> pd.DataFrame:
+def nelson_aalen(
+    spells: pd.DataFrame, times: ArrayLike, start: float = 0, by: By = None, ci: float | None = None
+) -> pd.DataFrame:
     """Estimate the cumulative hazard of each transition without a model, with late entry and exact ties.
 
     Parameters
@@ -115,7 +127,9 @@ def nelson_aalen(spells: pd.DataFrame, times: ArrayLike, start: float = 0, by: B
     0       0->1   3.0      0.75
     """
     stays, asked, begin, at = _read(spells, times, start, "nelson_aalen")
-    source, target = (np.array([stays.states.index(pair[end]) for pair in stays.transitions], dtype=int) for end in (0, 1))
+    source, target = (
+        np.array([stays.states.index(pair[end]) for pair in stays.transitions], dtype=int) for end in (0, 1)
+    )
     chosen = np.zeros((len(stays.states), len(stays.states), len(source)))
     chosen[source, target, range(len(source))] = 1
     labels, groups = _groups(stays, by)
@@ -127,7 +141,9 @@ def nelson_aalen(spells: pd.DataFrame, times: ArrayLike, start: float = 0, by: B
             out[number] = np.vstack([np.zeros(len(source)), steps.cumsum(axis=0)])[passed].T
         if ci is not None and stays.weight is not None:
             for position, n in enumerate(passed):
-                variance[number, :, position] = counts.robust_variance(np.ones((n, 1)), np.broadcast_to(chosen, (n, *chosen.shape)))
+                variance[number, :, position] = counts.robust_variance(
+                    np.ones((n, 1)), np.broadcast_to(chosen, (n, *chosen.shape))
+                )
 
     columns = {"estimate": estimate}
     if ci is not None:
@@ -137,7 +153,9 @@ def nelson_aalen(spells: pd.DataFrame, times: ArrayLike, start: float = 0, by: B
     return long_frame(labels, pd.DataFrame({"transition": pd.Categorical(names, names)}), asked, columns)
 
 
-def _read(spells: pd.DataFrame, times: ArrayLike, start: float, user: str) -> tuple[Stays, FloatArray, float, FloatArray]:
+def _read(
+    spells: pd.DataFrame, times: ArrayLike, start: float, user: str
+) -> tuple[Stays, FloatArray, float, FloatArray]:
     """Return the stays and the times as asked, then the start and the times without rounding error."""
     stays, asked = local(check_spells(spells), user), read_times(times)
     snapped = snap_to(np.append(read_times(start, "start"), asked), np.unique([stays.start, stays.stop]))
@@ -151,7 +169,9 @@ def _read(spells: pd.DataFrame, times: ArrayLike, start: float, user: str) -> tu
 def _groups(stays: Stays, by: By) -> tuple[pd.DataFrame, list[IntArray]]:
     names = [by] if isinstance(by, str) else list(by or ())
     if absent := [name for name in names if name not in stays.covariates]:
-        raise DataError(f"by= names {listing(absent)}, which the spells lack. Their covariates are [{listing(stays.covariates, 30)}].")
+        raise DataError(
+            f"by= names {listing(absent)}, which the spells lack. Their covariates are [{listing(stays.covariates, 30)}]."
+        )
     group, first = distinct_rows(stays.covariates[names])
     rows = np.split(np.argsort(group, kind="stable"), np.cumsum(np.bincount(group))[:-1])
     labels: Any = stays.covariates[names].iloc[first].reset_index(drop=True).sort_values(names)
@@ -161,10 +181,17 @@ def _groups(stays: Stays, by: By) -> tuple[pd.DataFrame, list[IntArray]]:
 def _probabilities(counts: Counts, origins: IntArray, at: FloatArray, with_variance: bool, robust: bool) -> FloatArray:
     """Return the estimates and their variances: (2, origins, states, times)."""
     size = len(counts.stays.states)
-    ensure_fits(len(counts.times) * size**2 * 8 * (6 + 3 * size * with_variance), f"Aalen-Johansen on {len(counts.times):,} event times", "Round the times.")
+    ensure_fits(
+        len(counts.times) * size**2 * 8 * (6 + 3 * size * with_variance),
+        f"Aalen-Johansen on {len(counts.times):,} event times",
+        "Round the times.",
+    )
     identity, jumps = np.eye(size)[None], counts.jumps
     steps = jumps + identity * (1 - jumps.sum(axis=2, keepdims=True)).clip(min=0)
-    products, passed = np.concatenate([identity, running_product(steps)]), np.searchsorted(counts.times, at, side="right")
+    products, passed = (
+        np.concatenate([identity, running_product(steps)]),
+        np.searchsorted(counts.times, at, side="right"),
+    )
     result = np.zeros((2, len(origins), size, len(at)))
     result[0] = products[passed][:, origins].transpose(1, 2, 0)
     for n in np.unique(passed[passed > 0]) if with_variance else ():

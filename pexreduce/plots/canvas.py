@@ -19,7 +19,9 @@ def literal(text: Any) -> str:
 def describe(names: Sequence[str], values: Sequence[Any]) -> str:
     """Label a group: text speaks for itself, and a number gets its column's name."""
     parts = (
-        value if isinstance(value, str) and name != "from_state" else f"{'from' if name == 'from_state' else name} {f'{value:g}' if isinstance(value, float) else value}"
+        value
+        if isinstance(value, str) and name != "from_state"
+        else f"{'from' if name == 'from_state' else name} {f'{value:g}' if isinstance(value, float) else value}"
         for name, value in zip(names, values, strict=True)
     )
     return literal(", ".join(parts))
@@ -42,14 +44,18 @@ def panels(ax: Any, count: int, share_y: bool = True) -> Any:
     """Return the user's axes as a flat array, or make as many as are needed."""
     if ax is not None:
         if np.size(ax) < count:
-            raise DataError(f"This plot has {count} panels, and ax= has {np.size(ax)}. Pass more axes, or fewer facets.")
+            raise DataError(
+                f"This plot has {count} panels, and ax= has {np.size(ax)}. Pass more axes, or fewer facets."
+            )
         return np.ravel(ax)[:count]
     if count > MOST_PANELS:
         raise DataError(f"This plot would have {count:,} panels. Average with by=, or filter the frame first.")
     columns = count if count <= 3 else 2 if count == 4 else min(int(np.ceil(np.sqrt(count))), 4)
     rows = -(-count // columns)
     size = (6, 4) if count == 1 else (3.7 * columns, 3.1 * rows + 0.3)
-    _, axes = require("matplotlib.pyplot", "plot").subplots(rows, columns, figsize=size, sharey=share_y, squeeze=False, layout="constrained")
+    _, axes = require("matplotlib.pyplot", "plot").subplots(
+        rows, columns, figsize=size, sharey=share_y, squeeze=False, layout="constrained"
+    )
     for spare in axes.ravel()[count:]:
         spare.remove()
     for each in axes.ravel()[:count]:
@@ -66,7 +72,9 @@ def finish(axes: Any, legend: dict[str, Any], x: str, y: str, outside: bool = Fa
         # Labels are set afterwards, since matplotlib hides those that begin with an underscore.
         outside = outside or len(legend) > 6
         where = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if outside else {}
-        box = axes[-outside].legend(list(legend.values()), [" "] * len(legend), frameon=False, fontsize="small", **where)
+        box = axes[-outside].legend(
+            list(legend.values()), [" "] * len(legend), frameon=False, fontsize="small", **where
+        )
         for text, label in zip(box.get_texts(), legend, strict=True):
             text.set_text(label)
     return axes[0] if len(axes) == 1 else axes

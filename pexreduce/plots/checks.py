@@ -35,7 +35,9 @@ def plot_calibration(frame: pd.DataFrame, *, ax: Any = None) -> Any:
     for panel, (title, part) in zip(axes, parts, strict=True):
         panel.axline((0, 0), slope=1, color="grey", linewidth=0.8)
         for number, (state, points) in enumerate(groups(part, key)):
-            (legend[describe(key, state)],) = panel.plot(points["predicted"], points["observed"], "o-", color=colour(number), markersize=4, linewidth=1)
+            (legend[describe(key, state)],) = panel.plot(
+                points["predicted"], points["observed"], "o-", color=colour(number), markersize=4, linewidth=1
+            )
         panel.set_title(describe(["time"], title), fontsize="medium")
     return finish(axes, legend, "predicted", "observed")
 
@@ -63,8 +65,12 @@ def plot_overlap(effect: OrderEffect, *, ax: Any = None) -> Any:
     """
     axes, legend = panels(ax, 1), {}
     for number, ((group,), part) in enumerate(groups(effect.overlap, ["group"])):
-        bars = legend[literal(group)] = axes[0].bar(np.arange(len(part)) + 0.4 * number - 0.2, part["subjects"], 0.4, color=colour(number))
+        bars = legend[literal(group)] = axes[0].bar(
+            np.arange(len(part)) + 0.4 * number - 0.2, part["subjects"], 0.4, color=colour(number)
+        )
         axes[0].bar_label(bars, [f"{each:.0f}" for each in part["events"]], fontsize="x-small")
-    axes[0].set_xticks(np.arange(len(part)), [f"{each:.4g}" for each in part["duration"]], rotation=45 if len(part) > 8 else 0)
+    axes[0].set_xticks(
+        np.arange(len(part)), [f"{each:.4g}" for each in part["duration"]], rotation=45 if len(part) > 8 else 0
+    )
     axes[0].set_title(literal(effect.transition), fontsize="medium")
     return finish(axes, legend, "duration (middle of the interval)", "subjects at risk (events above)")

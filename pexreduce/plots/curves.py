@@ -17,8 +17,14 @@ Columns = Sequence[str] | str | None
 
 
 def plot(
-    frame: pd.DataFrame, *, reference: pd.DataFrame | None = None, facet: Columns = None, ax: Any = None, x: str | None = None,
-    ylabel: str = "estimate", reference_label: str = "Aalen-Johansen",
+    frame: pd.DataFrame,
+    *,
+    reference: pd.DataFrame | None = None,
+    facet: Columns = None,
+    ax: Any = None,
+    x: str | None = None,
+    ylabel: str = "estimate",
+    reference_label: str = "Aalen-Johansen",
 ) -> Any:
     """Draw any result frame as curves, with bands if it has limits.
 
@@ -55,16 +61,22 @@ def plot(
     facets = [facet] if isinstance(facet, str) else list(facet)
     lines = [name for name in keys if name not in facets]
     if len(order := [key for key, _ in groups(frame, lines)]) > _MOST_LINES:
-        raise DataError(f"This plot would have {len(order):,} curves in a panel. Average with by=, or filter the frame first.")
+        raise DataError(
+            f"This plot would have {len(order):,} curves in a panel. Average with by=, or filter the frame first."
+        )
     colours = {describe(lines, key): colour(number) for number, key in enumerate(order)}
     parts, legend = groups(frame, facets), {}
     axes = panels(ax, len(parts), share_y="transition" not in facets)
     for panel, (title, part) in zip(axes, parts, strict=True):
         for key, curve in groups(part.sort_values(x), lines):
             label = describe(lines, key)
-            (legend[label],) = panel.plot(curve[x], curve["estimate"], color=colours[label], label=label, marker="o" if len(curve) == 1 else "")
+            (legend[label],) = panel.plot(
+                curve[x], curve["estimate"], color=colours[label], label=label, marker="o" if len(curve) == 1 else ""
+            )
             if "lower" in curve:
-                panel.fill_between(curve[x], curve["lower"], curve["upper"], color=colours[label], alpha=0.18, linewidth=0)
+                panel.fill_between(
+                    curve[x], curve["lower"], curve["upper"], color=colours[label], alpha=0.18, linewidth=0
+                )
         if reference is not None:
             _draw_reference(panel, reference, part, x, lines, colours)
         panel.set_title(describe(facets, title), fontsize="medium")
@@ -74,7 +86,9 @@ def plot(
     return finish(axes, legend, x, ylabel)
 
 
-def _draw_reference(panel: Any, reference: pd.DataFrame, part: pd.DataFrame, x: str, lines: list[str], colours: dict[str, Any]) -> None:
+def _draw_reference(
+    panel: Any, reference: pd.DataFrame, part: pd.DataFrame, x: str, lines: list[str], colours: dict[str, Any]
+) -> None:
     if "cause" in part and "cause" not in reference:
         reference = reference.rename(columns={"state": "cause"})
     elif "state" in reference and not any(name in part for name in _OUTCOMES):  # survival
@@ -83,7 +97,11 @@ def _draw_reference(panel: Any, reference: pd.DataFrame, part: pd.DataFrame, x: 
     for name in shared:
         reference = reference[reference[name].astype(str).isin(part[name].astype(str))]
     for _, curve in groups(reference.sort_values(x), [name for name in reference if name not in (x, *_VALUES)]):
-        label = describe(lines, [curve[name].iloc[0] for name in lines]) if set(lines) <= set(shared) and len(curve) else None
+        label = (
+            describe(lines, [curve[name].iloc[0] for name in lines])
+            if set(lines) <= set(shared) and len(curve)
+            else None
+        )
         panel.step(curve[x], curve["estimate"], "--", where="post", color=colours.get(label or "", "grey"), linewidth=1)
 
 
@@ -115,7 +133,9 @@ def plot_occupation(frame: pd.DataFrame, *, ax: Any = None) -> Any:
         floor = 0.0
         for key, curve in groups(part.sort_values(x), ["state"]):
             top = floor + curve["estimate"].to_numpy()
-            legend[describe(["state"], key)] = panel.fill_between(curve[x], floor, top, color=colour(states.index(key)), alpha=0.75, linewidth=0)
+            legend[describe(["state"], key)] = panel.fill_between(
+                curve[x], floor, top, color=colour(states.index(key)), alpha=0.75, linewidth=0
+            )
             floor = top
         panel.set_ylim(0, 1)
         panel.margins(x=0)
@@ -151,13 +171,17 @@ def plot_effect(frame: pd.DataFrame, *, ratio: bool = False, ax: Any = None) -> 
     x = max(columns, key=lambda name: (frame[name].dtype.kind == "f", frame[name].nunique()))
     label = "hazard ratio" if ratio else "effect on the log rate"
     if frame[x].dtype.kind == "f":
-        result = plot(frame, x=x, facet=None if ax is not None and np.size(ax) == 1 else "transition", ax=ax, ylabel=label)
+        result = plot(
+            frame, x=x, facet=None if ax is not None and np.size(ax) == 1 else "transition", ax=ax, ylabel=label
+        )
     else:
         parts = groups(frame, ["transition"])
         axes = panels(ax, len(parts))
         for panel, (title, part) in zip(axes, parts, strict=True):
             names = [literal(", ".join(map(str, row))) for row in part[columns].to_numpy()]
-            panel.errorbar(names, part["estimate"], [part["estimate"] - part["lower"], part["upper"] - part["estimate"]], fmt="o")
+            panel.errorbar(
+                names, part["estimate"], [part["estimate"] - part["lower"], part["upper"] - part["estimate"]], fmt="o"
+            )
             panel.tick_params("x", labelrotation=90 if len(names) > 5 else 0, labelbottom=len(names) <= 40)
             panel.set_title(describe(["transition"], title), fontsize="medium")
         result = finish(axes, {}, ", ".join(columns), label)
@@ -173,5 +197,7 @@ def _keys(frame: pd.DataFrame, x: str | None) -> tuple[str, list[str]]:
     """Return the column for the horizontal axis, and the columns that tell curves apart."""
     x = x or ("horizon" if "horizon" in frame else "time")
     if x not in frame or "estimate" not in frame or frame.empty:
-        raise DataError(f"A plot needs rows with {x!r} and 'estimate', and the frame has {listing(frame.columns, 30)}. Pass a query's result.")
+        raise DataError(
+            f"A plot needs rows with {x!r} and 'estimate', and the frame has {listing(frame.columns, 30)}. Pass a query's result."
+        )
     return x, [name for name in frame if name not in (x, *_VALUES) and frame[name].nunique(dropna=False) > 1]

@@ -42,10 +42,16 @@ def plot_transitions(spells: pd.DataFrame, *, ax: Any = None) -> Any:
     for state, place in places.items():
         fill = colour(0) if any(state == source for source, _ in pairs) else "grey"
         box = {"boxstyle": "round,pad=0.6", "facecolor": fill, "edgecolor": "none"}
-        boxes[state] = ax.text(*place, literal(state), ha="center", va="center", color="white", bbox=box).get_bbox_patch()
+        boxes[state] = ax.text(
+            *place, literal(state), ha="center", va="center", color="white", bbox=box
+        ).get_bbox_patch()
     for (source, target), events in zip(pairs, summary["events"], strict=True):
         tail, head = places[source], places[target]
-        arrow: dict[str, Any] = {"arrowstyle": "-|>", "color": "0.3", "linewidth": 0.7 + 1.8 * events / summary["events"].max()}
+        arrow: dict[str, Any] = {
+            "arrowstyle": "-|>",
+            "color": "0.3",
+            "linewidth": 0.7 + 1.8 * events / summary["events"].max(),
+        }
         if source == target:
             tail, head, label = tail + (-0.05, 0.08), head + (0.05, 0.08), tail + (0, 0.26)  # noqa: RUF005
             arrow["connectionstyle"] = "arc3,rad=-1.6"
@@ -53,9 +59,22 @@ def plot_transitions(spells: pd.DataFrame, *, ax: Any = None) -> Any:
             bend = 0.15 if (target, source) in pairs else 0.0
             share = 0.5 if bend else 0.38  # off centre, where crossing arrows do not meet
             label = tail + share * (head - tail) + bend / 2 * (head - tail)[::-1] * (1, -1)
-            arrow |= {"connectionstyle": f"arc3,rad={bend}", "patchA": boxes[source], "patchB": boxes[target], "shrinkA": 3, "shrinkB": 3}
+            arrow |= {
+                "connectionstyle": f"arc3,rad={bend}",
+                "patchA": boxes[source],
+                "patchB": boxes[target],
+                "shrinkA": 3,
+                "shrinkB": 3,
+            }
         ax.annotate("", head, tail, arrowprops=arrow)
-        ax.text(*label, f"{events:,.0f}", ha="center", va="center", fontsize="small", bbox={"facecolor": "white", "edgecolor": "none", "pad": 1})
+        ax.text(
+            *label,
+            f"{events:,.0f}",
+            ha="center",
+            va="center",
+            fontsize="small",
+            bbox={"facecolor": "white", "edgecolor": "none", "pad": 1},
+        )
     corners = np.array(list(places.values()))
     low, high = corners.min(axis=0) - (0.35, 0.2), corners.max(axis=0) + (0.35, 0.35)  # noqa: RUF005
     ax.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]), aspect="equal")
@@ -67,7 +86,13 @@ def _places(pairs: list[Transition]) -> dict[State, FloatArray]:
     """Put the states on an ellipse, where no arrow passes through a box: early ones left, absorbing ones right."""
     entries = Counter(target for source, target in pairs if source != target)
     exits = Counter(source for source, target in pairs if source != target)
-    states = sorted({state for pair in pairs for state in pair}, key=lambda state: (not exits[state], entries[state], state_order(state)))
+    states = sorted(
+        {state for pair in pairs for state in pair},
+        key=lambda state: (not exits[state], entries[state], state_order(state)),
+    )
     steps = np.arange(1, len(states) + 1) // 2 * (-1) ** np.arange(len(states))
     angles = np.pi + 2 * np.pi * steps / len(states)
-    return {state: np.array([1.5 * np.cos(angle), np.sin(angle)]).round(9) for state, angle in zip(states, angles, strict=True)}
+    return {
+        state: np.array([1.5 * np.cos(angle), np.sin(angle)]).round(9)
+        for state, angle in zip(states, angles, strict=True)
+    }

@@ -18,10 +18,21 @@ from pexreduce.types import FloatArray, IntArray, State
 
 
 def from_event_log(
-    df: pd.DataFrame, *, id: str = "id", time: str = "time", state: str = "state", end: Any = None,
-    censored: Any = (), repeats: Repeats = None,
-    origin: Any = None, unit: str | None = None, entered: str | None = None, case_weight: str | None = None,
-    resolution: float | None = None, ties: Sequence[State] | None = None, transitions: Any = None,
+    df: pd.DataFrame,
+    *,
+    id: str = "id",
+    time: str = "time",
+    state: str = "state",
+    end: Any = None,
+    censored: Any = (),
+    repeats: Repeats = None,
+    origin: Any = None,
+    unit: str | None = None,
+    entered: str | None = None,
+    case_weight: str | None = None,
+    resolution: float | None = None,
+    ties: Sequence[State] | None = None,
+    transitions: Any = None,
 ) -> pd.DataFrame:
     """Read a log with one row for each state entered, the first state included.
 
@@ -66,13 +77,19 @@ def from_event_log(
         states = records.states(state, censoring.labels)
         ends = np.full(len(records), np.nan) if end is None else timescale.read_per_subject(end, "end")
         times, ends = snap(timescale.read(time), ends)
-        records.flag(times > ends, "A state is entered after the end of follow-up", "Correct end=, or drop these rows.", time)
+        records.flag(
+            times > ends, "A state is entered after the end of follow-up", "Correct end=, or drop these rows.", time
+        )
         row = _log_order(records, states, times, options)
         subject, source, start = records.subject[row], states[row], times[row]
         is_last = subject != following(subject, -1)
-        target = apply_repeats(records, following(row, 0), source, np.where(is_last, NOTHING, following(source, NOTHING)), repeats)
+        target = apply_repeats(
+            records, following(row, 0), source, np.where(is_last, NOTHING, following(source, NOTHING)), repeats
+        )
         stop = np.where(is_last, np.maximum(ends[row], start), following(start, np.nan))
-        return Draft(records, row, source, target, start, stop, trailing=is_last, censoring=censoring).take(source != NOTHING)
+        return Draft(records, row, source, target, start, stop, trailing=is_last, censoring=censoring).take(
+            source != NOTHING
+        )
 
     return read(df, id, draft, options, time).map(Stays.to_frame).frame()
 
@@ -87,9 +104,16 @@ def _log_order(records: Records, states: IntArray, times: FloatArray, options: O
         return row
     declared = options.declared
     moves = [
-        Move(frozenset(code for source, code in records.labels.items() if (source, label) in declared or source == label) if declared else None, position)
+        Move(
+            frozenset(code for source, code in records.labels.items() if (source, label) in declared or source == label)
+            if declared
+            else None,
+            position,
+        )
         for label, position in records.labels.items()
     ]
-    order, unsettled = order_ties(subject, tied, [*moves, Move(None, -1), Move(None, -1)], state, options.tie_codes(records))
+    order, unsettled = order_ties(
+        subject, tied, [*moves, Move(None, -1), Move(None, -1)], state, options.tie_codes(records)
+    )
     records.flag(row[unsettled], TIE_RULE, f"{TIE_REPAIR} transitions= may also settle it.")
     return row[order]

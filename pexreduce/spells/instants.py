@@ -13,7 +13,9 @@ def merge_instants(draft: Draft) -> Draft:
     subject = draft.subject
     closes = (draft.start == draft.stop) & (subject == previous(subject, -1))
     closes &= (draft.start == previous(draft.stop, np.nan)) & (previous(draft.target, 0) < 0)
-    return replace(draft, target=np.where(following(closes, False), following(draft.target, -1), draft.target)).take(~closes)
+    return replace(draft, target=np.where(following(closes, False), following(draft.target, -1), draft.target)).take(
+        ~closes
+    )
 
 
 def widen_instants(draft: Draft, resolution: float) -> Draft:

@@ -18,7 +18,13 @@ from pexreduce.types import IntArray
 
 
 def add_covariates(
-    spells: pd.DataFrame, measurements: pd.DataFrame, time: str = "time", *, id: str = "id", origin: Any = None, unit: str | None = None
+    spells: pd.DataFrame,
+    measurements: pd.DataFrame,
+    time: str = "time",
+    *,
+    id: str = "id",
+    origin: Any = None,
+    unit: str | None = None,
 ) -> pd.DataFrame:
     """Split spells where a covariate was measured. A value measured at t holds after t, never before.
 
@@ -82,10 +88,15 @@ def add_covariates(
 
     start = moments[new_start % len(moments)]
     return replace(
-        stays, subject=stays.subject[parent], source=stays.source[parent], target=np.where(is_last, stays.target[parent], -1),
-        start=start, stop=np.where(is_last, stays.stop[parent], following(start, np.nan)),
+        stays,
+        subject=stays.subject[parent],
+        source=stays.source[parent],
+        target=np.where(is_last, stays.target[parent], -1),
+        start=start,
+        stop=np.where(is_last, stays.stop[parent], following(start, np.nan)),
         entered=None if stays.entered is None else stays.entered[parent],
-        weight=None if stays.weight is None else stays.weight[parent], covariates=covariates,
+        weight=None if stays.weight is None else stays.weight[parent],
+        covariates=covariates,
     ).to_frame()
 
 
@@ -93,12 +104,17 @@ def _match_subjects(records: Records, stays: Stays) -> IntArray:
     found = stays.ids.get_indexer(records.ids)
     strangers = records.ids[found < 0]
     if len(strangers):
-        if len(strangers) == len(found) or strangers.astype(str).str.strip().isin(stays.ids.astype(str).str.strip()).any():
+        if (
+            len(strangers) == len(found)
+            or strangers.astype(str).str.strip().isin(stays.ids.astype(str).str.strip()).any()
+        ):
             raise DataError(
                 f"The ids of the measurements ({listing(strangers)}) do not match those of the spells ({listing(stays.ids)}). "
                 "Give both the same type and spelling."
             )
-        warn(f"Ignored the measurements of {counted(len(strangers), 'subject')} without spells (id {listing(strangers)}).")
+        warn(
+            f"Ignored the measurements of {counted(len(strangers), 'subject')} without spells (id {listing(strangers)})."
+        )
     subject: IntArray = found[records.subject]
     return subject
 

@@ -57,7 +57,9 @@ class _Survey:
     unreached: Counter[State]
 
 
-def read(frame: Any, id: str | None, drafter: Callable[[Records, Timescale], Draft], options: Options, opening: Any = None) -> Parts[Stays]:
+def read(
+    frame: Any, id: str | None, drafter: Callable[[Records, Timescale], Draft], options: Options, opening: Any = None
+) -> Parts[Stays]:
     """Check and repair the stays that `drafter` finds in a pandas or Dask frame."""
     if options.resolution is not None and not 0 < options.resolution < np.inf:
         raise DataError(f"resolution={options.resolution!r} must be a positive number, in the unit of the times.")
@@ -82,7 +84,9 @@ def read(frame: Any, id: str | None, drafter: Callable[[Records, Timescale], Dra
     return checked.map(lambda part: _finish(part[0], states, resolution))
 
 
-def _draft(frame: pd.DataFrame, id: str | None, drafter: Callable[[Records, Timescale], Draft], options: Options, opening: Any) -> Draft:
+def _draft(
+    frame: pd.DataFrame, id: str | None, drafter: Callable[[Records, Timescale], Draft], options: Options, opening: Any
+) -> Draft:
     records = Records(frame, id)
     timescale = Timescale(records, options.origin, options.unit, opening)
     draft = drafter(records, timescale)
@@ -97,14 +101,25 @@ def _draft(frame: pd.DataFrame, id: str | None, drafter: Callable[[Records, Time
         draft = replace(draft, weight=weight[draft.row])
     if clashes := [name for name in SPELL_COLUMNS if records.has(name) and name not in records.consumed]:
         repair = "Pass each as the argument of that name, or rename or drop it."
-        records.problems.append(Problem(f"Covariates are named like columns of the spells ({listing(clashes)})", repair))
+        records.problems.append(
+            Problem(f"Covariates are named like columns of the spells ({listing(clashes)})", repair)
+        )
     return draft
 
 
 def _survey(draft: Draft) -> _Survey:
     labels = list(draft.records.labels)
-    left = {labels[code] for code in np.flatnonzero(np.bincount(draft.source[(draft.target >= 0) & (draft.source >= 0)]))}
-    return _Survey(len(draft.records), labels, left, draft.censoring, bool((draft.target == NOTHING).any()), Counter(draft.unreached))
+    left = {
+        labels[code] for code in np.flatnonzero(np.bincount(draft.source[(draft.target >= 0) & (draft.source >= 0)]))
+    }
+    return _Survey(
+        len(draft.records),
+        labels,
+        left,
+        draft.censoring,
+        bool((draft.target == NOTHING).any()),
+        Counter(draft.unreached),
+    )
 
 
 def _label_problems(labels: list[State], initial: State, surveys: list[_Survey]) -> list[Problem]:
@@ -113,12 +128,23 @@ def _label_problems(labels: list[State], initial: State, surveys: list[_Survey])
     if censoring and censoring.is_default and not any(survey.has_censored for survey in surveys):
         default = "a blank" if censoring.labels == [None] else "0 or False"
         rule = f"No row of column {censoring.column!r} has {default}, the default mark of censoring; the states are {listing(named, 20)}"
-        problems.append(Problem(rule, "Pass censored=<the value>, or censored=[] if nobody is censored.", censoring.column))
-    if twins := lookalikes(dict.fromkeys([*named, *(label for label in (censoring.labels if censoring else ()) if label is not None)])):
+        problems.append(
+            Problem(rule, "Pass censored=<the value>, or censored=[] if nobody is censored.", censoring.column)
+        )
+    if twins := lookalikes(
+        dict.fromkeys([*named, *(label for label in (censoring.labels if censoring else ()) if label is not None)])
+    ):
         where = f" (column {censoring.column!r})" if censoring else ""
-        problems.append(Problem(f"State labels{where} differ only in case, spaces or spelling: {listing(twins, 20)}", "Spell each state one way."))
+        problems.append(
+            Problem(
+                f"State labels{where} differ only in case, spaces or spelling: {listing(twins, 20)}",
+                "Spell each state one way.",
+            )
+        )
     if Default.INITIAL in labels and initial in named:
-        problems.append(Problem(f"A cause has the initial state's default label, {initial!r}", "Pass another as initial=."))
+        problems.append(
+            Problem(f"A cause has the initial state's default label, {initial!r}", "Pass another as initial=.")
+        )
     return problems
 
 
@@ -129,10 +155,14 @@ def _check(draft: Draft, options: Options, initial: State, left: set[State]) -> 
     if draft.trailing is not None:
         is_first = draft.subject != previous(draft.subject, -1)
         can_leave = np.array([*(label in left for label in records.labels), False, False])[draft.source]
-        draft = draft.take(~draft.trailing | can_leave | (is_first & ~np.isnan(draft.stop) & (options.declared is None)))
+        draft = draft.take(
+            ~draft.trailing | can_leave | (is_first & ~np.isnan(draft.stop) & (options.declared is None))
+        )
         assert draft.trailing is not None
         repair = "Pass end=, the end of follow-up, with a time for each of these subjects."
-        draft.flag(draft.trailing & np.isnan(draft.stop), "A subject's last state is not absorbing, and has no end", repair)
+        draft.flag(
+            draft.trailing & np.isnan(draft.stop), "A subject's last state is not absorbing, and has no end", repair
+        )
     draft = put_in_order(draft, options.tie_codes(records))
     empty = (draft.start == draft.stop) & (draft.target == NOTHING)
     # A record may end on the day of its last event: that is no row of the user's.
@@ -150,7 +180,9 @@ def _findings(part: tuple[Draft, FloatArray]) -> tuple[list[Problem], int, int]:
 def _warn_of_repairs(instants: int, dropped: int, resolution: float, unreached: Counter[State]) -> None:
     repairs = []
     if instants:
-        repairs.append(f"Kept {counted(instants, 'stay')} of no length that end in a transition, by giving them half the time resolution of {resolution:g}.")
+        repairs.append(
+            f"Kept {counted(instants, 'stay')} of no length that end in a transition, by giving them half the time resolution of {resolution:g}."
+        )
     if dropped:
         repairs.append(f"Dropped {counted(dropped, 'censored row')} of no length.")
     if repairs:
@@ -172,5 +204,7 @@ def _finish(draft: Draft, states: tuple[State, ...], resolution: float) -> Stays
     unmoved = len(draft.row) == len(records) and (draft.row == np.arange(len(records))).all()
     covariates = records.covariates(slice(None) if unmoved else draft.row)
     source, target = position[draft.source], position[draft.target]
-    stays = Stays(ids, subject, states, source, target, draft.start, draft.stop, draft.entered, draft.weight, covariates)
+    stays = Stays(
+        ids, subject, states, source, target, draft.start, draft.stop, draft.entered, draft.weight, covariates
+    )
     return stays if draft.entered is None else replace(stays, entered=stays.follow_entries(draft.entered))

@@ -21,10 +21,22 @@ Repeats = Literal["continue", "event"] | None
 
 
 def from_spells(
-    df: pd.DataFrame, *, id: str = "id", from_state: str = "from_state", to_state: str = "to_state",
-    start: str | None = "start", stop: str = "stop", censored: Any = Default.CENSORED, repeats: Repeats = None,
-    origin: Any = None, unit: str | None = None, entered: str | None = None, case_weight: str | None = None,
-    resolution: float | None = None, ties: Sequence[State] | None = None, transitions: Any = None,
+    df: pd.DataFrame,
+    *,
+    id: str = "id",
+    from_state: str = "from_state",
+    to_state: str = "to_state",
+    start: str | None = "start",
+    stop: str = "stop",
+    censored: Any = Default.CENSORED,
+    repeats: Repeats = None,
+    origin: Any = None,
+    unit: str | None = None,
+    entered: str | None = None,
+    case_weight: str | None = None,
+    resolution: float | None = None,
+    ties: Sequence[State] | None = None,
+    transitions: Any = None,
 ) -> pd.DataFrame:
     """Read data with one row for each stay, or part of a stay, in a state.
 
@@ -80,19 +92,38 @@ def from_spells(
 def check_spells(spells: Any, transitions: Any = None) -> Parts[Stays]:
     """Check spells again, since users edit them between steps."""
     columns = getattr(spells, "columns", None)
-    if columns is not None and (absent := [name for name in ("id", "from_state", "to_state", "start", "stop") if name not in columns]):
-        raise DataError(f"These are not spells: they lack the columns {absent}. Read the data with px.from_spells or another reader.")
-    entered, case_weight = (name if name in getattr(spells, "columns", ()) else None for name in ("entered", "case_weight"))
+    if columns is not None and (
+        absent := [name for name in ("id", "from_state", "to_state", "start", "stop") if name not in columns]
+    ):
+        raise DataError(
+            f"These are not spells: they lack the columns {absent}. Read the data with px.from_spells or another reader."
+        )
+    entered, case_weight = (
+        name if name in getattr(spells, "columns", ()) else None for name in ("entered", "case_weight")
+    )
     drafter = _stay_drafter("from_state", "to_state", "start", "stop", Censoring("to_state", [None], False), "event")
     return read(spells, "id", drafter, Options(entered=entered, case_weight=case_weight, transitions=transitions))
 
 
-def _stay_drafter(from_state: str, to_state: str, start: str | None, stop: str, censoring: Censoring, repeats: Repeats) -> Callable[[Records, Timescale], Draft]:
+def _stay_drafter(
+    from_state: str, to_state: str, start: str | None, stop: str, censoring: Censoring, repeats: Repeats
+) -> Callable[[Records, Timescale], Draft]:
     def draft(records: Records, timescale: Timescale) -> Draft:
         source = records.states(from_state)
-        target = apply_repeats(records, np.arange(len(records)), source, records.states(to_state, censoring.labels), repeats)
+        target = apply_repeats(
+            records, np.arange(len(records)), source, records.states(to_state, censoring.labels), repeats
+        )
         starts = np.zeros(len(records)) if start is None else timescale.read(start)
-        return Draft(records, np.arange(len(records)), source, target, starts, timescale.read(stop), censoring=censoring, chained=start is None)
+        return Draft(
+            records,
+            np.arange(len(records)),
+            source,
+            target,
+            starts,
+            timescale.read(stop),
+            censoring=censoring,
+            chained=start is None,
+        )
 
     return draft
 
@@ -109,9 +140,18 @@ def apply_repeats(records: Records, row: IntArray, source: IntArray, target: Int
 
 
 def from_competing_risks(
-    df: pd.DataFrame, *, time: str, event: str, entry: str | None = None, id: str | None = None,
-    censored: Any = Default.CENSORED, initial: State | None = None,
-    origin: Any = None, unit: str | None = None, entered: str | None = None, case_weight: str | None = None,
+    df: pd.DataFrame,
+    *,
+    time: str,
+    event: str,
+    entry: str | None = None,
+    id: str | None = None,
+    censored: Any = Default.CENSORED,
+    initial: State | None = None,
+    origin: Any = None,
+    unit: str | None = None,
+    entered: str | None = None,
+    case_weight: str | None = None,
     resolution: float | None = None,
 ) -> pd.DataFrame:
     """Read competing-risks or single-event data: one row a subject, or start-stop rows with `entry` and `id`.
@@ -153,14 +193,31 @@ def from_competing_risks(
         source = np.full(len(records), records.code(Default.INITIAL if initial is None else canonical_state(initial)))
         records.flag(source == target, "A cause has the label of the initial state", "Pass another as initial=.", event)
         start = np.zeros(len(records)) if entry is None else timescale.read(entry)
-        return Draft(records, np.arange(len(records)), source, target, start, timescale.read(time), censoring=censoring, final=True)
+        return Draft(
+            records,
+            np.arange(len(records)),
+            source,
+            target,
+            start,
+            timescale.read(time),
+            censoring=censoring,
+            final=True,
+        )
 
-    return read(df, id, draft, Options(origin, unit, entered, case_weight, resolution), entry).map(Stays.to_frame).frame()
+    return (
+        read(df, id, draft, Options(origin, unit, entered, case_weight, resolution), entry).map(Stays.to_frame).frame()
+    )
 
 
 def from_mstate(
-    df: pd.DataFrame, *, origin: Any = None, unit: str | None = None, entered: str | None = None,
-    case_weight: str | None = None, resolution: float | None = None, ties: Sequence[State] | None = None,
+    df: pd.DataFrame,
+    *,
+    origin: Any = None,
+    unit: str | None = None,
+    entered: str | None = None,
+    case_weight: str | None = None,
+    resolution: float | None = None,
+    ties: Sequence[State] | None = None,
 ) -> pd.DataFrame:
     """Read the long form of R's mstate, which has a row for each stay and possible exit.
 
@@ -196,22 +253,42 @@ def from_mstate(
         repeated = ~is_first & (exit[order] == previous(exit[order], -1))
         records.flag(order[repeated], "A stay lists one exit twice", "Drop the duplicate rows.")
         several = np.bincount(stay, happened[order])[stay] > 1
-        records.flag(order[several & ~repeated], "A stay has status 1 for more than one exit", "Keep the one that happened.")
+        records.flag(
+            order[several & ~repeated], "A stay has status 1 for more than one exit", "Keep the one that happened."
+        )
         for name in records.frame.columns.difference(list(records.consumed), sort=False):
             values = pd.factorize(records.frame[name])[0]
             repair = "Drop the transition-specific columns; a formula such as 'transition:x' makes them."
-            records.flag(order[values[order] != values[row][stay]], f"Column {name!r} differs between the rows of one stay", repair, name)
+            records.flag(
+                order[values[order] != values[row][stay]],
+                f"Column {name!r} differs between the rows of one stay",
+                repair,
+                name,
+            )
         target = np.full(len(row), NOTHING)
         target[stay[happened[order]]] = exit[order][happened[order]]
         return Draft(records, row, source[row], target, start[row], stop[row])
 
-    return read(df, "id", draft, Options(origin, unit, entered, case_weight, resolution, ties), "Tstart").map(Stays.to_frame).frame()
+    return (
+        read(df, "id", draft, Options(origin, unit, entered, case_weight, resolution, ties), "Tstart")
+        .map(Stays.to_frame)
+        .frame()
+    )
 
 
 def from_recurrent(
-    df: pd.DataFrame, *, id: str = "id", start: str | None = "start", stop: str = "stop", event: str = "event",
-    terminal: str | None = None, origin: Any = None, unit: str | None = None, entered: str | None = None,
-    case_weight: str | None = None, resolution: float | None = None,
+    df: pd.DataFrame,
+    *,
+    id: str = "id",
+    start: str | None = "start",
+    stop: str = "stop",
+    event: str = "event",
+    terminal: str | None = None,
+    origin: Any = None,
+    unit: str | None = None,
+    entered: str | None = None,
+    case_weight: str | None = None,
+    resolution: float | None = None,
 ) -> pd.DataFrame:
     """Read repeated events as the self-transition ``0->0``, and a terminal event as ``0->1``.
 
@@ -251,9 +328,13 @@ def from_recurrent(
             both = np.flatnonzero(ended & repeated)
             target = np.append(np.where(ended & ~repeated, dead, target), np.full(len(both), dead))
             row, starts = np.append(row, both), np.append(starts, stops[both])
-        return Draft(records, row, np.full(len(row), alive), target, starts, stops[row], chained=start is None, final=True)
+        return Draft(
+            records, row, np.full(len(row), alive), target, starts, stops[row], chained=start is None, final=True
+        )
 
-    return read(df, id, draft, Options(origin, unit, entered, case_weight, resolution), start).map(Stays.to_frame).frame()
+    return (
+        read(df, id, draft, Options(origin, unit, entered, case_weight, resolution), start).map(Stays.to_frame).frame()
+    )
 
 
 def find_problems(df: pd.DataFrame, reader: Callable[..., Any] = from_spells, **arguments: Any) -> pd.DataFrame:

@@ -80,7 +80,9 @@ class Records:
         if (bad := ~np.isfinite(values)).any():
             blank = is_blank(self.frame[name])
             self.flag(bad & ~blank, f"Column {name!r} must hold {kind}", repair, name)
-            self.flag(blank & required, f"Column {name!r} has missing values", "Fill them in, or drop these subjects.", name)
+            self.flag(
+                blank & required, f"Column {name!r} has missing values", "Fill them in, or drop these subjects.", name
+            )
             values = np.where(bad, np.nan, values)
         return values
 
@@ -120,7 +122,9 @@ class Records:
         """Read a column of 0 and 1."""
         positions, found = pd.factorize(self.column(name))
         values = np.array([label if label in (0, 1) else -1 for label in (*canonical_states(found), None)])[positions]
-        self.flag(values < 0, f"Column {name!r} must be 0 or 1 (or False or True)", "Recode it, with 1 for an event.", name)
+        self.flag(
+            values < 0, f"Column {name!r} must be 0 or 1 (or False or True)", "Recode it, with 1 for an event.", name
+        )
         happened: BoolArray = values == 1
         return happened
 

@@ -41,7 +41,9 @@ def _settle_ties(draft: Draft, ties: tuple[int, ...]) -> Draft:
     if not tied.any():
         return draft
     size = len(draft.records.labels)
-    pairs, move = np.unique(draft.source * size + np.where(draft.target < 0, draft.source, draft.target), return_inverse=True)
+    pairs, move = np.unique(
+        draft.source * size + np.where(draft.target < 0, draft.source, draft.target), return_inverse=True
+    )
     moves = [Move(frozenset([pair // size]), pair % size) for pair in pairs.tolist()]
     order, unsettled = order_ties(draft.subject, tied, moves, move, ties)
     draft.flag(unsettled, TIE_RULE, TIE_REPAIR)
@@ -53,17 +55,27 @@ def check_sequence(draft: Draft, transitions: tuple[Transition, ...] | None) -> 
     if transitions is not None:
         _check_transitions(draft, transitions)
     if draft.entered is not None:
-        draft.flag(draft.entered > draft.start, "A stay was entered after its start", "Correct entered=, or leave it blank.")
+        draft.flag(
+            draft.entered > draft.start, "A stay was entered after its start", "Correct entered=, or leave it blank."
+        )
     if not (same := _same_subject(draft)).any():
         return
 
-    last_stop, last_source, last_target = previous(draft.stop, np.nan), previous(draft.source, 0), previous(draft.target, 0)
+    last_stop, last_source, last_target = (
+        previous(draft.stop, np.nan),
+        previous(draft.source, 0),
+        previous(draft.target, 0),
+    )
     repair = "Start each at or after the previous stop; drop duplicates; give different people different ids."
-    draft.flag(overlaps := same & (draft.start < last_stop), "Stays overlap, so time at risk would count twice", repair, True)
+    draft.flag(
+        overlaps := same & (draft.start < last_stop), "Stays overlap, so time at risk would count twice", repair, True
+    )
 
     reached = np.where(last_target == NOTHING, last_source, last_target)
     adjoins = same & (draft.start == last_stop)
-    ended = same & ~overlaps & (last_target >= 0) & (last_target != last_source) & _absorbs(draft, transitions)[last_target]
+    ended = (
+        same & ~overlaps & (last_target >= 0) & (last_target != last_source) & _absorbs(draft, transitions)[last_target]
+    )
     draft.flag(ended, "A record goes on after a final event", "Drop the later rows, or correct the event.", True)
     jumps = adjoins & ~ended & (reached != UNREADABLE) & (draft.source != reached)
     repair = "Correct the states, or add the row with the missing transition."
@@ -90,7 +102,11 @@ def _check_transitions(draft: Draft, transitions: tuple[Transition, ...]) -> Non
     allowed[:, :-2] = np.reshape([(a, b) in transitions for a in labels for b in labels], (len(labels), len(labels)))
     stuck = ~np.array([any(label == source for source, _ in transitions) for label in labels], dtype=bool)[draft.source]
     names = listing([labels[code] for code in np.unique(draft.source[stuck])])
-    draft.flag(stuck, f"Time is spent in a state with no exits ({names})", "Drop these rows, or declare an exit in transitions=.")
+    draft.flag(
+        stuck,
+        f"Time is spent in a state with no exits ({names})",
+        "Drop these rows, or declare an exit in transitions=.",
+    )
     undeclared = ~allowed[draft.source, draft.target] & ~stuck
     pairs = np.unique([draft.source[undeclared], draft.target[undeclared]], axis=1)
     names = listing([f"{labels[source]}->{labels[target]}" for source, target in pairs.T])

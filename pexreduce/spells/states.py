@@ -42,7 +42,9 @@ def canonical_states(labels: Any) -> list[State]:
 def canonical_transitions(transitions: Iterable[Any] | Mapping[Any, Any]) -> tuple[Transition, ...]:
     """Read (from, to) pairs, or a mapping from each state to its exits."""
     if isinstance(transitions, Mapping):
-        transitions = [(source, target) for source, targets in transitions.items() for target in canonical_states(targets)]
+        transitions = [
+            (source, target) for source, targets in transitions.items() for target in canonical_states(targets)
+        ]
     pairs = [canonical_states(pair) for pair in transitions]
     if not pairs or any(len(pair) != 2 or None in pair for pair in pairs):
         raise DataError(f"transitions must be (from, to) pairs, such as [(0, 1), (0, 2)], not {transitions!r}.")

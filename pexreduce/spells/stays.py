@@ -64,7 +64,9 @@ class Stays:
     def entry_times(self, transitions: Sequence[Transition]) -> FloatArray:
         """Return when the stay of each row began, or NaN if that is unknown."""
         assumed = np.where(self.is_first & self.path_is_known(transitions), np.minimum(self.start, 0), np.nan)
-        return self.follow_entries(assumed if self.entered is None else np.where(np.isnan(self.entered), assumed, self.entered))
+        return self.follow_entries(
+            assumed if self.entered is None else np.where(np.isnan(self.entered), assumed, self.entered)
+        )
 
     def follow_entries(self, claimed: FloatArray) -> FloatArray:
         """Date each stay by the transition into it or, where none was seen, by the claim on its first row."""
@@ -76,7 +78,9 @@ class Stays:
         kept, subject = np.unique(self.subject[rows], return_inverse=True)
         arrays = {name: getattr(self, name) for name in ("source", "target", "start", "stop", "entered", "weight")}
         arrays = {name: values[rows] for name, values in arrays.items() if values is not None}
-        return replace(self, ids=self.ids[kept], subject=subject, covariates=self.covariates[rows].reset_index(drop=True), **arrays)
+        return replace(
+            self, ids=self.ids[kept], subject=subject, covariates=self.covariates[rows].reset_index(drop=True), **arrays
+        )
 
     def with_covariates(self, names: Sequence[str]) -> "Stays":
         """Keep only the covariates among these names."""
@@ -94,7 +98,7 @@ class Stays:
         ids = pd.Series(self.ids.take(self.subject), dtype=self.ids.dtype)
         values = (ids, from_state, to_state, self.start, self.stop, self.entered, self.weight)
         own = {name: value for name, value in zip(SPELL_COLUMNS, values, strict=True) if value is not None}
-        return pd.DataFrame(own | dict(self.covariates.items()))
+        return pd.concat([pd.DataFrame(own), self.covariates], axis=1)
 
 
 def previous(values: np.ndarray, first: float) -> np.ndarray:

@@ -35,21 +35,25 @@ def transition_summary(spells: pd.DataFrame) -> pd.DataFrame:
     states, events, exposure, subjects = parts[0][0], *(sum(part[k] for part in parts) for k in (1, 2, 3))
     source, target = np.nonzero(events)
     pairs = [(states[a], states[b]) for a, b in zip(source, target, strict=True)]
-    return pd.DataFrame({
-        "transition": [transition_label(pair) for pair in pairs],
-        "events": np.asarray(events)[source, target],
-        "exposure": np.asarray(exposure)[source],
-        "subjects": np.asarray(subjects)[source],
-        "rate": np.asarray(events)[source, target] / np.asarray(exposure)[source],
-        "from_state": [pair[0] for pair in pairs],
-        "to_state": [pair[1] for pair in pairs],
-    })
+    return pd.DataFrame(
+        {
+            "transition": [transition_label(pair) for pair in pairs],
+            "events": np.asarray(events)[source, target],
+            "exposure": np.asarray(exposure)[source],
+            "subjects": np.asarray(subjects)[source],
+            "rate": np.asarray(events)[source, target] / np.asarray(exposure)[source],
+            "from_state": [pair[0] for pair in pairs],
+            "to_state": [pair[1] for pair in pairs],
+        }
+    )
 
 
 def _totals(stays: Stays) -> tuple[tuple[State, ...], FloatArray, FloatArray, FloatArray]:
     size, moved = len(stays.states), stays.target >= 0
     weight = stays.weight
-    events = np.bincount((stays.source * size + stays.target)[moved], None if weight is None else weight[moved], size**2)
+    events = np.bincount(
+        (stays.source * size + stays.target)[moved], None if weight is None else weight[moved], size**2
+    )
     exposure = np.bincount(stays.source, (stays.stop - stays.start) * (1 if weight is None else weight), size)
     subjects = np.bincount(pd.unique(stays.subject * size + stays.source) % size, minlength=size)
     return stays.states, events.reshape(size, size), exposure, subjects

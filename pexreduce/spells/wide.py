@@ -20,10 +20,20 @@ from pexreduce.types import BoolArray, FloatArray, IntArray, State
 
 
 def from_wide(
-    df: pd.DataFrame, *, transitions: Any, times: Mapping[State, str], events: Mapping[State, str] | None = None,
-    id: str | None = None, end: Any = None, entry: str | None = None,
-    origin: Any = None, unit: str | None = None, entered: str | None = None, case_weight: str | None = None,
-    resolution: float | None = None, ties: Sequence[State] | None = None,
+    df: pd.DataFrame,
+    *,
+    transitions: Any,
+    times: Mapping[State, str],
+    events: Mapping[State, str] | None = None,
+    id: str | None = None,
+    end: Any = None,
+    entry: str | None = None,
+    origin: Any = None,
+    unit: str | None = None,
+    entered: str | None = None,
+    case_weight: str | None = None,
+    resolution: float | None = None,
+    ties: Sequence[State] | None = None,
 ) -> pd.DataFrame:
     """Read data with one row a subject and a time column for each state.
 
@@ -80,7 +90,9 @@ def from_wide(
         for code, state in zip(map(records.code, states), states, strict=True):
             if (name := time_columns.get(state)) is not None:
                 when[code] = timescale.read(name, required=False)
-                happened[code] = records.flags(event_columns[state]) if state in event_columns else ~np.isnan(when[code])
+                happened[code] = (
+                    records.flags(event_columns[state]) if state in event_columns else ~np.isnan(when[code])
+                )
                 undated = happened[code] & records.frame[name].isna().to_numpy()
                 records.flag(undated, f"An event has no time in column {name!r}", "Fill it in, or drop these subjects.")
         start = np.zeros(len(records)) if entry is None else timescale.read(entry)
@@ -88,7 +100,9 @@ def from_wide(
         when, start, ends = snap(when, start, ends)
         for code, state in enumerate(states):
             outside = happened[code] & ((when[code] < start) | (when[code] > ends))
-            rule = f"The event in column {time_columns.get(state)!r} lies before the start or after the end of follow-up"
+            rule = (
+                f"The event in column {time_columns.get(state)!r} lies before the start or after the end of follow-up"
+            )
             records.flag(outside, rule, "Correct the time, entry= or end=.", time_columns.get(state))
         repeated = pd.Series(records.subject).duplicated(keep=False).to_numpy()
         records.flag(repeated, "A subject has more than one row", "Keep one, or use px.from_spells.")
@@ -96,24 +110,34 @@ def from_wide(
         return walk.follow(states.index(initial), start, ends)
 
     if isinstance(df, pd.DataFrame) and set(df.columns) <= set(time_columns.values()):
-        df = df.assign(id=df.index if df.index.is_unique else range(len(df)))  # here a blank row is a subject without events
+        df = df.assign(
+            id=df.index if df.index.is_unique else range(len(df))
+        )  # here a blank row is a subject without events
     return read(df, id, draft, options, entry).map(Stays.to_frame).frame()
 
 
-def _initial_state(states: list[State], pairs: Sequence[tuple[State, State]], times: Mapping[State, str], events: Mapping[State, str]) -> State:
+def _initial_state(
+    states: list[State], pairs: Sequence[tuple[State, State]], times: Mapping[State, str], events: Mapping[State, str]
+) -> State:
     if stray := [state for state in (*times, *events) if state not in states or state not in times]:
-        raise DataError(f"times= and events= name states without a transition or a time column ({listing(stray)}). Correct them.")
+        raise DataError(
+            f"times= and events= name states without a transition or a time column ({listing(stray)}). Correct them."
+        )
     untimed = [state for state in states if state not in times]
     candidates = untimed or [state for state in states if all(target != state for _, target in pairs)]
     if len(candidates) != 1:
-        raise DataError(f"times= needs a column for every state but the initial one; it has none for [{listing(untimed)}].")
+        raise DataError(
+            f"times= needs a column for every state but the initial one; it has none for [{listing(untimed)}]."
+        )
     return candidates[0]
 
 
 class _Walk:
     """Takes all subjects through their events, one step at a time."""
 
-    def __init__(self, records: Records, admissible: BoolArray, when: FloatArray, pending: BoolArray, ties: tuple[int, ...]) -> None:
+    def __init__(
+        self, records: Records, admissible: BoolArray, when: FloatArray, pending: BoolArray, ties: tuple[int, ...]
+    ) -> None:
         self.records, self.admissible, self.when, self.pending, self.ties = records, admissible, when, pending, ties
 
     def follow(self, initial: int, start: FloatArray, ends: FloatArray) -> Draft:
@@ -128,7 +152,9 @@ class _Walk:
             target = np.where(moved, event_times.argmin(axis=0), NOTHING)
             if len(tied := np.flatnonzero(moved & ((event_times == stop).sum(axis=0) > 1))):
                 target[tied] = self._first_of_tied(row[tied], source[tied], (pending & (when == stop))[:, tied])
-            watched = np.fmin.reduce(np.where(self.admissible.T[:, source] & ~pending, np.maximum(when, start), np.nan), axis=0)
+            watched = np.fmin.reduce(
+                np.where(self.admissible.T[:, source] & ~pending, np.maximum(when, start), np.nan), axis=0
+            )
             stop = np.where(moved, stop, np.where(np.isnan(ends[row]), watched, ends[row]))
             steps.append((row, source, target, start, stop))
             self.pending[target[moved], row[moved]] = False
@@ -137,12 +163,18 @@ class _Walk:
 
         row, source, target, start, stop = map(np.concatenate, zip(*steps, strict=True))
         draft = Draft(self.records, row, source, target, start, stop, trailing=target == NOTHING)
-        unreached = {state: count for state, count in zip(self.records.labels, self.pending.sum(axis=1).tolist(), strict=True) if count}
+        unreached = {
+            state: count
+            for state, count in zip(self.records.labels, self.pending.sum(axis=1).tolist(), strict=True)
+            if count
+        }
         return replace(draft.take(np.argsort(draft.subject, kind="stable")), unreached=unreached)
 
     def _first_of_tied(self, row: IntArray, source: IntArray, tied: BoolArray) -> IntArray:
         patterns, pattern = np.unique(np.vstack([source, tied]), axis=1, return_inverse=True)
-        chosen: IntArray = np.array([self._choose(each[0], np.flatnonzero(each[1:]).tolist()) for each in patterns.T])[pattern.ravel()]
+        chosen: IntArray = np.array([self._choose(each[0], np.flatnonzero(each[1:]).tolist()) for each in patterns.T])[
+            pattern.ravel()
+        ]
         self.records.flag(row[chosen < 0], TIE_RULE, TIE_REPAIR)
         return np.where(chosen < 0, (tied & self.admissible.T[:, source]).argmax(axis=0), chosen)
 
@@ -150,7 +182,9 @@ class _Walk:
         """Prefer the order that loses no event, then the user's."""
         exits = [state for state in tied if self.admissible[source, state]]
         for states in (tied, exits):
-            moves = tuple(Move(frozenset(np.flatnonzero(self.admissible[:, state]).tolist()), state) for state in states)
+            moves = tuple(
+                Move(frozenset(np.flatnonzero(self.admissible[:, state]).tolist()), state) for state in states
+            )
             if next(possible_orders(source, moves), None) and (order := settle(source, moves, None, self.ties)):
                 return states[order[0]]
         return min(exits, key=self.ties.index) if set(exits) <= set(self.ties) else -1

@@ -1,12 +1,15 @@
 """Spells encoded against a spec: what tables and learners are made from."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 
 from pexreduce.spec import Spec
+from pexreduce.spells.times import snap_to
+from pexreduce.table.segments import Segments
 from pexreduce.types import BoolArray, FloatArray, IntArray
 
 
@@ -37,12 +40,15 @@ class Cohort:
         """Select spells."""
         if isinstance(rows, np.ndarray) and rows.dtype == bool and rows.all():
             return self
-        return replace(
+        taken = replace(
             self,
             weight=None if self.weight is None else self.weight[rows],
             covariates=self.covariates.iloc[rows].reset_index(drop=True),
             **{name: getattr(self, name)[rows] for name in ("subject", "state", "outcome", "start", "stop", "entered")},
         )
+        if "segments" in vars(self) and self.spec.clock != "both":  # one for each spell, and costly to find again
+            vars(taken)["segments"] = replace(self.segments.take(rows), spell=np.arange(len(taken)))
+        return taken
 
     def batches(self, size: float, costs: IntArray | None = None) -> list[slice]:
         """Divide the spells into runs of whole subjects, each with about `size` spells or, if given, costs."""
@@ -50,3 +56,27 @@ class Cohort:
         boundaries = np.flatnonzero(np.diff(spent // size)) + 1
         firsts = np.unique([0, *np.searchsorted(self.subject, self.subject[boundaries])])
         return [slice(first, last) for first, last in pairwise([*firsts, len(self)])]
+
+    @cached_property
+    def segments(self) -> Segments:
+        """The spells on the clock of the cuts."""
+        spec, spell = self.spec, np.arange(len(self))
+        if spec.clock == "forward":
+            return Segments.among(spec.cuts, spell, np.zeros_like(spell), self.outcome, self.start, self.stop)
+
+        cuts = spec.clock_cuts["duration"]
+        by_duration = Segments.among(cuts, spell, np.zeros_like(spell), self.outcome, *self.durations(cuts))
+        if spec.clock == "reset":
+            return by_duration
+
+        spell, interval, left, right = by_duration.pieces()
+        is_first, is_last = interval == by_duration.first[spell], interval == by_duration.last[spell]
+        start = np.where(is_first, self.start[spell], snap_to(self.entered[spell] + left, spec.cuts))
+        stop = np.where(is_last, self.stop[spell], snap_to(self.entered[spell] + right, spec.cuts))
+        outcome = np.where(is_last, self.outcome[spell], -1)
+        return Segments.among(spec.cuts, spell, interval, outcome, start, stop)
+
+    def durations(self, cuts: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """Return the time in state at each spell's start and stop, on a cut where only rounding separates them."""
+        scale = np.maximum(np.abs(self.stop), np.abs(self.entered))
+        return snap_to(self.start - self.entered, cuts, scale), snap_to(self.stop - self.entered, cuts, scale)

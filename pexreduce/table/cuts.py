@@ -13,7 +13,9 @@ _LONGEST = 3  # times the width that equal intervals would have
 
 def given_cuts(cuts: Any, name: str) -> FloatArray | None:
     """Return the boundaries if the user gave them, or None if they are to be chosen from the data."""
-    if (isinstance(cuts, str) and cuts == "events") or (isinstance(cuts, int | np.integer) and cuts is not True and cuts >= 1):
+    if (isinstance(cuts, str) and cuts == "events") or (
+        isinstance(cuts, int | np.integer) and cuts is not True and cuts >= 1
+    ):
         return None
     values = np.asarray(cuts if np.ndim(cuts) == 1 else [])
     if values.dtype.kind not in "iuf" or len(values) < 2 or not np.isfinite(values).all():
@@ -37,7 +39,9 @@ def choose_cuts(rule: int | str, first: float, last: float, events: FloatArray, 
         parts = np.ceil(np.diff(cuts) * rule / (_LONGEST * (last - first)) - 1e-9).clip(min=1).astype(int)
         if parts.sum() <= rule:
             break
-    inner = [np.linspace(left, right, n, endpoint=False) for left, right, n in zip(cuts[:-1], cuts[1:], parts, strict=True)]
+    inner = [
+        np.linspace(left, right, n, endpoint=False) for left, right, n in zip(cuts[:-1], cuts[1:], parts, strict=True)
+    ]
     return np.concatenate([*inner, [last]])
 
 

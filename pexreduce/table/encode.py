@@ -14,7 +14,6 @@ from pexreduce.spells.times import snap_to
 from pexreduce.table.cohort import Cohort
 from pexreduce.table.freeze import known_entries
 from pexreduce.table.paths import with_summaries
-from pexreduce.table.segments import durations
 
 
 @dataclass(frozen=True)
@@ -37,7 +36,9 @@ def encode(stays: Parts[Stays], spec: Spec) -> Parts[Cohort]:
     if events or time:
         warn(f"Left out {counted(events, 'event')} and {time:g} time units of follow-up outside the cuts ({spans}).")
     if stranded:
-        warn(f"Left out {counted(stranded, 'row')} in states that nobody leaves. Declare their exits in transitions= to keep them.")
+        warn(
+            f"Left out {counted(stranded, 'row')} in states that nobody leaves. Declare their exits in transitions= to keep them."
+        )
     return encoded.map(lambda part: part.cohort)
 
 
@@ -55,7 +56,9 @@ def encode_whole(stays: Stays, spec: Spec) -> Cohort:
     if "id" in spec.covariates:  # for a frailty
         columns = columns.assign(id=stays.ids.take(stays.subject))
     covariates = cast_covariates(columns, spec.covariates, stays.row_ids)
-    cohort = Cohort(spec, stays.ids, stays.subject, source, outcome[source, target], start, stop, entered, stays.weight, covariates)
+    cohort = Cohort(
+        spec, stays.ids, stays.subject, source, outcome[source, target], start, stop, entered, stays.weight, covariates
+    )
     return cohort.take(stays.at_risk(spec.transitions))
 
 
@@ -63,7 +66,7 @@ def _encode_inside(stays: Stays, spec: Spec) -> _Encoded:
     whole = cohort = encode_whole(stays, spec)
     for clock, cuts in spec.clock_cuts.items():
         origin = 0.0 if clock == "time" else cohort.entered
-        start, stop = (cohort.start, cohort.stop) if clock == "time" else durations(cohort, cuts)
+        start, stop = (cohort.start, cohort.stop) if clock == "time" else cohort.durations(cuts)
         early, late = start < cuts[0], stop > cuts[-1]
         if early.any() or late.any():
             cohort = replace(

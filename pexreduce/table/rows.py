@@ -1,7 +1,9 @@
-"""The stacked table. Each column is written once, by one repeat or one gather."""
+"""The stacked table. Each column is written once, by a gather for each state and a copy for each further exit."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
+from operator import call
 from typing import Any
 
 import numpy as np
@@ -10,7 +12,7 @@ import pandas as pd
 from pexreduce.resources import ensure_fits, in_threads
 from pexreduce.spec import Spec
 from pexreduce.table.cohort import Cohort
-from pexreduce.table.segments import Segments, locate, runs
+from pexreduce.table.segments import Segments, runs
 from pexreduce.types import FloatArray, IntArray
 
 _SHRINK = (
@@ -18,13 +20,6 @@ _SHRINK = (
     "or HazardModel, which needs no table."
 )
 _THREADED_ROWS = 200_000
-
-
-def stack_exits(spec: Spec, state: IntArray) -> tuple[IntArray, IntArray]:
-    """Repeat each row for every exit from its state. Return the row and the transition of each copy."""
-    n_exits = np.bincount(spec.sources, minlength=len(spec.states))
-    first, counts = (np.cumsum(n_exits) - n_exits)[state], n_exits[state]
-    return np.repeat(np.arange(len(state)), counts), np.argsort(spec.sources, kind="stable")[runs(first, counts)]
 
 
 def count_rows(cohort: Cohort, segments: Segments) -> IntArray:
@@ -46,81 +41,96 @@ def values_of(column: Any) -> Any:
 
 
 def build_table(cohort: Cohort) -> pd.DataFrame:
-    """Expand a cohort, subject by subject."""
-    spec, segments = cohort.spec, locate(cohort)
+    """Expand a cohort, transition by transition."""
+    spec, segments = cohort.spec, cohort.segments
+    if len(np.unique(spec.sources)) > 1:
+        segments = segments.take(np.argsort(cohort.state[segments.spell].astype(np.int16), kind="stable"))
+    state, length = cohort.state[segments.spell], segments.last - segments.first + 1
+    stacking = _Stacking(spec, np.bincount(state, length, len(spec.states)).astype(np.int64))
     ids, carried = spell_columns(cohort)
-    per_spell = count_rows(cohort, segments)
-    n_rows = int(per_spell.sum())
     row_bytes = 64 + sum(column.nbytes for column in (ids, *carried.values())) / max(len(cohort), 1)
-    ensure_fits(n_rows * row_bytes, f"A table of {n_rows:,} rows", _SHRINK)
+    ensure_fits(stacking.n_rows * row_bytes, f"A table of {stacking.n_rows:,} rows", _SHRINK)
 
-    # A run is one segment at risk of one transition: consecutive rows that differ only in their interval.
-    segment, transition = stack_exits(spec, cohort.state[segments.spell])
-    length = (segments.last - segments.first + 1)[segment]
-    last_row = np.cumsum(length) - 1
-    first_row = last_row - length + 1
-    interval = runs(segments.first[segment], length)
-    cell = interval
-    if spec.clock == "both":
-        cell = interval * spec.n_duration_intervals + np.repeat(segments.duration_interval[segment], length)
+    last = np.cumsum(length) - 1
+    first = last - length + 1
+    spell, interval = segments.spell.repeat(length), runs(segments.first, length)
+    cell = (
+        interval * spec.n_duration_intervals + segments.duration_interval.repeat(length)
+        if spec.clock == "both"
+        else interval
+    )
 
-    def patched(by_interval: FloatArray, first: FloatArray, last: FloatArray) -> FloatArray:
-        column = by_interval.take(interval, mode="clip")
-        column[first_row], column[last_row] = first[segment], last[segment]
-        return column
-
-    def forward(by_interval: FloatArray, rows: IntArray, on_clock: FloatArray, of_spell: FloatArray) -> FloatArray:
-        column = by_interval.take(interval, mode="clip")
-        if spec.clock == "reset":
-            column += np.repeat(cohort.entered, per_spell)
-        column[rows] = (of_spell if spec.clock == "reset" else on_clock)[segment]
-        return column
+    def by_interval(values: FloatArray, *ends: tuple[IntArray, FloatArray], forward: bool = False) -> FloatArray:
+        column = values.take(interval, mode="clip")
+        if forward and spec.clock == "reset":
+            column += cohort.entered[spell]
+        for pieces, own in ends:
+            column[pieces] = own
+        return stacking.spread(column)
 
     def event() -> IntArray:
-        column = np.zeros(n_rows, dtype=np.int8)
-        column[last_row] = segments.outcome[segment] == transition
+        column, ended = np.zeros(stacking.n_rows, dtype=np.int8), segments.outcome >= 0
+        column[stacking.row(last[ended], segments.outcome[ended])] = 1
         return column
 
     head, tail = segments.end_exposures
     tail, widths = np.where(tail > 0, tail, head), np.diff(spec.cuts)
+    start, stop = (
+        (cohort.start[segments.spell], cohort.stop[segments.spell])
+        if spec.clock == "reset"
+        else (segments.start, segments.stop)
+    )
     makers: dict[str, Callable[[], Any]] = {
-        "id": partial(values_of(ids).repeat, per_spell),
-        **{name: partial(column.array.take(transition).repeat, length) for name, column in spec.transition_frame.items()},
-        **{name: partial(_gather, column, cell) for name, column in spec.cell_frame.items()},
-        "start": partial(forward, spec.cuts[:-1], first_row, segments.start, cohort.start),
-        "stop": partial(forward, spec.cuts[1:], last_row, segments.stop, cohort.stop),
-        "exposure": partial(patched, widths, head, tail),
-        "offset": partial(patched, np.log(widths), np.log(head), np.log(tail)),
+        "id": partial(stacking.gather, ids, spell),
+        **{name: partial(column.array.repeat, stacking.sizes) for name, column in spec.transition_frame.items()},
+        **{name: partial(stacking.gather, column, cell) for name, column in spec.cell_frame.items()},
+        "start": partial(by_interval, spec.cuts[:-1], (first, start), forward=True),
+        "stop": partial(by_interval, spec.cuts[1:], (last, stop), forward=True),
+        "exposure": partial(by_interval, widths, (first, head), (last, tail)),
+        "offset": lambda: by_interval(np.log(widths), (first, np.log(head)), (last, np.log(tail))),
         "event": event,
-        **{name: partial(values_of(column).repeat, per_spell) for name, column in carried.items()},
+        **{name: partial(stacking.gather, column, spell) for name, column in carried.items()},
     }
-    columns = in_threads(_call, list(makers.values())) if n_rows > _THREADED_ROWS else map(_call, makers.values())
+    columns = (
+        in_threads(call, list(makers.values())) if stacking.n_rows > _THREADED_ROWS else map(call, makers.values())
+    )
     return pd.DataFrame(dict(zip(makers, columns, strict=True)), copy=False)
 
 
-def _call(maker: Callable[[], Any]) -> Any:
-    return maker()
-
-
-def _gather(column: pd.Series, rows: IntArray) -> Any:
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        return pd.Categorical.from_codes(column.array.codes.take(rows, mode="clip"), dtype=column.dtype, validate=False)
-    return column.to_numpy().take(rows, mode="clip")
-
-
 def build_stack(cohort: Cohort) -> pd.DataFrame:
-    """Repeat each spell for every exit from its state, without cutting time."""
-    spell, transition = stack_exits(cohort.spec, cohort.state)
-    ids, carried = spell_columns(cohort)
-    segments = locate(cohort)
-    exposure = (segments.stop - segments.start)[spell]
-    return pd.DataFrame({
-        "id": values_of(ids).take(spell),
-        **{name: _gather(column, transition) for name, column in cohort.spec.transition_frame.items()},
-        "start": segments.start[spell],
-        "stop": segments.stop[spell],
-        "exposure": exposure,
-        "offset": np.log(exposure),
-        "event": (cohort.outcome[spell] == transition).astype(np.int8),
-        **{name: values_of(column).take(spell) for name, column in carried.items()},
-    }, copy=False)
+    """Repeat each spell for every exit from its state. The spec has a single interval."""
+    if cohort.spec.clock == "reset":
+        start, stop = cohort.durations(cohort.spec.cuts)
+        cohort = replace(cohort, start=start, stop=stop, entered=np.zeros(len(cohort)))
+    return build_table(cohort).drop(columns=list(cohort.spec.cell_frame))
+
+
+class _Stacking:
+    """Copies pieces, which are sorted by state, to the rows of each exit from their state."""
+
+    def __init__(self, spec: Spec, pieces_by_state: IntArray) -> None:
+        self.sizes, self.n_rows = pieces_by_state[spec.sources], int(pieces_by_state[spec.sources].sum())
+        self.first_piece = (np.cumsum(pieces_by_state) - pieces_by_state)[spec.sources]
+        self.first_row = np.cumsum(self.sizes) - self.sizes
+
+    def row(self, piece: IntArray, transition: IntArray) -> IntArray:
+        return piece + (self.first_row - self.first_piece)[transition]
+
+    def spread(self, by_piece: np.ndarray) -> np.ndarray:
+        return np.concatenate(
+            [by_piece[first : first + size] for first, size in zip(self.first_piece, self.sizes, strict=True)]
+        )
+
+    def gather(self, column: Any, index: IntArray) -> Any:
+        values = values_of(column)
+        if isinstance(values, pd.Categorical):
+            return pd.Categorical.from_codes(self.gather(values.codes, index), dtype=values.dtype, validate=False)
+        if not isinstance(values, np.ndarray):
+            return values.take(self.spread(index))
+        out, written = np.empty(self.n_rows, values.dtype), dict[tuple[int, int], np.ndarray]()
+        for first, size, row in zip(self.first_piece, self.sizes, self.first_row, strict=True):
+            if (first, size) in written:
+                out[row : row + size] = written[first, size]
+            else:
+                written[first, size] = values.take(index[first : first + size], out=out[row : row + size], mode="clip")
+        return out

@@ -5,8 +5,6 @@ from functools import cached_property
 
 import numpy as np
 
-from pexreduce.spells.times import snap_to
-from pexreduce.table.cohort import Cohort
 from pexreduce.types import BoolArray, FloatArray, IntArray
 
 
@@ -57,7 +55,9 @@ class Segments:
     def events(self, group: IntArray, n_groups: int, weight: FloatArray) -> FloatArray:
         """Sum weights by group and by the interval in which the segment ends."""
         n_intervals = len(self.cuts) - 1
-        return np.bincount(group * n_intervals + self.last, weight, n_groups * n_intervals).reshape(n_groups, n_intervals)
+        return np.bincount(group * n_intervals + self.last, weight, n_groups * n_intervals).reshape(
+            n_groups, n_intervals
+        )
 
     def take(self, rows: IntArray | BoolArray | slice) -> "Segments":
         """Select segments."""
@@ -65,7 +65,15 @@ class Segments:
         return Segments(self.cuts, *(values[rows] for values in arrays))
 
     @classmethod
-    def among(cls, cuts: FloatArray, spell: IntArray, duration_interval: IntArray, outcome: IntArray, start: FloatArray, stop: FloatArray) -> "Segments":
+    def among(
+        cls,
+        cuts: FloatArray,
+        spell: IntArray,
+        duration_interval: IntArray,
+        outcome: IntArray,
+        start: FloatArray,
+        stop: FloatArray,
+    ) -> "Segments":
         """Find the intervals in which stretches begin and end."""
         first, last = np.searchsorted(cuts, start, side="right") - 1, np.searchsorted(cuts, stop, side="left") - 1
         return cls(cuts, spell, duration_interval, outcome, start, stop, first, last)
@@ -76,28 +84,3 @@ def runs(first: IntArray, counts: IntArray) -> IntArray:
     joined: IntArray = np.repeat(first - (np.cumsum(counts) - counts), counts)
     joined += np.arange(len(joined))
     return joined
-
-
-def locate(cohort: Cohort) -> Segments:
-    """Put a cohort's spells on the clock of its cuts."""
-    spec, spell = cohort.spec, np.arange(len(cohort))
-    if spec.clock == "forward":
-        return Segments.among(spec.cuts, spell, np.zeros_like(spell), cohort.outcome, cohort.start, cohort.stop)
-
-    cuts = spec.clock_cuts["duration"]
-    by_duration = Segments.among(cuts, spell, np.zeros_like(spell), cohort.outcome, *durations(cohort, cuts))
-    if spec.clock == "reset":
-        return by_duration
-
-    spell, interval, left, right = by_duration.pieces()
-    is_first, is_last = interval == by_duration.first[spell], interval == by_duration.last[spell]
-    start = np.where(is_first, cohort.start[spell], snap_to(cohort.entered[spell] + left, spec.cuts))
-    stop = np.where(is_last, cohort.stop[spell], snap_to(cohort.entered[spell] + right, spec.cuts))
-    outcome = np.where(is_last, cohort.outcome[spell], -1)
-    return Segments.among(spec.cuts, spell, interval, outcome, start, stop)
-
-
-def durations(cohort: Cohort, cuts: FloatArray) -> tuple[FloatArray, FloatArray]:
-    """Return the time in state at each spell's start and stop, on a cut where only rounding separates them."""
-    scale = np.maximum(np.abs(cohort.stop), np.abs(cohort.entered))
-    return snap_to(cohort.start - cohort.entered, cuts, scale), snap_to(cohort.stop - cohort.entered, cuts, scale)

@@ -11,13 +11,12 @@ from pexreduce.parts import Parts
 from pexreduce.resources import ensure_fits
 from pexreduce.spec import Spec
 from pexreduce.table.cohort import Cohort
-from pexreduce.table.segments import locate
 from pexreduce.types import FloatArray, IntArray
 
 
 def cell_totals(cohort: Cohort, group: IntArray | None = None, n_groups: int = 1) -> FloatArray:
     """Return the weighted events and exposure, of shape (2, transitions, groups, cells)."""
-    spec, segments = cohort.spec, locate(cohort)
+    spec, segments = cohort.spec, cohort.segments
     n_durations, n_transitions = spec.n_duration_intervals, len(spec.transitions)
     stratum = segments.duration_interval + (0 if group is None else group[segments.spell] * n_durations)
     n_strata = n_groups * n_durations
@@ -49,7 +48,11 @@ def person_time(cohorts: Parts[Cohort], spec: Spec, by: Sequence[str]) -> pd.Dat
         ensure_fits(100 * size, f"Sums for {len(first):,} groups", "Group continuous columns with pd.cut first.")
         events, exposure = cell_totals(cohort, group, max(len(first), 1))
         transition, stratum, cell = at_risk = np.nonzero(exposure)
-        sources = (spec.transition_frame, transition), (spec.cell_frame, cell), (cohort.covariates[covariates], first[stratum])
+        sources = (
+            (spec.transition_frame, transition),
+            (spec.cell_frame, cell),
+            (cohort.covariates[covariates], first[stratum]),
+        )
         frame = pd.concat([source.iloc[rows].reset_index(drop=True) for source, rows in sources], axis=1)
         counts = events[at_risk] if cohort.weight is not None else events[at_risk].astype(np.int64)
         return summed(frame.assign(event=counts, exposure=exposure[at_risk]))

@@ -8,8 +8,8 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from pexreduce.covariates import Covariate, cast_covariates
-from pexreduce.features import check_values, select_features
 from pexreduce.errors import DataError, broken_rule, listing
+from pexreduce.features import check_values, select_features
 from pexreduce.spec import TABLE_COLUMNS
 from pexreduce.types import BoolArray, FloatArray
 
@@ -63,7 +63,9 @@ class TrainingData:
         chosen = select_features(features, [name for name in table if name not in TABLE_COLUMNS], required=True)
         exposure, self.y = (table[name].to_numpy(dtype=float, na_value=np.nan) for name in ("exposure", "event"))
         self.weight = table["case_weight"].to_numpy(dtype=float) if "case_weight" in table else np.ones(len(table))
-        if (bad := ~((exposure > 0) & (self.y >= 0) & (self.weight >= 0) & np.isfinite(exposure + self.y + self.weight))).any():
+        if (
+            bad := ~((exposure > 0) & (self.y >= 0) & (self.weight >= 0) & np.isfinite(exposure + self.y + self.weight))
+        ).any():
             rule = "Exposure must be positive, and events and weights 0 or more"
             raise broken_rule(rule, table["id"][bad], "Expand the spells again.")
         if not self.y.any():
@@ -91,7 +93,9 @@ class TrainingData:
         if absent := [name for name in self._clocks if name not in frame]:
             raise DataError(f"The data lack {listing(absent)}. Pass the expander's grid.")
         encoded = {name: _for_booster(column) for name, column in columns.items()}
-        encoded |= {name: np.searchsorted((seen[1:] + seen[:-1]) / 2, frame[name]) for name, seen in self._clocks.items()}
+        encoded |= {
+            name: np.searchsorted((seen[1:] + seen[:-1]) / 2, frame[name]) for name, seen in self._clocks.items()
+        }
         return pd.DataFrame(dict(zip(feature_names(self.features), map(encoded.get, self.features), strict=True)))
 
     def to_rate(self, raw_score: ArrayLike, frame: pd.DataFrame) -> FloatArray:

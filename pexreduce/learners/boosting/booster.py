@@ -112,25 +112,42 @@ class Booster(Learner):
         sample = sample_features(task)
         is_constrained = any("constraint" in name or name in ("mc", "monotonic_cst") for name in self.params)
         start = fit_start(task, sample, self.params.get("additive_start", not is_constrained))
-        sizes = dict(zip(task.transitions, sum(task.cohorts.gather(partial(count_rows, transitions=task.transitions))), strict=True))
+        sizes = dict(
+            zip(
+                task.transitions,
+                sum(task.cohorts.gather(partial(count_rows, transitions=task.transitions))),
+                strict=True,
+            )
+        )
         tasks = [task] if task.stacked is True else [task.only(each) for each in task.transitions]
         is_small = isinstance(task.cohorts, LocalParts) and task.totals[0].sum() * _ROWS_PER_EVENT < _PARALLEL_ROWS
         fit = partial(self._fit_one, start=start, sample=sample, sizes=sizes, threads=int(is_small and len(tasks) > 1))
         fits = in_threads(fit, tasks) if is_small else map(fit, tasks)
         return Separate({each: fitted for own, fitted in zip(tasks, fits, strict=True) for each in own.transitions})
 
-    def _fit_one(self, task: Task, start: Start, sample: pd.DataFrame, sizes: dict[int, int], threads: int) -> "FittedBooster":
+    def _fit_one(
+        self, task: Task, start: Start, sample: pd.DataFrame, sizes: dict[int, int], threads: int
+    ) -> "FittedBooster":
         own = {name: self.params.get(name, default) for name, default in _OWN_DEFAULTS.items()}
         seed = int(np.random.default_rng(own["random_state"]).integers(2**31 - 1))
-        counts = sum(task.cohorts.gather(lambda cohort: np.bincount(cohort.outcome + 1, minlength=len(task.spec.transitions) + 1)[1:]))
+        counts = sum(
+            task.cohorts.gather(
+                lambda cohort: np.bincount(cohort.outcome + 1, minlength=len(task.spec.transitions) + 1)[1:]
+            )
+        )
         events = np.asarray(counts)[list(task.transitions)]
         per_event = [max(_ROWS_PER_EVENT, _WHOLE_ROWS / count) for count in events]
-        wanted = [each if own["thin"] and sizes[transition] > 2 * each * count else None for transition, each, count in zip(task.transitions, per_event, events, strict=True)]
+        wanted = [
+            each if own["thin"] and sizes[transition] > 2 * each * count else None
+            for transition, each, count in zip(task.transitions, per_event, events, strict=True)
+        ]
         columns = Columns(task, sample)
         params = {name: value for name, value in self.params.items() if name not in _OWN_DEFAULTS}
         settings = Settings.for_data(events, len(distinct_rows(sample)[1]), seed, threads)
         backend = self.backend(params, settings, columns)
-        built = task.cohorts.map(partial(build_matrix, columns=columns, start=start, totals=task.totals, per_event=wanted, seed=seed))
+        built = task.cohorts.map(
+            partial(build_matrix, columns=columns, start=start, totals=task.totals, per_event=wanted, seed=seed)
+        )
         data = built.map(itemgetter(0)).keep()
         gaps = np.any(data.gather(lambda part: np.isnan(part.X.sum(axis=0))), axis=0)[len(columns.cells) :]
 
@@ -141,10 +158,21 @@ class Booster(Learner):
             if stops_early:
                 rounds = _choose_rounds(backend, matrix, partial(start.held_out_shifts, cohort.covariates, rows))
             booster, expected = backend.train(matrix, rounds)
-            check_expected_events(task.spec.labels, rows.transition, matrix.y, expected, matrix.weight, "Lower the learning rate, or use the defaults.")
+            check_expected_events(
+                task.spec.labels,
+                rows.transition,
+                matrix.y,
+                expected,
+                matrix.weight,
+                "Lower the learning rate, or use the defaults.",
+            )
         else:
-            booster = backend.train_on_cluster(data, _choose_rounds(backend, _subsample(data, events.sum())) if stops_early else rounds)
-        typical = pd.DataFrame(columns.of_subjects(sample).T).quantile(0.5, interpolation="lower").to_numpy(dtype=np.float32)
+            booster = backend.train_on_cluster(
+                data, _choose_rounds(backend, _subsample(data, events.sum())) if stops_early else rounds
+            )
+        typical = (
+            pd.DataFrame(columns.of_subjects(sample).T).quantile(0.5, interpolation="lower").to_numpy(dtype=np.float32)
+        )
         return FittedBooster(backend, booster, columns, start, np.where(gaps, np.nan, typical))
 
 
@@ -152,14 +180,19 @@ def _choose_rounds(backend: Backend, data: Matrix, held_out_shifts: Callable[...
     """Return the number of rounds with the least loss on held-out subjects."""
     events = data.y.sum()
     share = min(0.2, _HELD_OUT_EVENTS / events)
-    folds = [(data.place >= share * fold) & (data.place < share * (fold + 1)) for fold in range(int(np.clip(np.ceil(5 * _FOLD_EVENTS / events), 1, 5)))]
+    folds = [
+        (data.place >= share * fold) & (data.place < share * (fold + 1))
+        for fold in range(int(np.clip(np.ceil(5 * _FOLD_EVENTS / events), 1, 5)))
+    ]
     folds = [fold for fold in folds if fold.any() and data.y[~fold].any()]
     residuals = (data.y - np.exp(data.offset)) * (1 if data.weight is None else data.weight)
     shifts = [0] * len(folds) if held_out_shifts is None else held_out_shifts(residuals, folds)
     shifted = (replace(data, offset=data.offset + shift) for shift in shifts)
     curves = [backend.losses(own.take(~fold), own.take(fold)) for own, fold in zip(shifted, folds, strict=True)]
     best, least, gain = 1, np.inf, _LEAST_GAIN * (1 if data.weight is None else data.weight.mean())
-    for rounds, losses in enumerate(progress(islice(zip(*curves, strict=True), backend.most_rounds), "Choosing rounds"), 1):
+    for rounds, losses in enumerate(
+        progress(islice(zip(*curves, strict=True), backend.most_rounds), "Choosing rounds"), 1
+    ):
         if sum(losses) < least - gain:
             best, least = rounds, sum(losses)
         elif rounds > best + _PATIENCE + best // 10:
@@ -171,7 +204,10 @@ def _subsample(data: Parts[Matrix], events: int) -> Matrix:
     """Fetch the rows of enough subjects to choose the rounds on one machine."""
     share = min(1.0, 10 * _HELD_OUT_EVENTS / events)
     parts = data.gather(lambda part: part.take(part.place < share))
-    X, y, offset, weight, place = (None if each[0] is None else np.concatenate(each) for each in zip(*(vars(part).values() for part in parts), strict=True))
+    X, y, offset, weight, place = (
+        None if each[0] is None else np.concatenate(each)
+        for each in zip(*(vars(part).values() for part in parts), strict=True)
+    )
     return Matrix(X, y, offset, weight, place / share)  # type: ignore[arg-type,operator]
 
 
@@ -204,7 +240,13 @@ class FittedBooster(RateSource):
     def importances(self) -> dict[str, float]:
         """Return roughly the deviance that each feature explains, in the starting model and the trees together."""
         explained = {name: self.trees.gains.get(number, 0.0) for number, name in enumerate(self.columns.names)}
-        clocks = dict(zip(("interval", "duration_interval"), (name for name in self.columns.names if name != "transition"), strict=False))
+        clocks = dict(
+            zip(
+                ("interval", "duration_interval"),
+                (name for name in self.columns.names if name != "transition"),
+                strict=False,
+            )
+        )
         for transition in self.columns.transitions:
             for name, value in self.start.deviance_explained(transition).items():
                 explained[clocks.get(name, name)] += value

@@ -18,7 +18,16 @@ from pexreduce.types import FloatArray
 _DAMPING = float(np.exp(0.7))  # LightGBM multiplies the Poisson Hessian by this
 # The spellings that users are likely to give for the parameters that have defaults or checks here.
 _ALIASES = {
-    "num_iterations": ("n_estimators", "num_boost_round", "num_round", "num_rounds", "num_trees", "num_iteration", "n_iter", "max_iter"),
+    "num_iterations": (
+        "n_estimators",
+        "num_boost_round",
+        "num_round",
+        "num_rounds",
+        "num_trees",
+        "num_iteration",
+        "n_iter",
+        "max_iter",
+    ),
     "learning_rate": ("eta", "shrinkage_rate"),
     "num_leaves": ("max_leaves", "num_leaf", "max_leaf", "max_leaf_nodes"),
     "min_data_in_leaf": ("min_child_samples", "min_samples_leaf", "min_data", "min_data_per_leaf"),
@@ -82,15 +91,21 @@ def checked_params(params: dict[str, Any]) -> dict[str, Any]:
 class _LightGBM(Backend):
     def __init__(self, params: dict[str, Any], settings: Settings, columns: Columns) -> None:
         if refused := [name for name in ("linear_tree", "zero_as_missing") if params.get(name)]:
-            raise DataError(f"px.LightGBM does not take {listing(refused)}. Pass lightgbm.LGBMRegressor as the learner instead.")
-        params = {name: value for name, value in params.items() if not name.startswith(("early_stopping", "n_iter_no_change"))}
+            raise DataError(
+                f"px.LightGBM does not take {listing(refused)}. Pass lightgbm.LGBMRegressor as the learner instead."
+            )
+        params = {
+            name: value for name, value in params.items() if not name.startswith(("early_stopping", "n_iter_no_change"))
+        }
         self.rounds_given, self.most_rounds = "num_iterations" in params, params.pop("num_iterations", self.most_rounds)
         if "monotone_constraints" in params:
             params["monotone_constraints"] = columns.constraints(params["monotone_constraints"])
         self.names, self.categories = feature_names(columns.names), np.flatnonzero(columns.is_category).tolist()
         bins = params.get("max_bin", 63)
         self.params = {
-            "objective": "poisson", "metric": "poisson", "verbosity": -1,
+            "objective": "poisson",
+            "metric": "poisson",
+            "verbosity": -1,
             "learning_rate": settings.learning_rate * _DAMPING,
             "max_depth": -1 if "num_leaves" in params else settings.depth,
             "num_leaves": 2 ** min(params["max_depth"] if params.get("max_depth", -1) > 0 else settings.depth, 10),
@@ -99,9 +114,16 @@ class _LightGBM(Backend):
             "lambda_l2": settings.ridge_events * _DAMPING,
             "max_delta_step": 1.0,
             "feature_fraction_bynode": settings.feature_share,
-            "min_data_in_bin": 1, "bin_construct_sample_cnt": 50_000, "feature_pre_filter": False,
-            "max_bin_by_feature": [max(bins, columns.n_bins) if number < len(columns.cells) else bins for number in range(len(self.names))],
-            "seed": settings.seed, "deterministic": True, "force_col_wise": True, "num_threads": settings.threads,
+            "min_data_in_bin": 1,
+            "bin_construct_sample_cnt": 50_000,
+            "feature_pre_filter": False,
+            "max_bin_by_feature": [
+                max(bins, columns.n_bins) if number < len(columns.cells) else bins for number in range(len(self.names))
+            ],
+            "seed": settings.seed,
+            "deterministic": True,
+            "force_col_wise": True,
+            "num_threads": settings.threads,
         } | params
 
     def losses(self, train: Matrix, held_out: Matrix) -> Iterator[float]:
@@ -127,10 +149,17 @@ class _LightGBM(Backend):
         from lightgbm import DaskLGBMRegressor
 
         client, X, y, offset, weight = as_dask_arrays(data)
-        main = {alias: name for name in DaskLGBMRegressor().get_params() for alias, aliases in _ALIASES.items() if name in aliases}
+        main = {
+            alias: name
+            for name in DaskLGBMRegressor().get_params()
+            for alias, aliases in _ALIASES.items()
+            if name in aliases
+        }
         params = {main.get(name, name): value for name, value in self.params.items() if name != "num_threads"}
         model = DaskLGBMRegressor(client=client, n_estimators=rounds, tree_learner="data", **params)
-        return model.fit(X, y, sample_weight=weight, init_score=offset, feature_name=self.names, categorical_feature=self.categories).booster_
+        return model.fit(
+            X, y, sample_weight=weight, init_score=offset, feature_name=self.names, categorical_feature=self.categories
+        ).booster_
 
     def trees(self, booster: Any) -> list[Branch | float]:
         def read(node: dict[str, Any]) -> Branch | float:
@@ -138,8 +167,15 @@ class _LightGBM(Backend):
                 return float(node["leaf_value"])
             is_set = node["decision_type"] == "=="
             test = frozenset(map(int, str(node["threshold"]).split("||"))) if is_set else float(node["threshold"])
-            split = Split(node["split_feature"], test, not is_set and node["missing_type"] == "NaN" and node["default_left"])
-            return Branch(split, 2 * self.params["learning_rate"] * node["split_gain"], read(node["left_child"]), read(node["right_child"]))
+            split = Split(
+                node["split_feature"], test, not is_set and node["missing_type"] == "NaN" and node["default_left"]
+            )
+            return Branch(
+                split,
+                2 * self.params["learning_rate"] * node["split_gain"],
+                read(node["left_child"]),
+                read(node["right_child"]),
+            )
 
         return [read(tree["tree_structure"]) for tree in booster.dump_model()["tree_info"]] or [0.0]
 
@@ -148,8 +184,14 @@ class _LightGBM(Backend):
 
         def dataset(data: Matrix, reference: Any = None) -> Any:
             return lightgbm.Dataset(
-                data.X, data.y, reference, weight=data.weight, init_score=data.offset,
-                feature_name=self.names, categorical_feature=self.categories, params=self.params,
+                data.X,
+                data.y,
+                reference,
+                weight=data.weight,
+                init_score=data.offset,
+                feature_name=self.names,
+                categorical_feature=self.categories,
+                params=self.params,
             )
 
         booster = lightgbm.Booster(self.params, training := dataset(train))

@@ -26,7 +26,9 @@ class Columns:
             by_cell = {"transition": np.argsort(np.lexsort((exposure, events)))[position]} | by_cell
         self.cells = np.array(list(by_cell.values()), dtype=np.float32)
         self.names = [*by_cell, *task.features]
-        self.is_category = [name == "transition" for name in by_cell] + [spec.covariates[name].levels is not None for name in task.features]
+        self.is_category = [name == "transition" for name in by_cell] + [
+            spec.covariates[name].levels is not None for name in task.features
+        ]
         self.n_bins = int(self.cells.max()) + 2
         self.shifts = {}
         for name in (name for name in task.features if spec.covariates[name].levels is None):
@@ -39,7 +41,9 @@ class Columns:
         if not isinstance(directions, Mapping):
             return list(directions)
         if unknown := [name for name in directions if name not in self.features]:
-            raise DataError(f"monotone_constraints names {listing(unknown)}. It takes the features, [{listing(self.features, 30)}].")
+            raise DataError(
+                f"monotone_constraints names {listing(unknown)}. It takes the features, [{listing(self.features, 30)}]."
+            )
         return [directions.get(name, 0) for name in self.names]
 
     def of_subjects(self, frame: pd.DataFrame) -> np.ndarray:
@@ -69,7 +73,9 @@ class Matrix:
         return Matrix(self.X[rows], self.y[rows], self.offset[rows], weight, self.place[rows])
 
 
-def build_matrix(cohort: Cohort, columns: Columns, start: Start, totals: FloatArray, per_event: Sequence[float | None], seed: int) -> tuple[Matrix, Rows]:
+def build_matrix(
+    cohort: Cohort, columns: Columns, start: Start, totals: FloatArray, per_event: Sequence[float | None], seed: int
+) -> tuple[Matrix, Rows]:
     """Build one part's rows, with the starting model in their offset."""
     spec, rng = cohort.spec, np.random.default_rng(seed)
     rows: Rows = training_rows(cohort, totals, dict(zip(columns.transitions, per_event, strict=True)), rng)

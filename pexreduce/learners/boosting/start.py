@@ -55,7 +55,9 @@ class _Lines(Encoder):
         for name, column in sample.items():
             if covariates[name].levels is not None:
                 counts = np.bincount(column.cat.codes.astype(int) + 1, minlength=1)[1:]
-                self.levels[name] = np.sort(np.argsort(-counts, kind="stable")[: min(np.count_nonzero(counts), _MOST_LEVELS)])
+                self.levels[name] = np.sort(
+                    np.argsort(-counts, kind="stable")[: min(np.count_nonzero(counts), _MOST_LEVELS)]
+                )
             elif len(values := as_floats(column.dropna())) and np.ptp(values):
                 low, high = np.quantile(values, [0.002, 0.998])
                 low, high = (low, high) if low < high else (values.min(), values.max())
@@ -71,11 +73,14 @@ class _Lines(Encoder):
         return np.where(np.isnan(values), 0, values) if frame[name].hasnans else values
 
     def __call__(self, frame: pd.DataFrame, reduced: bool) -> FloatArray:
-        return np.vstack([
-            *(self.standardised(frame, name) for name in self.numbers),
-            *(np.equal.outer(levels, frame[name].cat.codes.to_numpy()) for name, levels in self.levels.items()),
-            *(frame[name].isna().to_numpy() for name in self.gaps),
-        ], dtype=float).T
+        return np.vstack(
+            [
+                *(self.standardised(frame, name) for name in self.numbers),
+                *(np.equal.outer(levels, frame[name].cat.codes.to_numpy()) for name, levels in self.levels.items()),
+                *(frame[name].isna().to_numpy() for name in self.gaps),
+            ],
+            dtype=float,
+        ).T
 
 
 class _Bends(Encoder):
@@ -117,7 +122,9 @@ class Start:
         estimate = self.estimates[transition]
         return _factors(estimate.design, transition, estimate.design.features(profiles), estimate.coefficients)
 
-    def held_out_shifts(self, covariates: pd.DataFrame, rows: Rows, residuals: FloatArray, folds: Sequence[BoolArray]) -> FloatArray:
+    def held_out_shifts(
+        self, covariates: pd.DataFrame, rows: Rows, residuals: FloatArray, folds: Sequence[BoolArray]
+    ) -> FloatArray:
         """Return how each row's log-rate changes if a fold is left out of this fit, by one Newton step: (folds, rows).
 
         Without it, the folds' residuals would mirror each other, and every tree would seem to do harm.
@@ -129,9 +136,16 @@ class Start:
             spell, cell = rows.spell[own], rows.cell[own]
             for shift, fold in zip(shifts, folds, strict=True):
                 share = fold.mean()
-                lost = sparse.coo_array((residuals[own] * (fold[own] - share) / (1 - share), (cell, spell)), (len(columns.by_cell), len(features)))
+                lost = sparse.coo_array(
+                    (residuals[own] * (fold[own] - share) / (1 - share), (cell, spell)),
+                    (len(columns.by_cell), len(features)),
+                )
                 score = (columns.by_cell * (lost @ features)[:, columns.feature]).sum(axis=0)
-                shift[own] = at_rows(_factors(estimate.design, transition, features, -estimate.covariance[:, columns.columns] @ score), cell, spell)
+                shift[own] = at_rows(
+                    _factors(estimate.design, transition, features, -estimate.covariance[:, columns.columns] @ score),
+                    cell,
+                    spell,
+                )
         return shifts
 
     def deviance_explained(self, transition: int) -> dict[str, float]:
@@ -148,14 +162,20 @@ class Start:
         return explained
 
 
-def _factors(design: Design, transition: int, features: FloatArray, coefficients: FloatArray) -> tuple[FloatArray, FloatArray]:
+def _factors(
+    design: Design, transition: int, features: FloatArray, coefficients: FloatArray
+) -> tuple[FloatArray, FloatArray]:
     fixed, varying = design.effects(transition, coefficients[None])
-    return np.column_stack([np.ones(varying.shape[2]), varying[0].T]), np.vstack([features @ fixed[0], features.T[design.linked]])
+    return np.column_stack([np.ones(varying.shape[2]), varying[0].T]), np.vstack(
+        [features @ fixed[0], features.T[design.linked]]
+    )
 
 
 def at_rows(factors: tuple[FloatArray, FloatArray], cell: IntArray, profile: IntArray) -> FloatArray:
     """Evaluate factored log-rates for pairs of a cell and a profile."""
-    return np.asarray(sum(by_cell[cell] * by_profile[profile] for by_cell, by_profile in zip(factors[0].T, factors[1], strict=True)))
+    return np.asarray(
+        sum(by_cell[cell] * by_profile[profile] for by_cell, by_profile in zip(factors[0].T, factors[1], strict=True))
+    )
 
 
 def as_floats(column: pd.Series) -> FloatArray:
@@ -180,7 +200,9 @@ def fit_start(task: Task, sample: pd.DataFrame, with_features: bool) -> Start:
     for name, cuts in zip(spec.cell_frame, spec.clock_cuts.values(), strict=False):
         numbers = np.arange(len(cuts) - 1.0)
         if len(numbers) > 1:
-            encoders[Factor(name, "smooth", (name,))] = _ByInterval(name, Spline.of(numbers, _TIME_BASIS)(numbers), shrunk=True)
+            encoders[Factor(name, "smooth", (name,))] = _ByInterval(
+                name, Spline.of(numbers, _TIME_BASIS)(numbers), shrunk=True
+            )
         if 2 < len(numbers) <= _MOST_STEPS:  # for spikes, such as those of scheduled visits
             encoders[Factor(name, "random", (name,))] = _ByInterval(name, np.eye(len(numbers)), shrunk=True)
     terms: list[Term] = [()]
@@ -193,7 +215,9 @@ def fit_start(task: Task, sample: pd.DataFrame, with_features: bool) -> Start:
         work = sum(task.cohorts.gather(len)) * spec.n_cells * width * (width + 2 * len(curved))
         if spec.n_intervals > 2 and width <= _MOST_CURVES and work < _MOST_DRIFT_WORK:
             place = np.linspace(-1, 1, spec.n_intervals)
-            encoders[drift := Factor("interval", "column", ("interval",))] = _ByInterval("interval", np.column_stack([place, 0.75 * place**2 - 0.25]), shrunk=False)
+            encoders[drift := Factor("interval", "column", ("interval",))] = _ByInterval(
+                "interval", np.column_stack([place, 0.75 * place**2 - 0.25]), shrunk=False
+            )
             terms.append((straight, drift))
         if 1 < width <= _MOST_CURVES:  # each line again, with its own penalty, so that a few strong ones stand out
             encoders[_OWN_PENALTY] = _ByInterval("interval", np.ones((spec.n_intervals, 1)), shrunk=False)
@@ -208,5 +232,7 @@ def fit_start(task: Task, sample: pd.DataFrame, with_features: bool) -> Start:
             design.penalties = [each for each in design.penalties if each.columns[0] not in columns]
             design.penalties += [Penalty("", each, each, True) for each in columns[:, None]]
         blocks = task.cohorts.map(partial(Blocks, design=design)).keep()
-        estimates |= {each: maximise(Likelihood(design, blocks, [each]), task.totals[:, [each]], enough=1e-2) for each in exits}
+        estimates |= {
+            each: maximise(Likelihood(design, blocks, [each]), task.totals[:, [each]], enough=1e-2) for each in exits
+        }
     return Start(estimates)

@@ -24,7 +24,9 @@ class Split(NamedTuple):
     def passes(self, columns: np.ndarray) -> BoolArray:
         """Test the rows of an array of shape (features, rows)."""
         values = columns[self.feature]
-        passed = np.isin(values, list(self.test)) if isinstance(self.test, frozenset) else values <= np.float64(self.test)
+        passed = (
+            np.isin(values, list(self.test)) if isinstance(self.test, frozenset) else values <= np.float64(self.test)
+        )
         return passed | np.isnan(values) if self.missing_passes else passed
 
 
@@ -55,9 +57,13 @@ class Trees:
     def __call__(self, columns: np.ndarray) -> FloatArray:
         """Return the scores (cells, subjects), for subjects' features of shape (those features, subjects)."""
         n = columns.shape[1]
-        tests = np.full((2 * len(self._splits) + 1, -(-n // 8)), 255, dtype=np.uint8)  # passes, fails, and last 'always'
+        tests = np.full(
+            (2 * len(self._splits) + 1, -(-n // 8)), 255, dtype=np.uint8
+        )  # passes, fails, and last 'always'
         for split, number in self._splits.items():
-            tests[2 * number] = np.packbits(split._replace(feature=split.feature - self.n_cell_features).passes(columns))
+            tests[2 * number] = np.packbits(
+                split._replace(feature=split.feature - self.n_cell_features).passes(columns)
+            )
         tests[1::2] = ~tests[:-1:2]
         reached = tests[self._paths[0]]
         for level in self._paths[1:-1]:
@@ -65,10 +71,14 @@ class Trees:
         scores, step = np.empty((len(self._masks), n)), max(_CHUNK_VALUES // (8 * len(reached)), 4)
         for first in range(0, reached.shape[1], step):
             own = scores[:, 8 * first : 8 * (first + step)]
-            own[:] = self._masks @ (self._values @ np.unpackbits(reached[:, first : first + step], axis=1, count=own.shape[1]).astype(float))
+            own[:] = self._masks @ (
+                self._values @ np.unpackbits(reached[:, first : first + step], axis=1, count=own.shape[1]).astype(float)
+            )
         return scores
 
-    def _leaves(self, node: Branch | float, where: BoolArray, tests: tuple[int, ...]) -> Iterator[tuple[BoolArray, tuple[int, ...], float]]:
+    def _leaves(
+        self, node: Branch | float, where: BoolArray, tests: tuple[int, ...]
+    ) -> Iterator[tuple[BoolArray, tuple[int, ...], float]]:
         if not isinstance(node, Branch):
             yield where, tuple(sorted(tests)), node
             return

@@ -41,7 +41,9 @@ class XGBoost(Booster):
 
     def backend(self, params: dict[str, Any], settings: Settings, columns: Columns) -> Backend:
         """Translate the settings, and let the user's parameters override them."""
-        return _XGBoost({_ALIASES.get(name, name): value for name, value in params.items() if value is not None}, settings, columns)
+        return _XGBoost(
+            {_ALIASES.get(name, name): value for name, value in params.items() if value is not None}, settings, columns
+        )
 
 
 class _XGBoost(Backend):
@@ -49,18 +51,36 @@ class _XGBoost(Backend):
         if params.get("objective", "count:poisson") != "count:poisson" or params.get("booster", "gbtree") != "gbtree":
             raise DataError("px.XGBoost needs the objective 'count:poisson' and the booster 'gbtree'. Leave both out.")
         params.pop("early_stopping_rounds", None)
-        self.rounds_given, self.most_rounds = "num_boost_round" in params, params.pop("num_boost_round", self.most_rounds)
+        self.rounds_given, self.most_rounds = (
+            "num_boost_round" in params,
+            params.pop("num_boost_round", self.most_rounds),
+        )
         if "monotone_constraints" in params:
             params["monotone_constraints"] = tuple(columns.constraints(params["monotone_constraints"]))
         version = tuple(map(int, require("xgboost", "xgboost").__version__.split(".")[:2]))
         damping = np.exp(_LARGEST_STEP) if version < (3, 5) else 1.0  # what multiplies the Poisson Hessian
-        self.layout = {"feature_names": feature_names(columns.names), "feature_types": ["c" if each else "q" for each in columns.is_category], "enable_categorical": True}
-        self.params = {
-            "objective": "count:poisson", "tree_method": "hist", "base_score": 1.0, "max_delta_step": _LARGEST_STEP,
-            "learning_rate": settings.learning_rate * damping, "max_depth": settings.depth,
-            "min_child_weight": settings.leaf_events * damping, "reg_lambda": settings.ridge_events * damping,
-            "colsample_bynode": settings.feature_share, "seed": settings.seed, "nthread": settings.threads,
-        } | params | {"max_bin": max(params.get("max_bin", 64), 2 * columns.n_bins), "eval_metric": "poisson-nloglik"}
+        self.layout = {
+            "feature_names": feature_names(columns.names),
+            "feature_types": ["c" if each else "q" for each in columns.is_category],
+            "enable_categorical": True,
+        }
+        self.params = (
+            {
+                "objective": "count:poisson",
+                "tree_method": "hist",
+                "base_score": 1.0,
+                "max_delta_step": _LARGEST_STEP,
+                "learning_rate": settings.learning_rate * damping,
+                "max_depth": settings.depth,
+                "min_child_weight": settings.leaf_events * damping,
+                "reg_lambda": settings.ridge_events * damping,
+                "colsample_bynode": settings.feature_share,
+                "seed": settings.seed,
+                "nthread": settings.threads,
+            }
+            | params
+            | {"max_bin": max(params.get("max_bin", 64), 2 * columns.n_bins), "eval_metric": "poisson-nloglik"}
+        )
 
     def losses(self, train: Matrix, held_out: Matrix) -> Iterator[float]:
         import xgboost
@@ -85,8 +105,12 @@ class _XGBoost(Backend):
         from xgboost import dask
 
         client, X, y, offset, weight = as_dask_arrays(data)
-        training = dask.DaskQuantileDMatrix(client, X, y, weight=weight, base_margin=offset, max_bin=self.params["max_bin"], **self.layout)
-        return dask.train(client, {name: value for name, value in self.params.items() if name != "nthread"}, training, rounds)["booster"]
+        training = dask.DaskQuantileDMatrix(
+            client, X, y, weight=weight, base_margin=offset, max_bin=self.params["max_bin"], **self.layout
+        )
+        return dask.train(
+            client, {name: value for name, value in self.params.items() if name != "nthread"}, training, rounds
+        )["booster"]
 
     def trees(self, booster: Any) -> list[Branch | float]:
         def read(tree: dict[str, Any], node: int = 0) -> Branch | float:
@@ -97,14 +121,20 @@ class _XGBoost(Backend):
             feature, missing_left = tree["split_indices"][node], bool(tree["default_left"][node])
             gain = 2 * self.params["learning_rate"] * tree["loss_changes"][node]
             if not tree["split_type"][node]:  # a row goes left if it is strictly below the value
-                return Branch(Split(feature, float(np.nextafter(value, -np.float32(np.inf))), missing_left), gain, left, right)
+                return Branch(
+                    Split(feature, float(np.nextafter(value, -np.float32(np.inf))), missing_left), gain, left, right
+                )
             position = tree["categories_nodes"].index(node)
             levels = tree["categories"][tree["categories_segments"][position] :][: tree["categories_sizes"][position]]
             return Branch(Split(feature, frozenset(levels), not missing_left), gain, right, left)
 
-        return [read(tree) for tree in json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]["model"]["trees"]]
+        return [
+            read(tree) for tree in json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]["model"]["trees"]
+        ]
 
     def _matrix(self, data: Matrix) -> Any:
         import xgboost
 
-        return xgboost.DMatrix(data.X, data.y, weight=data.weight, base_margin=data.offset, nthread=self.params["nthread"], **self.layout)
+        return xgboost.DMatrix(
+            data.X, data.y, weight=data.weight, base_margin=data.offset, nthread=self.params["nthread"], **self.layout
+        )

@@ -13,10 +13,10 @@ from pexreduce.resources import in_threads
 from pexreduce.spec import Spec
 from pexreduce.table.cohort import Cohort
 from pexreduce.table.rows import count_rows
-from pexreduce.table.segments import Segments, locate
+from pexreduce.table.segments import Segments
 from pexreduce.types import FloatArray, IntArray
 
-_BLOCK_VALUES = 300_000
+_BLOCK_VALUES = 500_000
 _FEWEST_ROWS = 2_000
 
 
@@ -45,13 +45,19 @@ class Blocks:
         """Return the blocks of one of the `batches`."""
         if isinstance(batch, Block):
             return [batch]
-        design, segments = self.design, locate(batch)
+        design, segments = self.design, batch.segments
         exits = [each for each in design.slices if design.spec.sources[each] == batch.state[0]]
         if not design.is_mixed:
             return _blocks(design, exits, batch.covariates, batch, segments, self.merge)
         spell, segments, frame = table_rows(batch, segments)
         pieces = batch.take(spell)
-        return [block for each in exits for block in _blocks(design, [each], with_transition(frame, design.spec, each), pieces, segments, self.merge)]
+        return [
+            block
+            for each in exits
+            for block in _blocks(
+                design, [each], with_transition(frame, design.spec, each), pieces, segments, self.merge
+            )
+        ]
 
 
 def table_rows(cohort: Cohort, segments: Segments) -> tuple[IntArray, Segments, pd.DataFrame]:
@@ -61,7 +67,11 @@ def table_rows(cohort: Cohort, segments: Segments) -> tuple[IntArray, Segments, 
     outcome = np.where(interval == segments.last[segment], segments.outcome[segment], -1)
     cells = cohort.spec.cell_frame.iloc[interval * cohort.spec.n_duration_intervals + duration]
     frame = pd.concat([cells.reset_index(drop=True), cohort.covariates.iloc[spell].reset_index(drop=True)], axis=1)
-    return spell, Segments(segments.cuts, np.arange(len(spell)), duration, outcome, start, stop, interval, interval), frame
+    return (
+        spell,
+        Segments(segments.cuts, np.arange(len(spell)), duration, outcome, start, stop, interval, interval),
+        frame,
+    )
 
 
 def with_transition(frame: pd.DataFrame, spec: Spec, transition: int) -> pd.DataFrame:
@@ -73,13 +83,15 @@ def _batches(cohort: Cohort, design: Design) -> Iterator[Cohort]:
     for state in np.unique(design.spec.sources[list(design.slices)]):
         own = cohort.take(cohort.state == state)
         if len(own):
-            costs = count_rows(own, locate(own)) if design.is_mixed else None
+            costs = count_rows(own, own.segments) if design.is_mixed else None
             size = max(_BLOCK_VALUES // (design.n_features + 8), _FEWEST_ROWS) * (4 if design.is_mixed else 1)
             batches = own.batches(size, costs)
             yield from [own] if len(batches) == 1 else map(own.take, batches)
 
 
-def _blocks(design: Design, transitions: Sequence[int], frame: pd.DataFrame, cohort: Cohort, segments: Segments, merge: bool) -> list[Block]:
+def _blocks(
+    design: Design, transitions: Sequence[int], frame: pd.DataFrame, cohort: Cohort, segments: Segments, merge: bool
+) -> list[Block]:
     spec, every = design.spec, np.arange(len(frame))
     row, first = distinct_rows(frame) if merge else (every, every)
     merged = frame if len(first) == len(frame) else frame.iloc[first]
@@ -89,15 +101,40 @@ def _blocks(design: Design, transitions: Sequence[int], frame: pd.DataFrame, coh
 
     def block(row: IntArray, rows: IntArray | slice, own: Segments, stratified: bool) -> Block:
         weight, (head, tail) = cohort.weights[own.spell], own.end_exposures
-        spans = Spans(np.diff(spec.cuts), spec.n_duration_intervals, row, own.duration_interval, own.first, own.last, head * weight, tail * weight, weight)
+        spans = Spans(
+            np.diff(spec.cuts),
+            spec.n_duration_intervals,
+            row,
+            own.duration_interval,
+            own.first,
+            own.last,
+            head * weight,
+            tail * weight,
+            weight,
+        )
         own_features = features[rows]
-        exposure = StratifiedExposure(spans, stratum, features[stratum_row][:, design.linked]) if stratified else DenseExposure(spans, own_features[:, design.linked])
+        exposure = (
+            StratifiedExposure(spans, stratum, features[stratum_row][:, design.linked])
+            if stratified
+            else DenseExposure(spans, own_features[:, design.linked])
+        )
         cell = own.last * spec.n_duration_intervals + own.duration_interval
         happened = {each: np.flatnonzero(own.outcome == each) for each in transitions}
         events = {each: (row[at], cell[at], weight[at]) for each, at in happened.items()}
-        return Block(transitions, own_features, None if level is None else level[rows], exposure, cohort.subject[first][rows], events)
+        return Block(
+            transitions,
+            own_features,
+            None if level is None else level[rows],
+            exposure,
+            cohort.subject[first][rows],
+            events,
+        )
 
-    if len(stratum_row) * design.n_features <= 4 * len(frame) and len(stratum_row) * spec.n_cells * design.n_features <= 10 * _BLOCK_VALUES or len(stratum_row) == 1:
+    if (
+        (len(stratum_row) * design.n_features <= 4 * len(frame)
+        and len(stratum_row) * spec.n_cells * design.n_features <= 10 * _BLOCK_VALUES)
+        or len(stratum_row) == 1
+    ):
         return [block(row[segments.spell], slice(None), segments, stratified=True)]
     blocks = []
     for rows in cohort.batches(max(_BLOCK_VALUES // (3 * spec.n_cells), 1)):

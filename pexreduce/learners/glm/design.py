@@ -48,9 +48,18 @@ class Design:
     The largest plain random effect is kept apart as `frailty`, since its block of the Hessian is diagonal.
     """
 
-    def __init__(self, spec: Spec, transitions: Sequence[int], terms: Sequence[Term], encoders: Mapping[Factor, Encoder]) -> None:
+    def __init__(
+        self, spec: Spec, transitions: Sequence[int], terms: Sequence[Term], encoders: Mapping[Factor, Encoder]
+    ) -> None:
         self.spec, self.encoders = spec, encoders
-        plain = [each for term in terms if len(term) == 1 and term[0].kind == "random" and isinstance(each := encoders[term[0]], Levels) and not term[0].is_by_cell]
+        plain = [
+            each
+            for term in terms
+            if len(term) == 1
+            and term[0].kind == "random"
+            and isinstance(each := encoders[term[0]], Levels)
+            and not term[0].is_by_cell
+        ]
         self.frailty = max(plain, key=lambda encoder: len(encoder.levels), default=None)
         self.is_mixed = any(factor.is_mixed for factor in encoders)
         self.names: list[str] = []
@@ -60,15 +69,23 @@ class Design:
         self.n_features = 1
 
         cells, parts, features = cell_table(spec, transitions), [], []
-        for term, codings in _codings([term for term in terms if not self.frailty or term != (self.frailty.factor,)], encoders).items():
+        for term, codings in _codings(
+            [term for term in terms if not self.frailty or term != (self.frailty.factor,)], encoders
+        ).items():
             first = len(self.names)
             for coding in codings:
                 by_cell, cell_column, feature = self._add(coding)
-                ensure_fits(8 * len(self.names) * (3 * len(cells) + 8 * len(self.names)), f"A GLM with {len(self.names):,} coefficients", "Use fewer cuts, s(time) or re().")
+                ensure_fits(
+                    8 * len(self.names) * (3 * len(cells) + 8 * len(self.names)),
+                    f"A GLM with {len(self.names):,} coefficients",
+                    "Use fewer cuts, s(time) or re().",
+                )
                 parts.append(self._multiply(by_cell, cells)[:, cell_column])
                 features.append(feature)
             self.terms[term] = np.arange(first, len(self.names))
-        by_cell_values = np.hstack([np.empty((len(cells), 0)), *parts]).reshape(len(transitions), spec.n_cells, len(self.names))
+        by_cell_values = np.hstack([np.empty((len(cells), 0)), *parts]).reshape(
+            len(transitions), spec.n_cells, len(self.names)
+        )
         self.feature = np.concatenate([np.empty(0, dtype=int), *features])
         self.slices = {}
         for transition, values in zip(transitions, by_cell_values, strict=True):
@@ -89,13 +106,17 @@ class Design:
                 features[first : first + len(columns)] = columns
         return features.T
 
-    def effects(self, transition: int, coefficients: FloatArray, absolute: bool = False) -> tuple[FloatArray, FloatArray]:
+    def effects(
+        self, transition: int, coefficients: FloatArray, absolute: bool = False
+    ) -> tuple[FloatArray, FloatArray]:
         """Sum coefficients (sets, columns) by feature: fixed effects (sets, features), and varying (sets, linked, cells)."""
         own = self.slices[transition]
         by_cell, coefficients = np.abs(own.by_cell) if absolute else own.by_cell, coefficients[:, own.columns]
         fixed = np.zeros((len(coefficients), self.n_features))
         np.add.at(fixed.T, own.feature[~own.varies], (coefficients * by_cell[0]).T[~own.varies])
-        varying = np.stack([(coefficients * (own.varies & (own.feature == each))) @ by_cell.T for each in self.linked], axis=1)
+        varying = np.stack(
+            [(coefficients * (own.varies & (own.feature == each))) @ by_cell.T for each in self.linked], axis=1
+        )
         varying += fixed[:, self.linked, None]
         fixed[:, self.linked] = 0
         return fixed, varying
@@ -104,12 +125,16 @@ class Design:
         """Register the columns of a product. Return its cell factors, and each column's place in both products."""
         labels = [self.encoders[factor].names(reduced) for factor, reduced in coding]
         sizes = [len(each) for each in labels]
-        index = np.indices(sizes[::-1]).reshape(len(sizes), int(np.prod(sizes)))[::-1]  # the first factor varies fastest
+        index = np.indices(sizes[::-1]).reshape(len(sizes), int(np.prod(sizes)))[
+            ::-1
+        ]  # the first factor varies fastest
         first = len(self.names)
         self.names += [":".join(combination[::-1]) or "Intercept" for combination in product(*labels[::-1])]
 
         def part(chosen: list[int]) -> tuple[Coding, IntArray, int]:
-            place = reduce(lambda place, each: place * sizes[each] + index[each], chosen, np.zeros(index.shape[1], dtype=int))
+            place = reduce(
+                lambda place, each: place * sizes[each] + index[each], chosen, np.zeros(index.shape[1], dtype=int)
+            )
             return tuple(coding[each] for each in chosen), place, int(np.prod([sizes[each] for each in chosen]))
 
         by_cell, cell_column, _ = part([each for each, (factor, _) in enumerate(coding) if factor.is_by_cell])
@@ -122,8 +147,13 @@ class Design:
             if (unpenalised := self.encoders[factor].n_unpenalised) is not None:
                 _, level, n_levels = part([each for each in range(len(coding)) if each != position])
                 for columns in (np.flatnonzero(level == each) for each in range(n_levels)):
-                    name = ":".join(factor.name if each == position else labels[each][index[each, columns[0]]] for each in range(len(coding)))
-                    self.penalties.append(Penalty(name, first + columns, first + columns[unpenalised:], factor.kind == "random"))
+                    name = ":".join(
+                        factor.name if each == position else labels[each][index[each, columns[0]]]
+                        for each in range(len(coding))
+                    )
+                    self.penalties.append(
+                        Penalty(name, first + columns, first + columns[unpenalised:], factor.kind == "random")
+                    )
         return by_cell, cell_column, self._by_subject[by_subject] + feature
 
     def _multiply(self, coding: Coding, frame: pd.DataFrame) -> FloatArray:
@@ -134,8 +164,11 @@ class Design:
 def cell_table(spec: Spec, transitions: Sequence[int]) -> pd.DataFrame:
     """Return the transition and clock columns for each of these transitions and each cell."""
     transition, cell = np.divmod(np.arange(len(transitions) * spec.n_cells), spec.n_cells)
-    own = spec.transition_frame.iloc[np.asarray(transitions)[transition]].reset_index(drop=True)
-    return pd.DataFrame({name: column.cat.remove_unused_categories() for name, column in own.items()} | dict(spec.cell_frame.iloc[cell].reset_index(drop=True).items()))
+    columns = {}
+    for name, column in spec.transition_frame.items():
+        used, codes = np.unique(column.array.codes[list(transitions)], return_inverse=True)
+        columns[name] = pd.Categorical.from_codes(codes[transition], column.array.categories[used], validate=False)
+    return pd.DataFrame(columns | {name: column.array.take(cell) for name, column in spec.cell_frame.items()})
 
 
 def _codings(terms: Sequence[Term], encoders: Mapping[Factor, Encoder]) -> dict[Term, list[Coding]]:
@@ -144,12 +177,20 @@ def _codings(terms: Sequence[Term], encoders: Mapping[Factor, Encoder]) -> dict[
 
     codings = {term: [tuple((factor, False) for factor in term)] for term in terms}
     plain = [term for term in terms if not any(factor.is_penalised for factor in term)]
-    factors = {f"x{number}": factor for number, factor in enumerate(dict.fromkeys(factor for term in plain for factor in term))}
+    factors = {
+        f"x{number}": factor for number, factor in enumerate(dict.fromkeys(factor for term in plain for factor in term))
+    }
     if any(encoders[factor].spans_intercept for factor in factors.values()):
         alias = {factor: name for name, factor in factors.items()}
-        stand_ins = {name: pd.Categorical([0, 1]) if encoders[factor].spans_intercept else [0.0, 1.0] for name, factor in factors.items()}
+        stand_ins = {
+            name: pd.Categorical([0, 1]) if encoders[factor].spans_intercept else [0.0, 1.0]
+            for name, factor in factors.items()
+        }
         formula = Formula([":".join(alias[factor] for factor in term) or "1" for term in plain], _ordering="none")
         structure = formula.get_model_matrix(pd.DataFrame(stand_ins), output="numpy").model_spec.structure
         for term, row in zip(plain, structure, strict=True):
-            codings[term] = [tuple((factors[each.factor.expr], each.reduced) for each in scoped.factors) for scoped in row.scoped_terms]
+            codings[term] = [
+                tuple((factors[each.factor.expr], each.reduced) for each in scoped.factors)
+                for scoped in row.scoped_terms
+            ]
     return codings

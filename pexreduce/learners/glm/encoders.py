@@ -17,7 +17,7 @@ from pexreduce.types import FloatArray, IntArray
 Sampler = Callable[[], tuple[pd.DataFrame, IntArray]]  # a factor's sorted distinct inputs, and their rows in the table
 
 _EXACT_ROWS = 250_000  # up to here, knots and centres come from the very rows of the table
-_SAMPLE_ROWS = 20_000
+_SAMPLE_ROWS = 5_000
 
 
 class Encoder(ABC):
@@ -80,11 +80,15 @@ class Transform(Encoder):
         self.factor, self.specs = factor, {}
         full = self._run(f"0 + {{{factor.code}}}", sample)
         self.specs[False] = full.model_spec
-        if "include_intercept" in factor.code or any(kind.value == "categorical" for kind, _ in full.model_spec.encoder_state.values()):
+        if "include_intercept" in factor.code or any(
+            kind.value == "categorical" for kind, _ in full.model_spec.encoder_state.values()
+        ):
             self.specs[True] = self._run(f"1 + {{{factor.code}}}", sample).model_spec
             self.spans_intercept = len(self.specs[True].column_names) <= full.shape[1]
         for row in (0, len(sample) - 1):
-            if not np.allclose(self(sample.iloc[[row]], False)[0], full[row], rtol=1e-9, atol=1e-12 * np.abs(full[row]).max()):
+            if not np.allclose(
+                self(sample.iloc[[row]], False)[0], full[row], rtol=1e-9, atol=1e-12 * np.abs(full[row]).max()
+            ):
                 raise DataError(
                     f"{factor.name} depends on other rows, so it would change on new data. "
                     "Use center() or scale(), or compute the column beforehand."
@@ -112,9 +116,13 @@ class Transform(Encoder):
         except (FormulaicError, ValueError) as error:
             cause = error.__cause__ or error
             reason = "It gives missing values." if "null values" in str(cause) else cause
-            raise DataError(f"{self.factor.name} cannot be evaluated on these data. {reason} Correct the values or the formula; s(x) takes any number.") from error
+            raise DataError(
+                f"{self.factor.name} cannot be evaluated on these data. {reason} Correct the values or the formula; s(x) takes any number."
+            ) from error
         if not np.isfinite(np.asarray(matrix, dtype=float)).all():
-            raise DataError(f"{self.factor.name} is infinite for some rows, as the log of 0 is. Correct the values or the formula.")
+            raise DataError(
+                f"{self.factor.name} is infinite for some rows, as the log of 0 is. Correct the values or the formula."
+            )
         return matrix
 
 
@@ -125,7 +133,9 @@ class Smooth(Encoder):
 
     def __init__(self, factor: Factor, inner: Encoder, distinct: pd.DataFrame) -> None:
         if inner.spans_intercept or len(inner.names(False)) != 1:
-            raise DataError(f"{factor.name} needs one number. Use 'time' for the clock, and a category as a term or in by=.")
+            raise DataError(
+                f"{factor.name} needs one number. Use 'time' for the clock, and a category as a term or in by=."
+            )
         self.name, self.inner = factor.name, inner
         self.spline = Spline.of(np.unique(inner(distinct, False)), factor.size)
 
@@ -148,7 +158,9 @@ def make_encoder(factor: Factor, dtypes: pd.Series, cells: pd.DataFrame, sampler
     inner: Encoder
     if not factor.code:
         is_category = isinstance(dtypes[column], pd.CategoricalDtype)
-        inner = Levels(Factor(column, "column", (column,)), dtypes[column].categories) if is_category else Number(column)
+        inner = (
+            Levels(Factor(column, "column", (column,)), dtypes[column].categories) if is_category else Number(column)
+        )
     elif factor.is_by_cell and factor.code.startswith("C("):  # every cell is a level, also one without exposure
         inner = Transform(factor, cells)
     else:
@@ -167,7 +179,9 @@ def _table_rows(distinct: pd.DataFrame, counts: IntArray) -> pd.DataFrame:
 
 def _plain(column: pd.Series) -> pd.Series:
     """Replace nullable and Arrow types, which formulaic misreads."""
-    return column if isinstance(column.dtype, np.dtype | pd.CategoricalDtype) else column.astype(column.dtype.numpy_dtype)
+    return (
+        column if isinstance(column.dtype, np.dtype | pd.CategoricalDtype) else column.astype(column.dtype.numpy_dtype)
+    )
 
 
 @cache
@@ -187,4 +201,6 @@ def _context(is_by_cell: bool) -> dict[str, Any]:
         return TRANSFORMS["bs"](*args, **({"extrapolation": "clip"} | kwargs), _state=_state)
 
     # A transition can lack exposure in the first or last intervals, and its rate is needed there all the same.
-    return {"C": stateful_transform(categorical)} | ({"bs": stateful_transform(held_at_the_edges)} if is_by_cell else {})
+    return {"C": stateful_transform(categorical)} | (
+        {"bs": stateful_transform(held_at_the_edges)} if is_by_cell else {}
+    )

@@ -33,7 +33,9 @@ def independent_columns(information: FloatArray, candidates: BoolArray) -> tuple
     if spanned.any():
         mixture = np.zeros(len(gram))
         mixture[spanned] = _generic(spanned.sum())
-        mixture[~spanned] = -cho_solve((stable_cholesky(gram[np.ix_(~spanned, ~spanned)]), True), (gram @ mixture)[~spanned])
+        mixture[~spanned] = -cho_solve(
+            (stable_cholesky(gram[np.ix_(~spanned, ~spanned)]), True), (gram @ mixture)[~spanned]
+        )
         direction[kept] = _without_noise(mixture) / scale[kept]
     empty = candidates & (scale == 0)
     direction[empty] = _generic(empty.sum()) * (np.abs(direction).max(initial=0) or 1)

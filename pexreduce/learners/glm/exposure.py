@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy import sparse
 
 from pexreduce.types import FloatArray, IntArray
@@ -61,13 +62,18 @@ class StratifiedExposure(Exposure):
         self.linked, self.widths = linked, spans.widths[:, None, None]
         self.shape = (len(linked), len(spans.widths), spans.n_durations)
         size, step = int(np.prod(self.shape)), spans.n_durations
-        first, last = (stratum[spans.row] * (size // len(linked)) + each * step + spans.duration_interval for each in (spans.first, spans.last))
+        first, last = (
+            stratum[spans.row] * (size // len(linked)) + each * step + spans.duration_interval
+            for each in (spans.first, spans.last)
+        )
         is_long = spans.last > spans.first + 1
         after_first, whole = np.where(is_long, first + step, last), spans.weight * is_long
         columns = np.column_stack([first, last, size + after_first, size + last]).astype(np.int32).ravel()
         values = np.column_stack([spans.head, spans.tail, -whole, whole]).ravel()
         if len(spans.row) == len(stratum) and (spans.row == np.arange(len(stratum))).all():
-            self.matrix = sparse.csr_array((values, columns, np.arange(0, len(values) + 1, 4, dtype=np.int32)), (len(stratum), 2 * size))
+            self.matrix = sparse.csr_array(
+                (values, columns, np.arange(0, len(values) + 1, 4, dtype=np.int32)), (len(stratum), 2 * size)
+            )
         else:
             self.matrix = sparse.csr_array((values, (spans.row.repeat(4), columns)), (len(stratum), 2 * size))
         changes = np.bincount(after_first, whole > 0, size) - np.bincount(last, whole > 0, size)
@@ -89,11 +95,16 @@ class _FactoredExpected(Expected):
     def by_cell(self, features: FloatArray) -> FloatArray:
         exposure = self.exposure
         matrix = exposure.matrix
-        scaled = sparse.csc_array((matrix.data * self.of_row.repeat(np.diff(matrix.indptr)), matrix.indices, matrix.indptr), matrix.shape[::-1])
+        scaled = sparse.csc_array(
+            (matrix.data * self.of_row.repeat(np.diff(matrix.indptr)), matrix.indices, matrix.indptr),
+            matrix.shape[::-1],
+        )
         ends, changes = (scaled @ features).reshape(2, *exposure.shape, -1)
         ends[:, :-1] += exposure.widths[:, :-1] * changes[:, :0:-1].cumsum(axis=1)[:, ::-1]
         ends *= self.of_cell
-        return (exposure.linked.T @ ends.reshape(len(ends), -1)).reshape(exposure.linked.shape[1], -1, features.shape[1])
+        return (exposure.linked.T @ ends.reshape(len(ends), -1)).reshape(
+            exposure.linked.shape[1], -1, features.shape[1]
+        )
 
     def by_row(self, by_cell: FloatArray) -> FloatArray:
         stacked = np.zeros((2, *self.exposure.shape, by_cell.shape[1]))
@@ -112,18 +123,21 @@ class DenseExposure(Exposure):
 
     def expected(self, fixed: FloatArray, varying: FloatArray) -> Expected:
         """Write out each row's expected events by cell."""
-        spans, n_intervals = self.spans, len(self.spans.widths)
-        interval, each = np.arange(n_intervals), np.arange(len(spans.row))
-        counts = ((interval > spans.first[:, None]) & (interval < spans.last[:, None])) * spans.widths
-        counts *= spans.weight[:, None]
+        spans, n_intervals, each = self.spans, len(self.spans.widths), np.arange(len(self.spans.row))
+        # A window on a step function is a row of ones up to any interval, and gathering rows is fast.
+        before = sliding_window_view(np.arange(2 * n_intervals) < n_intervals, n_intervals)[::-1]
+        is_between = before[spans.last] > before[spans.first]
+        counts = np.einsum("i,j->ij", spans.weight, spans.widths)
+        counts *= is_between
         counts[each, spans.first] = spans.head
         counts[each, spans.last] += spans.tail
         if spans.n_durations > 1 or len(each) < len(fixed):
             by_span, counts = counts, np.zeros((len(fixed), n_intervals, spans.n_durations))
             counts[spans.row, :, spans.duration_interval] = by_span
         rates = np.column_stack([self.linked, fixed]) @ np.vstack([varying, np.ones(varying.shape[1])])
-        np.exp(np.minimum(rates, _LARGEST_EXPONENT, out=rates), out=rates)
-        rates *= counts.reshape(rates.shape)
+        counts = counts.reshape(rates.shape)
+        np.exp(rates, out=rates, where=counts > 0)
+        rates *= counts
         return _DenseExpected(rates, self.linked)
 
 
@@ -132,7 +146,7 @@ class _DenseExpected(Expected):
         self.counts, self.linked, self.totals = counts, linked, counts @ np.ones(counts.shape[1])
 
     def by_cell(self, features: FloatArray) -> FloatArray:
-        return np.stack([self.counts.T @ (features * each[:, None]) for each in self.linked.T])
+        return np.stack([self.counts.T @ (np.einsum("ij,i->ij", features, each)) for each in self.linked.T])
 
     def by_row(self, by_cell: FloatArray) -> FloatArray:
         return self.counts @ by_cell

@@ -35,7 +35,11 @@ class FittedGLM(RateSource):
 
     def covariance(self, number: int) -> FloatArray:
         """Return the covariance of one estimate's coefficients."""
-        return self.estimates[number].covariance if self.robust is None else self.robust[self.spans[number], self.spans[number]]
+        return (
+            self.estimates[number].covariance
+            if self.robust is None
+            else self.robust[self.spans[number], self.spans[number]]
+        )
 
     @property
     def n_draws(self) -> int:
@@ -52,36 +56,56 @@ class FittedGLM(RateSource):
 
     def check_profiles(self, profiles: pd.DataFrame) -> None:
         """Say which levels of a random effect are new. New subjects are what users expect."""
-        encoders = [each for estimate in self.estimates for each in estimate.design.encoders.values() if isinstance(each, Levels) and each.factor.is_penalised]
+        encoders = [
+            each
+            for estimate in self.estimates
+            for each in estimate.design.encoders.values()
+            if isinstance(each, Levels) and each.factor.is_penalised
+        ]
         for name in {each.factor.variables[0] for each in encoders} & set(profiles) - {"id"}:
             is_new = np.all([each.codes(profiles) < 0 for each in encoders if each.factor.variables[0] == name], axis=0)
             if is_new.any():
-                warn(f"Column {name!r} has levels that the fit never saw ({listing(profiles[name][is_new])}). Their random effect is 0.")
+                warn(
+                    f"Column {name!r} has levels that the fit never saw ({listing(profiles[name][is_new])}). Their random effect is 0."
+                )
 
     def _rates(self, profiles: pd.DataFrame, transitions: Sequence[int], draws: range | None) -> FloatArray:
         n_cells = self.estimates[0].design.spec.n_cells
-        rates, shared = np.empty((len(transitions), n_cells, 1 if draws is None else len(draws), len(profiles))), dict[Design, FloatArray]()
+        rates, shared = (
+            np.empty((len(transitions), n_cells, 1 if draws is None else len(draws), len(profiles))),
+            dict[Design, FloatArray](),
+        )
         for out, transition in zip(rates, transitions, strict=True):
             number = next(number for number, each in enumerate(self.estimates) if transition in each.transitions)
             estimate, design = self.estimates[number], self.estimates[number].design
             if design not in shared or design.is_mixed:
                 shared[design] = _features(design, transition, profiles)
             rows = _Rows(design, transition, shared[design])
-            errors = np.zeros((1, len(design))) if draws is None else self._errors[draws.start : draws.stop, self.spans[number]]
+            errors = (
+                np.zeros((1, len(design)))
+                if draws is None
+                else self._errors[draws.start : draws.stop, self.spans[number]]
+            )
             frailties = self._frailties(number, profiles, errors, draws)
             rows.rates(estimate.coefficients + errors, frailties, out)
 
             if estimate.vanished.any():
                 point = np.empty((n_cells, 1, len(profiles)))
                 rows.rates(estimate.coefficients[None], 0.0, point)
-                np.copyto(out, np.where(point * estimate.totals[1] < 1e-5 * max(estimate.totals[0], 1), 0, np.nan), where=rows.move_along(estimate.vanished))
+                np.copyto(
+                    out,
+                    np.where(point * estimate.totals[1] < 1e-5 * max(estimate.totals[0], 1), 0, np.nan),
+                    where=rows.move_along(estimate.vanished),
+                )
             if estimate.eventless.any():
                 np.copyto(out, 0, where=rows.move_along(estimate.eventless * 1.0))
             if estimate.aliased.any():
                 np.copyto(out, np.nan, where=rows.move_along(estimate.aliased))
         return rates
 
-    def _frailties(self, number: int, profiles: pd.DataFrame, errors: FloatArray, draws: range | None) -> FloatArray | float:
+    def _frailties(
+        self, number: int, profiles: pd.DataFrame, errors: FloatArray, draws: range | None
+    ) -> FloatArray | float:
         """Return each profile's frailty, drawn given the coefficients: (draws, profiles)."""
         estimate = self.estimates[number]
         if estimate.design.frailty is None:
@@ -89,7 +113,10 @@ class FittedGLM(RateSource):
         level = estimate.design.frailty.codes(profiles)
         values = estimate.frailties[level] - errors @ estimate.absorbed[level].T
         if draws is not None:
-            noise = [np.random.default_rng([number, each + 1]).standard_normal(N_DRAWS)[draws.start : draws.stop] for each in level]
+            noise = [
+                np.random.default_rng([number, each + 1]).standard_normal(N_DRAWS)[draws.start : draws.stop]
+                for each in level
+            ]
             values += np.transpose(noise) / np.sqrt(estimate.level_precision[level])
         return np.where(level >= 0, values, 0.0)
 
@@ -109,7 +136,9 @@ class FittedGLM(RateSource):
             if len(own):
                 scale = np.sqrt(covariance.diagonal()[own])
                 values, vectors = eigh(covariance[np.ix_(own, own)] / np.outer(scale, scale))
-                errors[:, first + own] = errors[:, first + own] @ (vectors * np.sqrt(values.clip(min=0)) @ vectors.T) * scale
+                errors[:, first + own] = (
+                    errors[:, first + own] @ (vectors * np.sqrt(values.clip(min=0)) @ vectors.T) * scale
+                )
             first += len(covariance)
         return np.vstack([errors, -errors])
 
@@ -119,8 +148,14 @@ def _features(design: Design, transition: int, profiles: pd.DataFrame) -> FloatA
     if not design.is_mixed:
         return design.features(profiles).T[None]
     cell, row = np.divmod(np.arange(design.spec.n_cells * len(profiles)), len(profiles))
-    frame = pd.concat([design.spec.cell_frame.iloc[cell].reset_index(drop=True), profiles.iloc[row].reset_index(drop=True)], axis=1)
-    return design.features(with_transition(frame, design.spec, transition)).reshape(design.spec.n_cells, len(profiles), -1).swapaxes(1, 2)
+    frame = pd.concat(
+        [design.spec.cell_frame.iloc[cell].reset_index(drop=True), profiles.iloc[row].reset_index(drop=True)], axis=1
+    )
+    return (
+        design.features(with_transition(frame, design.spec, transition))
+        .reshape(design.spec.n_cells, len(profiles), -1)
+        .swapaxes(1, 2)
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,7 +170,9 @@ class _Rows:
         fixed, varying = self.design.effects(self.transition, coefficients)
         by_row, by_cell = fixed @ self.features + frailties, varying.transpose(2, 0, 1)
         shift = by_row[0, :, :1]
-        if len(self.design.linked) == 1 and np.abs(by_row - shift).max() < 300:  # one product in place of an exponential
+        if (
+            len(self.design.linked) == 1 and np.abs(by_row - shift).max() < 300
+        ):  # one product in place of an exponential
             np.multiply(np.exp(np.minimum(by_cell + shift, 300)), np.exp(by_row - shift), out=out)
         else:
             np.exp(np.minimum(by_cell @ self.features[:, self.design.linked] + by_row, 600), out=out)
@@ -145,7 +182,9 @@ class _Rows:
 
         def change(absolute: bool) -> FloatArray:
             features = np.abs(self.features) if absolute else self.features
-            fixed, varying = self.design.effects(self.transition, (np.abs(direction) if absolute else direction)[None], absolute)
+            fixed, varying = self.design.effects(
+                self.transition, (np.abs(direction) if absolute else direction)[None], absolute
+            )
             return fixed @ features + varying.transpose(2, 0, 1) @ features[:, self.design.linked]
 
         return np.abs(change(False)) > 1e-6 * change(True)

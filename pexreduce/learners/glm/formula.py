@@ -93,8 +93,14 @@ def _factors(part: Any, columns: Collection[str]) -> list[Factor]:
         return [_expression(call, _text(call), "transform", columns)]
     is_smooth, options = call.func.id == "s", {keyword.arg: keyword.value for keyword in call.keywords}
     size = getattr(options.get("k"), "value", None if "k" in options else BASIS_SIZE)
-    if len(call.args) != 1 or not set(options) <= ({"by", "k"} if is_smooth else set()) or not (isinstance(size, int) and size >= 3):
-        raise DataError(f"{part.expr} is not understood. Write s(x), s(x, by=z, k=10) with k of 3 or more, or re(group).")
+    if (
+        len(call.args) != 1
+        or not set(options) <= ({"by", "k"} if is_smooth else set())
+        or not (isinstance(size, int) and size >= 3)
+    ):
+        raise DataError(
+            f"{part.expr} is not understood. Write s(x), s(x, by=z, k=10) with k of 3 or more, or re(group)."
+        )
     by = [_expression(options["by"], _text(options["by"]), "transform", columns)] if "by" in options else []
     name = f"{call.func.id}({_text(call.args[0])})"
     return [_expression(call.args[0], name, "smooth" if is_smooth else "random", columns, size), *by]
@@ -147,7 +153,10 @@ class _Renamer(ast.NodeTransformer):
     def visit_Name(self, node: ast.Name) -> ast.AST:
         from formulaic.transforms import TRANSFORMS
 
-        is_built_in = node.id in (*TRANSFORMS, "int", "float", "str", "bool") and node.id not in (*self.columns, *OUTCOME_COLUMNS)
+        is_built_in = node.id in (*TRANSFORMS, "int", "float", "str", "bool") and node.id not in (
+            *self.columns,
+            *OUTCOME_COLUMNS,
+        )
         return node if is_built_in else self._alias(node.id)
 
     def _alias(self, name: str) -> ast.Name:

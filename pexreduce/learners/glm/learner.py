@@ -20,7 +20,6 @@ from pexreduce.learners.glm.likelihood import Likelihood, Point, subject_scores
 from pexreduce.learners.glm.newton import Estimate, maximise
 from pexreduce.spec import CLOCK_COLUMNS, TRANSITION_COLUMNS
 from pexreduce.table.cohort import Cohort
-from pexreduce.table.segments import locate
 from pexreduce.types import FloatArray, IntArray
 
 _MIXED_SAMPLE = 300_000
@@ -57,29 +56,41 @@ class GLM(Learner):
         """They count, because effects may be shared between transitions."""
         return True
 
-    def choose_features(self, covariates: Sequence[str], summaries: Sequence[str], features: Sequence[str] | str | None) -> list[str]:
+    def choose_features(
+        self, covariates: Sequence[str], summaries: Sequence[str], features: Sequence[str] | str | None
+    ) -> list[str]:
         """Use the columns that the formula names."""
         columns = [*summaries, *covariates]
         used = [name for name in variables_of(self._terms(columns)) if name in (*columns, "id")]
-        if features is not None and (barred := [name for name in used if name not in (*select_features(features, columns), *summaries, "id")]):
-            raise DataError(f"The formula names {listing(barred)}, which features= leaves out. A GLM needs no features=.")
+        if features is not None and (
+            barred := [name for name in used if name not in (*select_features(features, columns), *summaries, "id")]
+        ):
+            raise DataError(
+                f"The formula names {listing(barred)}, which features= leaves out. A GLM needs no features=."
+            )
         return used
 
     def grouping_features(self, columns: Sequence[str]) -> list[str]:
         """List the columns that only random effects read."""
         factors = [factor for term in self._terms([name for name in columns if name != "id"]) for factor in term]
-        return [name for name in columns if {factor.kind for factor in factors if name in factor.variables} == {"random"}]
+        return [
+            name for name in columns if {factor.kind for factor in factors if name in factor.variables} == {"random"}
+        ]
 
     def fit_rates(self, task: Task) -> FittedGLM:
         """Fit one model for all transitions if the formula tells them apart, or else one for each."""
         spec = task.spec
-        terms = parse(self.formula, [*spec.transition_frame, *spec.cell_frame, *(name for name in task.features if name != "id")])
+        terms = parse(
+            self.formula, [*spec.transition_frame, *spec.cell_frame, *(name for name in task.features if name != "id")]
+        )
         names_transitions = any(name in TRANSITION_COLUMNS for name in variables_of(terms))
         stacked = names_transitions if task.stacked == "auto" else task.stacked
         # Separate models for the exits of one state have the same rows, so they share a design and its blocks.
         sharing: dict[int, list[int]] = {}
         for each in task.transitions:
-            sharing.setdefault(0 if stacked else each if names_transitions else int(spec.sources[each]), []).append(each)
+            sharing.setdefault(0 if stacked else each if names_transitions else int(spec.sources[each]), []).append(
+                each
+            )
 
         estimates, points = [], []
         for transitions in sharing.values():
@@ -90,7 +101,11 @@ class GLM(Learner):
                 estimates.append(estimate := maximise(likelihood, task.totals[:, group]))
                 points.append(likelihood.point(estimate.coefficients, estimate.frailties, with_slices=True))
 
-        numeric = [name for name in task.features if spec.covariates[name].levels is None and not spec.covariates[name].is_grouping]
+        numeric = [
+            name
+            for name in task.features
+            if spec.covariates[name].levels is None and not spec.covariates[name].is_grouping
+        ]
         surveys = task.cohorts.gather(partial(_survey, numeric=numeric))
         low, high = np.min([each[1] for each in surveys], axis=0), np.max([each[2] for each in surveys], axis=0)
         robust = _sandwich(task, estimates, points) if self.cluster or surveys[0][0] else None
@@ -102,32 +117,52 @@ class GLM(Learner):
 
 def _design(task: Task, transitions: list[int], terms: list[Term], sampled: list[int]) -> Design:
     cells = cell_table(task.spec, transitions)
-    dtypes = pd.Series(dict(cells.dtypes) | {name: each.dtype for name, each in task.spec.covariates.items()}, dtype=object)
+    dtypes = pd.Series(
+        dict(cells.dtypes) | {name: each.dtype for name, each in task.spec.covariates.items()}, dtype=object
+    )
 
     def sample(factor: Factor) -> tuple[pd.DataFrame, IntArray]:
         frames, counts = zip(*task.cohorts.gather(partial(_inputs, factor=factor, transitions=sampled)), strict=True)
         frame, counts = _count_distinct(pd.concat(frames, ignore_index=True), np.concatenate(counts))
-        order = frame.sort_values(list(frame)).index if factor.kind != "random" or frame.dtypes.iloc[0] != object else frame.index
+        order = (
+            frame.sort_values(list(frame)).index
+            if factor.kind != "random" or frame.dtypes.iloc[0] != object
+            else frame.index
+        )
         return frame.iloc[order], counts[order]
 
     factors = dict.fromkeys(factor for term in terms for factor in term)
-    return Design(task.spec, transitions, terms, {each: make_encoder(each, dtypes, cells, cache(partial(sample, each))) for each in factors})
+    return Design(
+        task.spec,
+        transitions,
+        terms,
+        {each: make_encoder(each, dtypes, cells, cache(partial(sample, each))) for each in factors},
+    )
 
 
 def _inputs(cohort: Cohort, factor: Factor, transitions: list[int]) -> tuple[pd.DataFrame, IntArray]:
     """Return the distinct values of a factor's columns, and how many rows of the table have each."""
-    spec, names, segments = cohort.spec, list(factor.variables), locate(cohort)
+    spec, names, segments = cohort.spec, list(factor.variables), cohort.segments
     n_exits = np.bincount(spec.sources[transitions], minlength=len(spec.states))[cohort.state]
     if factor.is_by_cell:
         group = cohort.state[segments.spell] * spec.n_duration_intervals + segments.duration_interval
-        rows = segments.rows(group, len(spec.states) * spec.n_duration_intervals).reshape(len(spec.states), -1, spec.n_intervals)
-        return _count_distinct(cell_table(spec, transitions)[names], rows.swapaxes(1, 2)[spec.sources[transitions]].ravel())
+        rows = segments.rows(group, len(spec.states) * spec.n_duration_intervals).reshape(
+            len(spec.states), -1, spec.n_intervals
+        )
+        return _count_distinct(
+            cell_table(spec, transitions)[names], rows.swapaxes(1, 2)[spec.sources[transitions]].ravel()
+        )
     pieces = np.bincount(segments.spell, segments.last - segments.first + 1, len(cohort)).astype(int)
     if not factor.is_mixed:
         return _count_distinct(cohort.covariates[names], pieces * n_exits)
     chosen = np.arange(len(cohort)) % (1 + pieces @ n_exits // _MIXED_SAMPLE) == 0
     parts = [cohort.take(chosen & (cohort.state == spec.sources[each])) for each in transitions]
-    frame = pd.concat([with_transition(table_rows(part, locate(part))[2], spec, each)[names] for part, each in zip(parts, transitions, strict=True)])
+    frame = pd.concat(
+        [
+            with_transition(table_rows(part, part.segments)[2], spec, each)[names]
+            for part, each in zip(parts, transitions, strict=True)
+        ]
+    )
     return _count_distinct(frame, np.ones(len(frame), dtype=int))
 
 
@@ -139,7 +174,11 @@ def _count_distinct(frame: pd.DataFrame, counts: IntArray) -> tuple[pd.DataFrame
 
 def _survey(cohort: Cohort, numeric: list[str]) -> tuple[bool, list[float], list[float]]:
     columns = [cohort.covariates[name].to_numpy(dtype=float) for name in numeric]
-    return cohort.weight is not None, [each.min(initial=np.inf) for each in columns], [each.max(initial=-np.inf) for each in columns]
+    return (
+        cohort.weight is not None,
+        [each.min(initial=np.inf) for each in columns],
+        [each.max(initial=-np.inf) for each in columns],
+    )
 
 
 def _sandwich(task: Task, estimates: list[Estimate], points: list[Point]) -> FloatArray:
@@ -150,11 +189,18 @@ def _sandwich(task: Task, estimates: list[Estimate], points: list[Point]) -> Flo
         meat = np.zeros((size, size))
         for batch in map(cohort.take, cohort.batches(max(2_000_000 // max(size, 1), 1000))):
             subjects = np.unique(batch.subject)
-            scores = np.hstack([subject_scores(batch, each.design, point, each.absorbed, subjects) for each, point in zip(estimates, points, strict=True)])
+            scores = np.hstack(
+                [
+                    subject_scores(batch, each.design, point, each.absorbed, subjects)
+                    for each, point in zip(estimates, points, strict=True)
+                ]
+            )
             meat += scores.T @ scores
         return meat
 
-    prior = block_diag(*(np.diag(each.ridge) + each.smoothness[-1] * each.absorbed.T @ each.absorbed for each in estimates))
+    prior = block_diag(
+        *(np.diag(each.ridge) + each.smoothness[-1] * each.absorbed.T @ each.absorbed for each in estimates)
+    )
     bread = block_diag(*(each.covariance for each in estimates))
     covariance: FloatArray = bread @ (sum(task.cohorts.gather(meat_of)) + prior) @ bread
     return covariance

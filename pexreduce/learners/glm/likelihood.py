@@ -59,7 +59,14 @@ class Likelihood:
         self.n_levels = 0 if design.frailty is None else len(design.frailty.levels)
         self.observed, self.observed_by_level = np.zeros(len(design)), np.zeros(self.n_levels)
         is_binary = np.ones(design.n_features, dtype=bool)
-        for by_transition, by_level, binary in blocks.gather(partial(_observed, slices={each: design.slices[each] for each in transitions}, n_levels=self.n_levels, n_features=design.n_features)):
+        for by_transition, by_level, binary in blocks.gather(
+            partial(
+                _observed,
+                slices={each: design.slices[each] for each in transitions},
+                n_levels=self.n_levels,
+                n_features=design.n_features,
+            )
+        ):
             for transition, sums in by_transition.items():
                 self.observed[design.slices[transition].columns] += sums
             self.observed_by_level += by_level
@@ -68,7 +75,13 @@ class Likelihood:
         for own in map(design.slices.__getitem__, transitions):
             self.is_indicator[own.columns] &= _is_binary(own.by_cell)
 
-    def point(self, coefficients: FloatArray, frailties: FloatArray, offsets: FloatArray | None = None, with_slices: bool = False) -> Point:
+    def point(
+        self,
+        coefficients: FloatArray,
+        frailties: FloatArray,
+        offsets: FloatArray | None = None,
+        with_slices: bool = False,
+    ) -> Point:
         """Prepare coefficients, and perhaps log-rates to add by transition and cell, for the blocks."""
         effects = {}
         for position, transition in enumerate(self.transitions):
@@ -85,7 +98,9 @@ class Likelihood:
         by_level = np.zeros((self.n_levels, 1 + size))
         for position, transition in enumerate(self.transitions):
             own = design.slices[transition]
-            products, by_cell, levels = (sum(each) for each in zip(*(part[transition] for part in parts if transition in part), strict=True))
+            products, by_cell, levels = (
+                sum(each) for each in zip(*(part[transition] for part in parts if transition in part), strict=True)
+            )
             with np.errstate(over="ignore", invalid="ignore"):
                 means = own.by_cell * by_cell[0][:, own.feature]
                 block = np.outer(own.by_cell[0], own.by_cell[0]) * products[np.ix_(own.feature, own.feature)]
@@ -102,18 +117,26 @@ class Likelihood:
         return Moments(total, first, second, by_level[:, 0], by_level[:, 1:], with_offsets)
 
 
-def subject_scores(cohort: Cohort, design: Design, point: Point, absorbed: FloatArray, subjects: IntArray) -> FloatArray:
+def subject_scores(
+    cohort: Cohort, design: Design, point: Point, absorbed: FloatArray, subjects: IntArray
+) -> FloatArray:
     """Return the score of each of these sorted subjects, less the share that the frailties absorb."""
     scores, blocks = np.zeros((len(subjects), len(design))), Blocks(cohort, design, merge=False)
     for block in (block for batch in blocks.batches for block in blocks.open(batch)):
         members = _membership(np.searchsorted(subjects, block.subject), len(subjects))
         for transition in (each for each in block.transitions if each in point.effects):
-            own, expected, (row, cell, weight) = design.slices[transition], point.expected(block, transition), block.events[transition]
+            own, expected, (row, cell, weight) = (
+                design.slices[transition],
+                point.expected(block, transition),
+                block.events[transition],
+            )
             residuals = -point.row_sums(block, transition, expected)
             residuals[row] += weight[:, None] * own.by_cell[cell] * block.features[row][:, own.feature]
             scores[:, own.columns] += members @ residuals
             if block.level is not None:
-                scores -= members @ ((np.bincount(row, weight, len(residuals)) - expected.totals)[:, None] * absorbed[block.level])
+                scores -= members @ (
+                    (np.bincount(row, weight, len(residuals)) - expected.totals)[:, None] * absorbed[block.level]
+                )
     return scores
 
 
@@ -126,11 +149,13 @@ def _sums(blocks: Blocks, point: Point) -> dict[int, list[FloatArray]]:
             for transition in (each for each in block.transitions if each in point.effects):
                 with np.errstate(over="ignore", invalid="ignore"):  # a step too far gives infinities, and is halved
                     expected = point.expected(block, transition)
-                    scaled = block.features * np.sqrt(expected.totals.clip(min=0))[:, None]
+                    scaled = np.einsum("ij,i->ij", block.features, np.sqrt(expected.totals.clip(min=0)))
                     levels, by_level = np.empty(0, dtype=int), np.empty((0, 1))
                     if block.level is not None:
                         levels, member = np.unique(block.level, return_inverse=True)
-                        by_level = _membership(member, len(levels)) @ np.column_stack([expected.totals, point.row_sums(block, transition, expected)])
+                        by_level = _membership(member, len(levels)) @ np.column_stack(
+                            [expected.totals, point.row_sums(block, transition, expected)]
+                        )
                     found.append((transition, scaled.T @ scaled, expected.by_cell(block.features), levels, by_level))
         return found
 
@@ -138,7 +163,11 @@ def _sums(blocks: Blocks, point: Point) -> dict[int, list[FloatArray]]:
     for found in in_threads_lazily(of_batch, blocks.batches):
         for transition, products, by_cell, levels, by_level in found:
             if transition not in sums:
-                sums[transition] = [np.zeros_like(products), np.zeros_like(by_cell), np.zeros((len(point.frailties), by_level.shape[1]))]
+                sums[transition] = [
+                    np.zeros_like(products),
+                    np.zeros_like(by_cell),
+                    np.zeros((len(point.frailties), by_level.shape[1])),
+                ]
             with np.errstate(over="ignore", invalid="ignore"):
                 sums[transition][0] += products
                 sums[transition][1] += by_cell
@@ -146,7 +175,9 @@ def _sums(blocks: Blocks, point: Point) -> dict[int, list[FloatArray]]:
     return sums
 
 
-def _observed(blocks: Blocks, slices: dict[int, Slice], n_levels: int, n_features: int) -> tuple[dict[int, FloatArray], FloatArray, BoolArray]:
+def _observed(
+    blocks: Blocks, slices: dict[int, Slice], n_levels: int, n_features: int
+) -> tuple[dict[int, FloatArray], FloatArray, BoolArray]:
     """Sum the columns and the levels over the events, and find the features that are 0 or 1."""
     sums = {transition: np.zeros(len(own.columns)) for transition, own in slices.items()}
     by_level, is_binary = np.zeros(n_levels), np.ones(n_features, dtype=bool)
@@ -166,4 +197,6 @@ def _is_binary(columns: FloatArray) -> BoolArray:
 
 
 def _membership(group: IntArray, n_groups: int, weight: FloatArray | None = None) -> sparse.csc_array:
-    return sparse.csc_array((np.ones(len(group)) if weight is None else weight, group, np.arange(len(group) + 1)), (n_groups, len(group)))
+    return sparse.csc_array(
+        (np.ones(len(group)) if weight is None else weight, group, np.arange(len(group) + 1)), (n_groups, len(group))
+    )

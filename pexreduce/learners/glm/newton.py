@@ -9,11 +9,12 @@ from pexreduce.learners.glm.design import Design
 from pexreduce.learners.glm.estimability import independent_columns, split_off_vanished
 from pexreduce.learners.glm.likelihood import Likelihood, Moments
 from pexreduce.learners.glm.quadratic import Quadratic
-from pexreduce.resources import progress
+from pexreduce.resources import progress, serial_algebra
 from pexreduce.types import BoolArray, FloatArray
 
 _MOST_STEPS = 200
 _TUNED_STEPS = 60  # after these the smoothness stays put, so that it cannot circle for ever
+_LARGE_DESIGN = 500
 _NEVER = -200.0  # the coefficient of an indicator without events
 
 
@@ -45,88 +46,165 @@ def maximise(likelihood: Likelihood, totals: FloatArray, enough: float = 1e-13) 
 
     The fit ends when a further step would gain less than `enough` in twice the log-likelihood.
     """
-    design, observed, observed_by_level = likelihood.design, likelihood.observed, likelihood.observed_by_level
-    events, exposure = totals
-    unit = min(1.0, events.sum() / np.count_nonzero(events)) if events.any() else 1.0  # small if the case weights are
-    prior = 0.1 * min(unit, events.sum() / np.count_nonzero(exposure) or unit)
-    offsets = np.log((events + prior) / np.where(exposure > 0, exposure, exposure.max()))
-    coefficients, frailties = np.zeros(len(design)), np.zeros(likelihood.n_levels)
-    start = likelihood.moments(coefficients, frailties, offsets)
+    with serial_algebra(len(likelihood.design) < _LARGE_DESIGN):
+        return _Search(likelihood, totals).run(enough)
 
-    # Each penalty begins as a small share of its columns' information.
-    guess = np.array([*(start.second.diagonal()[each.shrunk].sum() / 100 for each in design.penalties), 100 * unit])
-    guess[[each.is_random for each in design.penalties] + [True]] = 10 * unit
-    guess[guess == 0] = unit
-    all_shrunk = [each.shrunk for each in design.penalties]
-    ridge = np.diag(Quadratic(start.second, start.by_level, start.cross, all_shrunk, guess).ridge)
-    fitted, aliased = independent_columns(start.second + ridge, np.ones(len(design), dtype=bool))
-    rank, vanished = fitted.sum(), np.zeros(len(design))
-    eventless = likelihood.is_indicator & (observed == 0) & (start.first > 0) & (ridge.diagonal() == 0)
-    if eventless.any():
-        coefficients[eventless] = _NEVER
-        alive = likelihood.moments(coefficients, frailties, offsets)
-        remains = ~eventless & (alive.second.diagonal() + ridge.diagonal() > 1e-40 * start.second.diagonal())
-        fitted, vanished = independent_columns(alive.second + ridge, remains)
-        vanished[~eventless & ~remains] = 1
-        start = alive
-    shrunk = [np.flatnonzero(np.isin(np.flatnonzero(fitted), each)) for each in all_shrunk]
-    is_penalised = bool(shrunk) or likelihood.n_levels > 0
 
-    def quadratic(moments: Moments, smoothness: FloatArray) -> Quadratic:
-        return Quadratic(moments.second[np.ix_(fitted, fitted)], moments.by_level, moments.cross[:, fitted], shrunk, smoothness)
+class _Search:
+    """The current coefficients, with the moments there."""
 
-    def log_likelihood(coefficients: FloatArray, frailties: FloatArray, moments: Moments) -> float:
-        return float(observed @ coefficients + observed_by_level @ frailties - moments.total)
+    def __init__(self, likelihood: Likelihood, totals: FloatArray) -> None:
+        self.likelihood, self.totals, design = likelihood, totals.sum(axis=(1, 2)), likelihood.design
+        events, exposure = totals
+        self.unit = (
+            min(1.0, events.sum() / np.count_nonzero(events)) if events.any() else 1.0
+        )  # small if the case weights are
+        prior = 0.1 * min(self.unit, events.sum() / np.count_nonzero(exposure) or self.unit)
+        offsets = np.log((events + prior) / np.where(exposure > 0, exposure, exposure.max()))
+        self.coefficients, self.frailties = np.zeros(len(design)), np.zeros(likelihood.n_levels)
+        self.start = likelihood.moments(self.coefficients, self.frailties, offsets)
 
-    def objective(coefficients: FloatArray, frailties: FloatArray, moments: Moments) -> float:
-        penalty = local.ridge @ coefficients[fitted] ** 2 + local.smoothness[-1] * frailties @ frailties
-        return log_likelihood(coefficients, frailties, moments) - penalty / 2
+        # A smooth's penalty begins as a small share of its columns' information, and a random effect's at an sd of 0.3.
+        information = self.start.second.diagonal()
+        guesses = (
+            10 * self.unit if each.is_random else information[each.shrunk].sum() / 100 or self.unit
+            for each in design.penalties
+        )
+        self.guess = np.array([*guesses, 10 * self.unit])
+        self._choose_columns(offsets)
+        self.local = self._quadratic(self.start, self.guess)
+        self._leave_crude_rates()
 
-    # The first step goes from the crude rates. A covariate with a strong effect can make it overshoot.
-    local = quadratic(start, guess)
-    plain = Quadratic(local.information, frailties[:0], local.cross[:0], shrunk, guess)
-    coefficients[fitted] = plain.solve(start.with_offsets[fitted], frailties[:0])[0]
-    step, level_step = np.zeros(len(design)), np.zeros_like(frailties)
-    step[fitted] = plain.solve((observed - start.first)[fitted], frailties[:0])[0]
-    moments = likelihood.moments(coefficients + step, frailties)
-    if moments.total < 2 * start.total:
-        coefficients = coefficients + step
-    else:
-        moments = likelihood.moments(coefficients, frailties)
-
-    last_gain = np.inf
-    for number in progress(iter(range(_MOST_STEPS)), "Fitting"):
-        if not np.isfinite(moments.second).all():
-            break
-        local = quadratic(moments, local.smoothness)
-        score, level_score, own = (observed - moments.first)[fitted], observed_by_level - moments.by_level, coefficients[fitted]
-        if is_penalised and number < _TUNED_STEPS:
-            pulls = score + local.information @ own + frailties @ local.cross, level_score + local.cross @ own + local.by_level * frailties
-            local = local.tuned(*pulls, guess, enough**0.5)
-        score, level_score = score - local.ridge * own, level_score - local.smoothness[-1] * frailties
-        step[fitted], level_step = local.solve(score, level_score)
-        gain = (score @ step[fitted] + level_score @ level_step) / unit
-        # Rates that run to zero converge linearly, and rounding hides their last part.
-        if gain < enough or 0.1 * last_gain < gain < max(1e-10, 1e-14 * events.sum() / unit):
-            covariance = np.zeros((len(design), len(design)))
-            own_covariance, direction = split_off_vanished(local.precision, quadratic(start, local.smoothness).precision)
-            covariance[np.ix_(fitted, fitted)], freedom = own_covariance, local.freedom(own_covariance)
-            vanished[fitted] += direction
-            absorbed, full_ridge = np.zeros_like(moments.cross), np.zeros(len(design))
-            absorbed[:, fitted], full_ridge[fitted] = local.absorbed, local.ridge
-            return Estimate(
-                design, likelihood.transitions, coefficients + step, covariance, fitted, eventless, aliased, vanished,
-                totals.sum(axis=(1, 2)), frailties + level_step, local.level_precision, absorbed, full_ridge,
-                local.smoothness, freedom, float(rank - sum(map(len, shrunk)) + freedom.sum()), log_likelihood(coefficients, frailties, moments),
-            )
-
-        floor = objective(coefficients, frailties, moments) - 1e-11 * (np.abs(observed) @ np.abs(coefficients) + moments.total)
-        for share in 0.5 ** np.arange(60):
-            trial = coefficients + share * step, frailties + share * level_step
-            moments = likelihood.moments(*trial)
-            if objective(*trial, moments) >= floor:
+    def run(self, enough: float) -> Estimate:
+        likelihood, fitted, last_gain = self.likelihood, self.fitted, np.inf
+        for number in progress(iter(range(_MOST_STEPS)), "Fitting"):
+            if not np.isfinite(self.moments.second).all():
                 break
-        (coefficients, frailties), last_gain = trial, gain
+            local, own, frailties = (
+                self._quadratic(self.moments, self.local.smoothness),
+                self.coefficients[fitted],
+                self.frailties,
+            )
+            score, level_score = (
+                (likelihood.observed - self.moments.first)[fitted],
+                likelihood.observed_by_level - self.moments.by_level,
+            )
+            if (self.shrunk or len(frailties)) and number < _TUNED_STEPS:
+                pulls = (
+                    score + local.information @ own + frailties @ local.cross,
+                    level_score + local.cross @ own + local.by_level * frailties,
+                )
+                local = local.tuned(*pulls, self.guess, enough**0.5)
+            self.local, score, level_score = (
+                local,
+                score - local.ridge * own,
+                level_score - local.smoothness[-1] * frailties,
+            )
+            step, level_step = local.solve(score, level_score)
+            gain = (score @ step + level_score @ level_step) / self.unit
+            # Rates that run to zero converge linearly, and rounding hides their last part.
+            if gain < enough or 0.1 * last_gain < gain < max(1e-10, 1e-14 * self.totals[0] / self.unit):
+                return self._estimate(self._widened(step), level_step)
+            self._advance(self._widened(step), level_step)
+            last_gain = gain
+        labels = ", ".join(likelihood.design.spec.labels[each] for each in likelihood.transitions)
+        raise DataError(
+            f"The GLM for {labels} did not converge. Look for extreme covariate values, or use fewer terms or s()."
+        )
 
-    labels = [design.spec.labels[each] for each in likelihood.transitions]
-    raise DataError(f"The GLM for {', '.join(labels)} did not converge. Look for extreme covariate values, or use fewer terms or s().")
+    def _choose_columns(self, offsets: FloatArray) -> None:
+        """Set aside the aliased columns, the indicators without events, and what only their rows told apart."""
+        likelihood, start, shrunk = (
+            self.likelihood,
+            self.start,
+            [each.shrunk for each in self.likelihood.design.penalties],
+        )
+        ridge = Quadratic(start.second, start.by_level, start.cross, shrunk, self.guess).ridge
+        self.fitted, self.aliased = independent_columns(start.second + np.diag(ridge), np.ones(len(ridge), dtype=bool))
+        self.rank, self.vanished = self.fitted.sum(), np.zeros(len(ridge))
+        self.eventless = likelihood.is_indicator & (likelihood.observed == 0) & (start.first > 0) & (ridge == 0)
+        if self.eventless.any():
+            self.coefficients[self.eventless] = _NEVER
+            self.start = likelihood.moments(self.coefficients, self.frailties, offsets)
+            remains = ~self.eventless & (self.start.second.diagonal() + ridge > 1e-40 * start.second.diagonal())
+            self.fitted, self.vanished = independent_columns(self.start.second + np.diag(ridge), remains)
+            self.vanished[~self.eventless & ~remains] = 1
+        self.shrunk = [np.flatnonzero(np.isin(np.flatnonzero(self.fitted), each)) for each in shrunk]
+
+    def _leave_crude_rates(self) -> None:
+        """Take the first step, unless a covariate with a strong effect makes it overshoot."""
+        start, none = self.start, self.frailties[:0]
+        plain = Quadratic(self.local.information, none, self.local.cross[:0], self.shrunk, self.guess)
+        nearest = self.coefficients + self._widened(plain.solve(start.with_offsets[self.fitted], none)[0])
+        step = self._widened(plain.solve((self.likelihood.observed - start.first)[self.fitted], none)[0])
+        for trial in (nearest + step, nearest):
+            self.coefficients, self.moments = trial, self.likelihood.moments(trial, self.frailties)
+            if self.moments.total < 2 * start.total:
+                break
+
+    def _advance(self, step: FloatArray, level_step: FloatArray) -> None:
+        """Take a step, halved until it does not lower the penalised likelihood by more than rounding can."""
+        coefficients, frailties = self.coefficients, self.frailties
+        floor = self._objective() - 1e-11 * (
+            np.abs(self.likelihood.observed) @ np.abs(coefficients) + self.moments.total
+        )
+        for share in 0.5 ** np.arange(60):
+            self.coefficients, self.frailties = coefficients + share * step, frailties + share * level_step
+            self.moments = self.likelihood.moments(self.coefficients, self.frailties)
+            if self._objective() >= floor:
+                break
+
+    def _estimate(self, step: FloatArray, level_step: FloatArray) -> Estimate:
+        local, likelihood = self.local, self.likelihood
+        covariance, vanished = split_off_vanished(
+            local.precision, self._quadratic(self.start, local.smoothness).precision
+        )
+        freedom = local.freedom(covariance)
+        return Estimate(
+            design=likelihood.design,
+            transitions=likelihood.transitions,
+            coefficients=self.coefficients + step,
+            covariance=self._widened(self._widened(covariance).T),
+            fitted=self.fitted,
+            eventless=self.eventless,
+            aliased=self.aliased,
+            vanished=self.vanished + self._widened(vanished),
+            totals=self.totals,
+            frailties=self.frailties + level_step,
+            level_precision=local.level_precision,
+            absorbed=self._widened(local.absorbed),
+            ridge=self._widened(local.ridge),
+            smoothness=local.smoothness,
+            freedom=freedom,
+            edf=float(self.rank - sum(map(len, self.shrunk)) + freedom.sum()),
+            log_likelihood=self._log_likelihood(),
+        )
+
+    def _quadratic(self, moments: Moments, smoothness: FloatArray) -> Quadratic:
+        return Quadratic(
+            moments.second[np.ix_(self.fitted, self.fitted)],
+            moments.by_level,
+            moments.cross[:, self.fitted],
+            self.shrunk,
+            smoothness,
+        )
+
+    def _log_likelihood(self) -> float:
+        return float(
+            self.likelihood.observed @ self.coefficients
+            + self.likelihood.observed_by_level @ self.frailties
+            - self.moments.total
+        )
+
+    def _objective(self) -> float:
+        penalty = (
+            self.local.ridge @ self.coefficients[self.fitted] ** 2
+            + self.local.smoothness[-1] * self.frailties @ self.frailties
+        )
+        return self._log_likelihood() - float(penalty) / 2
+
+    def _widened(self, values: FloatArray) -> FloatArray:
+        """Put zeros along the last axis for the columns that are set aside."""
+        wide = np.zeros((*values.shape[:-1], len(self.fitted)))
+        wide[..., self.fitted] = values
+        return wide

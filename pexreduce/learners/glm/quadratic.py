@@ -59,7 +59,11 @@ class Quadratic:
 
     def solve(self, by_column: FloatArray, by_level: FloatArray) -> tuple[FloatArray, FloatArray]:
         """Multiply a vector by the inverse of the whole penalised information."""
-        columns = cho_solve((self.factor, True), by_column - by_level @ self.absorbed, check_finite=False) if len(by_column) else by_column
+        columns = (
+            cho_solve((self.factor, True), by_column - by_level @ self.absorbed, check_finite=False)
+            if len(by_column)
+            else by_column
+        )
         return columns, by_level / self.level_precision - self.absorbed @ columns
 
     def freedom(self, covariance: FloatArray) -> FloatArray:
@@ -78,13 +82,19 @@ class Quadratic:
         current, stretch, last = self, np.ones(len(guess)), np.zeros(len(guess))
         for _ in range(100):
             columns, levels = current.solve(by_column, by_level)
-            covariance = cho_solve((current.factor, True), np.eye(len(columns)), check_finite=False) if len(columns) else current.factor
+            covariance = (
+                cho_solve((current.factor, True), np.eye(len(columns)), check_finite=False)
+                if len(columns)
+                else current.factor
+            )
             freedom = current.freedom(covariance).clip(min=1e-14)
             penalty = current.smoothness * [*(columns[each] @ columns[each] for each in self.shrunk), levels @ levels]
             step = np.log(freedom / penalty.clip(min=1e-14))
             if np.abs(freedom - penalty).max() < enough:
                 break
-            stretch = np.where(step * last > 0.3 * last**2, 2 * stretch, np.where(step * last < 0, (stretch / 4).clip(min=1), stretch))
+            stretch = np.where(
+                step * last > 0.3 * last**2, 2 * stretch, np.where(step * last < 0, (stretch / 4).clip(min=1), stretch)
+            )
             moved = current.smoothness * np.exp((stretch * step).clip(-3, 3))
             moved = moved.clip(guess / _SMOOTHNESS_RANGE, guess * _SMOOTHNESS_RANGE)
             if np.allclose(moved, current.smoothness, rtol=1e-7, atol=0):

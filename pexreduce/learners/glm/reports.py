@@ -26,15 +26,28 @@ def coefficient_table(fit: FittedGLM, ci: float) -> pd.DataFrame:
     """Tabulate the coefficients that are not part of a smooth or a random effect."""
     tables = []
     for number, estimate in enumerate(fit.estimates):
-        note = np.select([estimate.eventless, ~estimate.fitted & (estimate.aliased != 0), estimate.vanished != 0], ["no events", "aliased", "not estimable"], "")
+        note = np.select(
+            [estimate.eventless, ~estimate.fitted & (estimate.aliased != 0), estimate.vanished != 0],
+            ["no events", "aliased", "not estimable"],
+            "",
+        )
         value = np.where(note == "", estimate.coefficients, np.where(estimate.eventless, -np.inf, np.nan))
         se = np.where(note == "", np.sqrt(fit.covariance(number).diagonal().clip(min=0)), np.nan)
         with np.errstate(over="ignore", divide="ignore", invalid="ignore"):
-            table = pd.DataFrame({
-                "transition": _label(estimate), "term": estimate.design.names, "estimate": value, "se": se, "z": value / se,
-                "p_value": 2 * ndtr(-np.abs(value / se)), "hazard_ratio": np.exp(value),
-                "lower": np.exp(value - normal_quantile(ci) * se), "upper": np.exp(value + normal_quantile(ci) * se), "note": note,
-            })
+            table = pd.DataFrame(
+                {
+                    "transition": _label(estimate),
+                    "term": estimate.design.names,
+                    "estimate": value,
+                    "se": se,
+                    "z": value / se,
+                    "p_value": 2 * ndtr(-np.abs(value / se)),
+                    "hazard_ratio": np.exp(value),
+                    "lower": np.exp(value - normal_quantile(ci) * se),
+                    "upper": np.exp(value + normal_quantile(ci) * se),
+                    "note": note,
+                }
+            )
         tables.append(table.drop(index=[column for each in estimate.design.penalties for column in each.columns]))
     return pd.concat(tables, ignore_index=True)
 
@@ -46,9 +59,19 @@ def smooth_table(fit: FittedGLM) -> pd.DataFrame:
         design = estimate.design
         for penalty, smoothness, freedom in zip(design.penalties, estimate.smoothness, estimate.freedom, strict=False):
             edf = freedom + estimate.fitted[np.setdiff1d(penalty.columns, penalty.shrunk)].sum()
-            rows.append((_label(estimate), penalty.name, edf, smoothness, smoothness**-0.5 if penalty.is_random else np.nan))
+            rows.append(
+                (_label(estimate), penalty.name, edf, smoothness, smoothness**-0.5 if penalty.is_random else np.nan)
+            )
         if design.frailty is not None:
-            rows.append((_label(estimate), design.frailty.factor.name, estimate.freedom[-1], estimate.smoothness[-1], estimate.smoothness[-1] ** -0.5))
+            rows.append(
+                (
+                    _label(estimate),
+                    design.frailty.factor.name,
+                    estimate.freedom[-1],
+                    estimate.smoothness[-1],
+                    estimate.smoothness[-1] ** -0.5,
+                )
+            )
     return pd.DataFrame(rows, columns=["transition", "term", "edf", "penalty", "sd"])
 
 
@@ -60,7 +83,11 @@ def statsmodels_results(fit: FittedGLM) -> Any:
     kept = (table["note"] == "").to_numpy()
     names = table["term"] if len(fit.estimates) == 1 else "transition[" + table["transition"] + "]:" + table["term"]
     covariance = block_diag(*map(fit.covariance, range(len(fit.estimates)))) if fit.robust is None else fit.robust
-    return Results(pd.Series(table["estimate"].to_numpy(), list(names))[kept], covariance[np.ix_(kept, kept)], *fit_statistics([fit])).labelled()
+    return Results(
+        pd.Series(table["estimate"].to_numpy(), list(names))[kept],
+        covariance[np.ix_(kept, kept)],
+        *fit_statistics([fit]),
+    ).labelled()
 
 
 def fit_statistics(fits: Sequence[FittedGLM]) -> tuple[float, float]:
@@ -90,7 +117,9 @@ def term_effects(fit: FittedGLM, name: str, ci: float) -> pd.DataFrame:
             for transition in estimate.transitions if varies else estimate.transitions[:1]:
                 frame, rows = _term_rows(fit, estimate, term, transition)
                 unknown = rows[:, ~estimate.fitted | (estimate.vanished != 0)].any(axis=1)
-                values = np.where(unknown & (not any(factor.is_penalised for factor in term)), np.nan, rows @ estimate.coefficients)
+                values = np.where(
+                    unknown & (not any(factor.is_penalised for factor in term)), np.nan, rows @ estimate.coefficients
+                )
                 label = design.spec.labels[transition] if varies else _label(estimate)
                 frames.append(_with_limits(frame, label, values, (rows @ covariance * rows).sum(axis=1), ci))
     return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
@@ -123,25 +152,37 @@ def _term_rows(fit: FittedGLM, estimate: Estimate, term: Term, transition: int) 
         if isinstance(encoder, Levels) or spec.covariates[variable].levels is not None:
             values[variable] = encoder.levels if isinstance(encoder, Levels) else spec.covariates[variable].levels
         elif encoder.spans_intercept:
-            raise DataError(f"{factor.name} makes a category of a number. Read its effects in summary(), or make the column categorical.")
+            raise DataError(
+                f"{factor.name} makes a category of a number. Read its effects in summary(), or make the column categorical."
+            )
         else:  # a bare number that multiplies something else is shown for one unit
-            values[variable] = [1.0] if factor.kind == "column" and len(variables) > 1 else np.linspace(*fit.ranges[variable], _CURVE_POINTS)
+            values[variable] = (
+                [1.0]
+                if factor.kind == "column" and len(variables) > 1
+                else np.linspace(*fit.ranges[variable], _CURVE_POINTS)
+            )
     grid = pd.DataFrame(product(*values.values(), cells), columns=[*values, "cell "])
     cell = grid.pop("cell ").to_numpy()
     frame = pd.concat([spec.cell_frame.iloc[cell].reset_index(drop=True), grid], axis=1)
-    frame = frame.astype({name: spec.covariates[name].dtype for name in values if spec.covariates[name].levels is not None})
+    frame = frame.astype(
+        {name: spec.covariates[name].dtype for name in values if spec.covariates[name].levels is not None}
+    )
     own, rows = design.slices[transition], np.zeros((len(frame), len(design)))
     features = design.features(with_transition(frame, spec, transition), only=term)
     rows[:, own.columns] = own.by_cell[cell] * features[:, own.feature] * np.isin(own.columns, design.terms[term])
     return frame[variables], rows
 
 
-def _with_limits(frame: pd.DataFrame, transition: str, values: FloatArray, variance: FloatArray, ci: float) -> pd.DataFrame:
+def _with_limits(
+    frame: pd.DataFrame, transition: str, values: FloatArray, variance: FloatArray, ci: float
+) -> pd.DataFrame:
     if clashes := [name for name in ("estimate", "se", "lower", "upper") if name in frame]:
         raise DataError(f"The covariate {listing(clashes)} is named like a column of the result. Rename it.")
     se = np.sqrt(variance.clip(min=0))
     limits = {"lower": values - normal_quantile(ci) * se, "upper": values + normal_quantile(ci) * se}
-    return frame.assign(transition=transition, estimate=values, se=se, **limits)[["transition", *frame, "estimate", "se", *limits]]
+    return frame.assign(transition=transition, estimate=values, se=se, **limits)[
+        ["transition", *frame, "estimate", "se", *limits]
+    ]
 
 
 def _label(estimate: Estimate) -> str:

@@ -31,7 +31,9 @@ class Spline:
         knots = np.quantile(unit, np.linspace(0, 1, min(size, len(unit)))) if len(unit) > 1 else np.array([0.0, 1.0])
         gaps, inner = np.diff(knots), len(knots) - 2
         # The second derivative is linear between knots and 0 at the ends, so its inner values fix the penalty.
-        mass = np.diag((gaps[:-1] + gaps[1:]) / 3) + (np.eye(inner, k=1) * gaps[:-1] + np.eye(inner, k=-1) * gaps[1:]) / 6
+        mass = (
+            np.diag((gaps[:-1] + gaps[1:]) / 3) + (np.eye(inner, k=1) * gaps[:-1] + np.eye(inner, k=-1) * gaps[1:]) / 6
+        )
         bends = solve_triangular(np.linalg.cholesky(mass).T, np.eye(inner)) if inner else mass
         slopes = np.vstack([np.zeros((1, inner)), np.cumsum(mass @ bends, axis=0)])
         wiggles = np.vstack([np.zeros((1, inner)), np.cumsum(gaps[:, None] * slopes, axis=0)])
