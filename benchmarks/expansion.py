@@ -62,7 +62,8 @@ def by_duckdb(frame):
         database.register(name, table)
     return database.sql("""
         select subjects.* exclude (duration, event), cause, "interval", time, start, least("right", duration) as stop,
-            stop - start as exposure, ln(exposure) as "offset", (event = cause and duration <= "right")::tinyint as event
+            stop - start as exposure, ln(exposure) as "offset",
+            (event = cause and duration <= "right")::tinyint as event
         from subjects join intervals on start < duration cross join causes
     """).df()
 

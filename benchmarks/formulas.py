@@ -55,7 +55,10 @@ def main():
 
     tenth = read_a(workload_a(10_000))
     own, model = timed(lambda: fit(f"s(time) + {EFFECTS}", tenth))
-    work = f"for (part in split(d, d$cause)) bam(event ~ s(time, bs = 'cr') + {EFFECTS}, poisson, part, offset = offset, discrete = TRUE)"
+    work = (
+        f"for (part in split(d, d$cause)) bam(event ~ s(time, bs = 'cr') + {EFFECTS}, poisson, part, offset = offset, "
+        "discrete = TRUE)"
+    )
     race(
         "Penalised baselines on a tenth of workload A",
         {

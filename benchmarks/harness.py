@@ -29,7 +29,10 @@ def timed_in_r(frame, setup, work, repeats=3):
     """Time R code on a data frame `d`, leaving out its start and the reading of the data."""
     with tempfile.TemporaryDirectory() as folder:
         frame.to_csv(path := Path(folder, "d.csv"), index=False)
-        script = f"d <- read.csv('{path}'); suppressMessages({{{setup}}}); cat(min(replicate({repeats}, system.time({{{work}}})[['elapsed']])))"
+        script = (
+            f"d <- read.csv('{path}'); suppressMessages({{{setup}}}); cat(min(replicate({repeats}, "
+            f"system.time({{{work}}})[['elapsed']])))"
+        )
         return float(subprocess.run(["Rscript", "-e", script], capture_output=True, text=True, check=True).stdout)
 
 

@@ -52,7 +52,7 @@ class CompetingRisks(BaseEstimator):  # type: ignore[misc]
         self.stacked = stacked
 
     def fit(self, X: Any, y: Any) -> Self:
-        """Fit to features and a frame, dict or record array with `event` (0 if censored), `duration` and perhaps `entry`."""
+        """Fit. `y` is a frame, dict or record array with `event` (0 if censored), `duration` and perhaps `entry`."""
         features = _as_frame(X)
         spells = _as_spells(features, y)
         self.model_ = HazardModel(self.learner, self.expander, "all", self.stacked).fit(spells)
@@ -112,7 +112,8 @@ def _as_spells(features: pd.DataFrame, y: Any) -> pd.DataFrame:
     outcome = pd.DataFrame(y).reset_index(drop=True)
     if "event" not in outcome or "duration" not in outcome or len(outcome) != len(features):
         raise DataError(
-            f"y needs the columns 'event' and 'duration', and a row for each of X's {len(features):,}. It has {listing(outcome.columns)}."
+            f"y needs the columns 'event' and 'duration', and a row for each of X's {len(features):,}. It has "
+            f"{listing(outcome.columns)}."
         )
     if outcome["event"].dtype.kind not in "iufb":
         raise DataError(

@@ -70,8 +70,9 @@ class Covariate:
         if is_number.mean() > 0.5 and not is_code:
             odd = pd.to_numeric(text, errors="coerce").isna()
             raise DataError(
-                f"Column {name!r} holds numbers as text, such as {listing(pd.concat([text[odd], text]))}. Correct it and convert "
-                "it with pd.to_numeric (read decimal commas with decimal=','), or use .astype('category') if these are codes."
+                f"Column {name!r} holds numbers as text, such as {listing(pd.concat([text[odd], text]))}. Correct it "
+                "and convert it with pd.to_numeric (read decimal commas with decimal=','), or use "
+                ".astype('category') if these are codes."
             )
         if twins := lookalikes(self.levels):
             raise DataError(

@@ -237,7 +237,8 @@ def stack(
 
     Examples
     --------
-    >>> spells = px.from_competing_risks(pd.DataFrame({"t": [7, 4], "cause": [1, 2]}), time="t", event="cause", censored=[])
+    >>> data = pd.DataFrame({"t": [7, 4], "cause": [1, 2]})
+    >>> spells = px.from_competing_risks(data, time="t", event="cause", censored=[])
     >>> px.stack(spells)[["id", "transition", "start", "stop", "event"]]
        id transition  start  stop  event
     0   0       0->1    0.0   7.0      1

@@ -65,7 +65,8 @@ class Inspection(ABC):
         frames = [frame for fit in fits if len(frame := reports.term_effects(fit, term, ci))]
         if not frames:
             raise DataError(
-                f"There is no term {term!r}. Use one of {listing([name for fit in fits for name in reports.term_names(fit)], 30)}."
+                f"There is no term {term!r}. Use one of "
+                f"{listing([name for fit in fits for name in reports.term_names(fit)], 30)}."
             )
         return pd.concat(frames, ignore_index=True)
 
@@ -150,7 +151,7 @@ class Inspection(ABC):
 
     @property
     def boosters_(self) -> dict[str, Any]:
-        """The library's own boosters, by transition ("all" if stacked). They score departures from the starting model."""
+        """The library's own boosters, by transition ("all" if stacked). They add to the starting model."""
         return {
             label: fit.booster
             for label, fit in self._fits(FittedBooster, "boosters_", "px.LightGBM or px.XGBoost").items()
@@ -158,7 +159,7 @@ class Inspection(ABC):
 
     @property
     def estimators_(self) -> dict[str, Any]:
-        """The fitted copies of a scikit-learn regressor or of a `SingleEvent` estimator, by transition ("all" if stacked)."""
+        """The fitted copies of a regressor or a `SingleEvent` estimator, by transition ("all" if stacked)."""
         fits: dict[str, Any] = self._fits(
             (FittedRegressor, FittedSingleEvent), "estimators_", "a regressor or px.SingleEvent"
         )
@@ -193,7 +194,8 @@ def likelihood_ratio_test(first: Inspection, second: Inspection) -> pd.Series:
     Examples
     --------
     >>> spells = px.from_competing_risks(px.datasets.load_heart(), time="stop", event="event", entry="start")
-    >>> small, large = (px.HazardModel(px.GLM(f), px.Expander(cuts=5)).fit(spells) for f in ("interval", "interval + age"))
+    >>> small = px.HazardModel(px.GLM("interval"), px.Expander(cuts=5)).fit(spells)
+    >>> large = px.HazardModel(px.GLM("interval + age"), px.Expander(cuts=5)).fit(spells)
     >>> px.likelihood_ratio_test(small, large).round(1).to_dict()
     {'lr_statistic': 5..., 'df': 1.0, 'p_value': 0.0}
     """
@@ -201,6 +203,7 @@ def likelihood_ratio_test(first: Inspection, second: Inspection) -> pd.Series:
     if any(fit.robust is not None for own in fits for fit in own):
         raise DataError("The likelihood ratio is not valid with clustering or case weights. Use results_.wald_test.")
     totals = [np.sum([estimate.totals for fit in own for estimate in fit.estimates], axis=0) for own in fits]
-    if not np.allclose(*totals, rtol=1e-9, atol=0):
+    if not np.allclose(totals[0], totals[1], rtol=1e-9, atol=0):
         raise DataError("The models were fitted to different events or exposure. Fit both to the same spells.")
-    return reports.likelihood_ratio(*sorted(fits, key=lambda own: reports.fit_statistics(own)[1]))
+    small, large = sorted(fits, key=lambda own: reports.fit_statistics(own)[1])
+    return reports.likelihood_ratio(small, large)

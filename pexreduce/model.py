@@ -53,7 +53,8 @@ class HazardModel(Inspection, BaseEstimator):  # type: ignore[misc]
 
     Examples
     --------
-    >>> spells = px.from_competing_risks(px.datasets.load_abortion(), time="exit", event="cause", entry="entry", censored=[])
+    >>> data = px.datasets.load_abortion()
+    >>> spells = px.from_competing_risks(data, time="exit", event="cause", entry="entry", censored=[])
     >>> model = px.HazardModel(px.GLM("s(time) + group")).fit(spells)
     >>> model.predict(pd.DataFrame({"group": [0, 1]})).cif([40], by="group").query("cause == 3").round(1)
        group cause  time  estimate
@@ -108,7 +109,8 @@ class HazardModel(Inspection, BaseEstimator):  # type: ignore[misc]
         parts = by_subject(pd.DataFrame(index=[0]) if newdata is None else newdata, "id")
         profiles = parts.map(Profiles.of).map(partial(self._plan.encode, spec=spec)).keep()
         source = self._source
-        if not sum(profiles.gather(lambda part: source.check_profiles(part.features) or len(part))):
+        profiles.gather(lambda part: source.check_profiles(part.features))
+        if not sum(profiles.gather(len)):
             raise DataError("newdata has no rows. Give one for each subject to predict for.")
         return Hazards(spec, source, profiles)
 
@@ -144,7 +146,8 @@ class HazardModel(Inspection, BaseEstimator):  # type: ignore[misc]
 
         Examples
         --------
-        >>> spells = px.from_competing_risks(pd.DataFrame({"t": [2, 6, 8, 4], "dead": [1, 1, 0, 0]}), time="t", event="dead")
+        >>> data = pd.DataFrame({"t": [2, 6, 8, 4], "dead": [1, 1, 0, 0]})
+        >>> spells = px.from_competing_risks(data, time="t", event="dead")
         >>> px.HazardModel(px.GLM("1")).fit(spells).forecast(spells.tail(1), [3])
            id state  horizon  estimate  extrapolated
         0   3     0      3.0  0.740818         False

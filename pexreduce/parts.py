@@ -1,8 +1,9 @@
 """Data held in parts, so that one piece of code serves a single machine and a cluster."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, TypeVar
 
 import pandas as pd
 
@@ -13,24 +14,28 @@ T = TypeVar("T", covariant=True)
 U = TypeVar("U")
 
 
-class Parts(Protocol[T]):
+class Parts(ABC, Generic[T]):
     """Parts of a data set. Each subject lies whole in one part, and a part may be empty."""
 
+    @abstractmethod
     def map(self, function: Callable[[T], U]) -> "Parts[U]":
         """Apply a function to each part, leaving the results where the parts are."""
 
+    @abstractmethod
     def keep(self) -> "Parts[T]":
         """Hold the parts in memory, because they will be read again."""
 
+    @abstractmethod
     def gather(self, function: Callable[[T], U]) -> list[U]:
         """Apply a function to each part and bring the results, which should be small, here."""
 
+    @abstractmethod
     def frame(self) -> Any:
         """Join parts that are pandas frames into a frame of the kind that the user gave."""
 
 
 @dataclass(frozen=True)
-class LocalParts(Generic[T]):
+class LocalParts(Parts[T]):
     """Parts in this process."""
 
     items: Sequence[T]
@@ -53,7 +58,7 @@ class LocalParts(Generic[T]):
 
 
 @dataclass(frozen=True)
-class DaskParts(Generic[T]):
+class DaskParts(Parts[T]):
     """Parts as Dask's delayed objects. Dask schedules, retries and spills them."""
 
     items: Sequence[Any]

@@ -1,5 +1,7 @@
 """Semi-Markov and order-dependent probabilities, forecasts and sampling."""
 
+from itertools import pairwise
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -76,11 +78,7 @@ def test_illness_death_equals_its_integral(clock, seed):
             return stays([0, 1], start, s, start - duration) * rate_at(0, s, start - duration) * stays([2], s, time, s)
 
         kinks = np.unique(np.clip([*UNEVEN, *(UNEVEN + start - duration), *(time - UNEVEN)], start, time))
-        return sum(
-            quad(density, a, b, epsabs=1e-8, limit=200)[0]
-            for a, b in zip(kinks[:-1], kinks[1:], strict=True)
-            if b - a > 1e-12
-        )
+        return sum(quad(density, a, b, epsabs=1e-8, limit=200)[0] for a, b in pairwise(kinks) if b - a > 1e-12)
 
     times = start + np.array([0.02, 0.25, 1.0, 3.0, 9.0])
     hazards = stated(expander_for(clock, [(0, 1), (0, 2), (1, 2)]), rate)

@@ -51,7 +51,8 @@ def test_weights_make_up_for_censoring_and_late_entry(transitions):
     truth, complete = population(30_000, transitions)
     predicted = truth.transition_probabilities(TIMES, from_state=0)
     seen = predicted.merge(complete, on="id").query(
-        "start < time and (time <= stop or to_state not in @complete.from_state.unique().tolist() and to_state == to_state)"
+        "start < time and (time <= stop or to_state not in @complete.from_state.unique().tolist() and to_state == "
+        "to_state)"
     )
     state = np.where(seen["time"] <= seen["stop"], seen["from_state_y"].astype(int), seen["to_state"].astype(float))
     exact = (((seen["state"] == state) - seen["estimate"]) ** 2).groupby([seen["state"], seen["time"]]).mean()

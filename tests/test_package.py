@@ -47,7 +47,8 @@ def test_imports_point_one_way():
 
 
 def test_importing_loads_nothing_heavy():
-    code = "import sys, pexreduce; print(*{'lightgbm', 'xgboost', 'statsmodels', 'matplotlib', 'dask', 'formulaic'} & set(sys.modules))"
+    heavy = {"lightgbm", "xgboost", "statsmodels", "matplotlib", "dask", "formulaic"}
+    code = f"import sys, pexreduce; print(*{heavy} & set(sys.modules))"
     assert (
         subprocess.run(
             [sys.executable, "-c", code], capture_output=True, text=True, check=True, cwd=ROOT

@@ -65,9 +65,9 @@ class OrderEffect:
     def __repr__(self) -> str:
         events = self.overlap.groupby("group", observed=True)["events"].sum()
         return (
-            f"Order effect on {self.transition}: {self.contrast[0]!r} ({events.iloc[0]:g} events) against {self.contrast[1]!r} ({events.iloc[1]:g})\n"
-            f"  rate ratio {self.hazard_ratio:.3g} ({self.lower:.3g} to {self.upper:.3g}), p = {self.p_value:.2g}\n"
-            f"  change with duration: p = {self.duration_p_value:.2g}"
+            f"Order effect on {self.transition}: {self.contrast[0]!r} ({events.iloc[0]:g} events) against "
+            f"{self.contrast[1]!r} ({events.iloc[1]:g})\n  rate ratio {self.hazard_ratio:.3g} ({self.lower:.3g} to "
+            f"{self.upper:.3g}), p = {self.p_value:.2g}\n  change with duration: p = {self.duration_p_value:.2g}"
         )
 
 
@@ -173,7 +173,8 @@ def order_effect(
     row, statistic, p_value = test(null, constant, _GROUP)
     if row["note"] == "aliased":
         raise DataError(
-            "The two groups are never at risk at the same duration and covariates, so they cannot be compared. Use fewer cuts or terms."
+            "The two groups are never at risk at the same duration and covariates, so they cannot be compared. Use "
+            "fewer cuts or terms."
         )
     effect = row[["estimate", "se", "hazard_ratio", "lower", "upper"]].astype(float)
     return OrderEffect(
@@ -184,7 +185,7 @@ def order_effect(
         float(p_value),
         *map(float, test(constant, changing, trend)[1:]),
         overlap,
-    )  # type: ignore[arg-type,call-arg]
+    )  # type: ignore[call-arg]
 
 
 def _compared(
@@ -209,7 +210,8 @@ def _compared(
             raise DataError(f"Nobody is in state {pair[0]!r} with the value {value!r}. The values there are [{found}].")
     if (unknown := at_risk & (codes < 0)).any():
         warn(
-            f"Left out {counted(unknown.sum(), 'row')} whose path is unknown after a late entry or a gap (id {listing(stays.row_ids(unknown))})."
+            f"Left out {counted(unknown.sum(), 'row')} whose path is unknown after a late entry or a gap (id "
+            f"{listing(stays.row_ids(unknown))})."
         )
     entered = stays.entry_times(transitions)
     covariates = stays.covariates.assign(

@@ -27,7 +27,7 @@ def pick(values: FloatArray, index: IntArray) -> FloatArray:
     if index.shape[1] == 1:
         return values.take(index[:, 0], axis=-2)
     if values.shape[-1] == 1:
-        return values[..., 0].take(index, axis=-1)
+        return np.asarray(values[..., 0].take(index, axis=-1))
     flat = index * values.shape[-1] + np.arange(values.shape[-1])
     return values.reshape(*values.shape[:-2], -1).take(flat, axis=-1)
 

@@ -75,8 +75,9 @@ class Condition:
             if outside.any() and not self.extrapolate:
                 begin, (first, last) = self.start if clock == "time" else self.duration, spec.support(clock)
                 raise DataError(
-                    f"{who} spans {clock} {begin.min():g} to {begin.max() + elapsed.max():g}, but no data stand behind the rates "
-                    f"outside the cuts {first:g} and {last:g}. Stay between them, or pass extrapolate=True to hold the edge rates."
+                    f"{who} spans {clock} {begin.min():g} to {begin.max() + elapsed.max():g}, but no data stand "
+                    f"behind the rates outside the cuts {first:g} and {last:g}. Stay between them, or pass "
+                    "extrapolate=True to hold the edge rates."
                 )
 
 
@@ -114,8 +115,8 @@ def _roots(spec: Spec, from_state: State | None, path: Sequence[State] | None, a
         nodes = [node for node in graph.nodes if node.state == state]
         if len(nodes) > 1 and not (at_origin and spec.states[state] in spec.initial_states):
             raise DataError(
-                f"State {spec.states[state]!r} can be reached with several histories, which the order summaries tell apart. "
-                "Pass path=[the states from the first to the current one]."
+                f"State {spec.states[state]!r} can be reached with several histories, which the order summaries tell "
+                "apart. Pass path=[the states from the first to the current one]."
             )
         roots.append(nodes[0] if len(nodes) == 1 else enter(spec, None, state))
     return roots

@@ -127,7 +127,7 @@ class Evaluation:
         schedule = self.predictor.schedule(profiles, subjects)
         estimate = self._solve_known(schedule)
         if np.isnan(estimate.sum()):
-            raise self._unknown_error(schedule, profiles.ids[subjects], np.isnan(estimate).any(axis=(0, 1)))
+            raise self._unknown_error(schedule, profiles.ids[subjects], np.isnan(estimate.sum(axis=(0, 1))))
         values, step = [estimate[None]], max(self._batch_size // len(subjects), 1)
         for first in range(0, self._n_draws, step):
             draws = range(first, min(first + step, self._n_draws))
@@ -158,9 +158,10 @@ class Evaluation:
             else ""
         )
         return DataError(
-            f"The data cannot estimate the rate of {listing(transitions)}{where} for id {listing(ids[affected])}, and this query "
-            "depends on it: there is no exposure with such covariates or order summaries, or the model's columns are aliased. "
-            "Use fewer cuts, smooth terms or a simpler model, ask for other times, or pass extrapolate=True to hold the last known rate."
+            f"The data cannot estimate the rate of {listing(transitions)}{where} for id {listing(ids[affected])}, and "
+            "this query depends on it: there is no exposure with such covariates or order summaries, or the model's "
+            "columns are aliased. Use fewer cuts, smooth terms or a simpler model, ask for other times, or pass "
+            "extrapolate=True to hold the last known rate."
         )
 
     def _summarise(self, values: FloatArray) -> FloatArray:
@@ -170,7 +171,8 @@ class Evaluation:
         failed = np.isnan(draws).mean(axis=0).max(initial=0)
         if failed > 0.1:
             raise DataError(
-                f"{failed:.0%} of the draws cannot estimate a rate that this query needs. Use fewer cuts or a simpler model."
+                f"{failed:.0%} of the draws cannot estimate a rate that this query needs. Use fewer cuts or a simpler "
+                "model."
             )
         lower, upper = (np.nanquantile if failed else np.quantile)(
             draws, [(1 - self.ci) / 2, (1 + self.ci) / 2], axis=0

@@ -92,7 +92,7 @@ class Forecaster:
             dict(enumerate([stays.source[last], stays.target[last], *(memory[last] for memory, _ in memories)]))
         )
         group, first = distinct_rows(ends)
-        nodes = []
+        nodes: list[tuple[Node, IntArray]] = []
         for number, (source, target, *codes) in enumerate(ends.iloc[first].to_numpy().tolist()):
             state, own = (
                 spec.state_position(stays.states[source if target < 0 else target]),

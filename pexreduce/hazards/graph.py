@@ -84,12 +84,13 @@ def build_graph(spec: Spec, roots: Sequence[Node], first_exits_only: bool = Fals
                 queue.extend([] if first_exits_only else [reached])
         if len(found) > MOST_NODES:
             raise DataError(
-                f"The order summaries {listing(spec.history)} can take endless or over {MOST_NODES:,} combinations, as Path() does with "
-                "cycles, so they cannot be predicted with. Use a bounded summary: Previous(k), Order(...), PathIs(...) or Visits(state, cap)."
+                f"The order summaries {listing(spec.history)} can take endless or over {MOST_NODES:,} combinations, "
+                "as Path() does with cycles, so they cannot be predicted with. Use a bounded summary: Previous(k), "
+                "Order(...), PathIs(...) or Visits(state, cap)."
             )
     nodes = list(dict.fromkeys([*(edge[0] for edge in edges), *found]))
     position = {node: number for number, node in enumerate(nodes)}
-    source, target = (np.array([position[edge[end]] for edge in edges], dtype=int) for end in (0, 1))
+    source, target = np.array([(position[a], position[b]) for a, b, _ in edges], dtype=int).reshape(-1, 2).T
     return Graph(nodes, [position[root] for root in roots], source, target, [edge[2] for edge in edges])
 
 

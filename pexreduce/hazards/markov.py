@@ -32,7 +32,7 @@ def solve_markov(graph: Graph, schedule: Schedule, times: FloatArray, quantity: 
     kept, place = np.unique(wanted, return_inverse=True)
     places = {step: position for position, step in enumerate(kept.tolist())}
     shape = (len(graph.roots), schedule.n_subjects)
-    probability = np.zeros((len(graph.nodes), *shape))
+    probability: FloatArray = np.zeros((len(graph.nodes), *shape))
     probability[graph.roots, range(len(graph.roots))] = 1
     tracked = (
         probability

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -33,7 +34,8 @@ class Predictor:
     def __post_init__(self) -> None:
         if self.source.jump_times is not None and self.condition.method == "exact":
             raise DataError(
-                "This model's cumulative hazards are step functions, for which the product integral is exact. Leave method= out."
+                "This model's cumulative hazards are step functions, for which the product integral is exact. Leave "
+                "method= out."
             )
         if self.condition.method == "product" and self.spec.clock == "both":
             raise DataError("The product integral needs a single clock. Leave method= out.")
@@ -60,6 +62,8 @@ class Predictor:
             np.tile(each[subjects], copies) if len(each) > 1 else each
             for each in (self.condition.start, self.condition.duration)
         )
+        forward: FloatArray
+        duration_cuts: FloatArray
         if self.spec.clock == "reset":
             forward, duration_cuts, values = np.empty((0, 1)), cuts, values[:, None]
         else:
@@ -87,7 +91,7 @@ class Predictor:
         transitions = defaultdict(list)
         for slot in dict.fromkeys(self.graph.slots):
             transitions[slot.values].append(slot.transition)
-        found = {}
+        found: dict[tuple[Any, ...], FloatArray] = {}
         for summary_values, own in transitions.items():
             columns = {
                 name: self.source.summary_column(self.spec, name, value, len(features))
@@ -129,8 +133,8 @@ class Predictor:
             used = (times > earliest) & (times <= snap_to(np.array([begin.max() + self.elapsed[-1]]), times))
             if (largest := total[:, used].max(initial=0)) > 1 + 1e-9:
                 raise DataError(
-                    f"The hazards out of a state sum to {largest:.3g} over one interval, so the product integral would give "
-                    "a negative probability. Use method='exact', or shorter intervals."
+                    f"The hazards out of a state sum to {largest:.3g} over one interval, so the product integral "
+                    "would give a negative probability. Use method='exact', or shorter intervals."
                 )
         return times, np.pad(values / np.maximum(total, 1), ((0, 0), (0, 1), (0, 0)))
 

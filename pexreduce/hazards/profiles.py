@@ -34,7 +34,8 @@ class Profiles:
         """Read `newdata`, as yet with no features."""
         if newdata.columns.has_duplicates:
             raise DataError(
-                f"Column names are repeated ({listing(newdata.columns[newdata.columns.duplicated()])}). Drop the copies."
+                f"Column names are repeated ({listing(newdata.columns[newdata.columns.duplicated()])}). Drop the "
+                "copies."
             )
         ids = pd.Index(newdata["id"] if "id" in newdata else newdata.index.to_flat_index()).rename(None)
         frame = newdata.reset_index(drop=True)
@@ -78,7 +79,8 @@ class Profiles:
         """Return each subject's values of these columns."""
         if absent := [name for name in by if name not in self.frame]:
             raise DataError(
-                f"by= names {listing(absent)}, which newdata lacks. Its columns are [{listing(self.frame.columns, 30)}]."
+                f"by= names {listing(absent)}, which newdata lacks. Its columns are "
+                f"[{listing(self.frame.columns, 30)}]."
             )
         columns = self.frame[list(by)]
         if self.subject is None:

@@ -97,7 +97,8 @@ class Hazards:
         frame = self._staying_put("hazard", times, keywords | {"method": "exact"})
         if isinstance(frame, pd.DataFrame) and "upper" in frame and (frame["upper"] == 0).any():
             raise DataError(
-                "The data have no events behind some of these rates, so they have no interval. Use fewer cuts or a smooth term."
+                "The data have no events behind some of these rates, so they have no interval. Use fewer cuts or a "
+                "smooth term."
             )
         return frame
 
@@ -228,10 +229,11 @@ class Hazards:
     def _elapsed(self, condition: Condition, times: FloatArray) -> FloatArray:
         """Count sorted times from the start, and check that the rates and covariates reach that far."""
         start = condition.start[0]
-        elapsed = snap_to(times, condition.start) - start
+        elapsed: FloatArray = snap_to(times, condition.start) - start
         if elapsed[0] < 0:
             raise DataError(
-                f"Time {times[0]:g} lies before the start, {start:g}. Times count from the origin: ask for later ones, or set start=."
+                f"Time {times[0]:g} lies before the start, {start:g}. Times count from the origin: ask for later "
+                "ones, or set start=."
             )
         condition.check_reach(self._spec, elapsed)
         if not condition.extrapolate:

@@ -87,7 +87,8 @@ class _Problem:
             if len(mesh) > _MOST_CELLS + 1:
                 raise DataError(
                     f"The solver cannot bring its error under {self.tolerance:g} at time {horizon:g} after the start: "
-                    "the rates change too sharply with duration. Smooth them, pass a larger tolerance=, or use sample()."
+                    "the rates change too sharply with duration. Smooth them, pass a larger tolerance=, or use "
+                    "sample()."
                 )
             fine = solver(mesh)
             scale = {"probability": 1.0, "time": horizon, "flow": np.maximum(fine, 1)}[self.quantity]

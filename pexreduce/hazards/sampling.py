@@ -23,7 +23,8 @@ def sample_paths(predictor: Predictor, profiles: Profiles, end: float, random_st
     """Return one path for each subject as spells. A seed gives an id the same path in any row order or batch size."""
     seed, condition = int(np.random.default_rng(random_state).integers(2**63)), predictor.condition
     rank, ids = pd.factorize(profiles.ids, sort=True)
-    order, size, steps = np.argsort(rank), max(BATCH_VALUES // predictor.values_per_subject, 1), []
+    order, size = np.argsort(rank), max(BATCH_VALUES // predictor.values_per_subject, 1)
+    steps: list[tuple[np.ndarray, ...]] = []
     for first in progress(range(0, len(order), size), "Sampling"):
         schedule = predictor.schedule(profiles, order[first : first + size])
         steps += _walk(predictor, schedule, seed, first, ids)

@@ -30,7 +30,8 @@ class Schedule:
 
     def take(self, subjects: IntArray) -> "Schedule":
         """Select subjects, in their order."""
-        return replace(self, **{name: subset(getattr(self, name), subjects) for name in ("cuts", "values", "duration")})
+        cuts, values, duration = (subset(each, subjects) for each in (self.cuts, self.values, self.duration))
+        return replace(self, cuts=cuts, values=values, duration=duration)
 
     def sojourn(self, edges: slice, horizon: float, entry: FloatArray | None = None) -> Sojourn:
         """Follow a stay for `horizon`: the one under way at the start, or one that begins at `entry`."""

@@ -11,6 +11,7 @@ from pexreduce.hazards.evaluation import BATCH_VALUES
 from pexreduce.hazards.source import RateSource, hold_known
 from pexreduce.resources import in_threads_lazily, progress
 from pexreduce.table.cohort import Cohort
+from pexreduce.table.segments import sum_by
 from pexreduce.types import FloatArray, IntArray
 
 
@@ -60,7 +61,7 @@ def measure_fit(cohort: Cohort, source: RateSource) -> Fit:
         if (unknown := np.isnan(rates.sum(axis=(0, 1)))[twin]).any():
             raise broken_rule(
                 "The fit cannot estimate the rates of these spells",
-                own.ids[own.subject[unknown]],
+                own.row_ids(unknown),
                 "Use a simpler model.",
             )
         n_durations = spec.n_duration_intervals
@@ -86,5 +87,5 @@ def measure_fit(cohort: Cohort, source: RateSource) -> Fit:
     weight = np.bincount(cohort.subject, weights, n_subjects) / np.bincount(cohort.subject, minlength=n_subjects).clip(
         min=1
     )
-    observed = np.bincount(cohort.outcome + 1, weights, len(expected) + 1)[1:]
-    return Fit(cohort.ids, np.bincount(cohort.subject, by_spell * weights, n_subjects), weight, observed, expected)
+    observed = sum_by(cohort.outcome + 1, weights, len(expected) + 1)[1:]
+    return Fit(cohort.ids, sum_by(cohort.subject, by_spell * weights, n_subjects), weight, observed, expected)

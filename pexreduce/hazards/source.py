@@ -60,7 +60,7 @@ def move_jumps(jumps: FloatArray, own_times: FloatArray | None, times: FloatArra
 
 
 def hold_known(spec: Spec, rates: FloatArray) -> FloatArray:
-    """Replace each rate of shape (any, cells, any) that no data stand behind with the last before it, or the first after."""
+    """Fill the rates (any, cells, any) that no data stand behind with the last before, or else the first after."""
     shape = [len(cuts) - 1 for cuts in spec.clock_cuts.values()]
     grid = rates.reshape(len(rates), *shape, rates.shape[-1])
     for axis, (clock, cuts) in enumerate(spec.clock_cuts.items(), 1):

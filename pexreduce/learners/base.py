@@ -90,7 +90,8 @@ class Separate(RateSource):
     def __post_init__(self) -> None:
         if len({fit.jump_times is None for fit in self.distinct}) > 1:
             raise DataError(
-                "SingleEvent gives step functions, which cannot be combined with rates. Use it for all transitions or none."
+                "SingleEvent gives step functions, which cannot be combined with rates. Use it for all transitions "
+                "or none."
             )
 
     @cached_property

@@ -53,7 +53,8 @@ class Plan:
         """Read the arguments."""
         if stacked not in (True, False, "auto") or (stacked is True and isinstance(learner, Mapping)):
             raise DataError(
-                f"stacked={stacked!r} does not apply. Use True, False or 'auto'; with a learner for each transition, not True."
+                f"stacked={stacked!r} does not apply. Use True, False or 'auto'; with a learner for each transition, "
+                "not True."
             )
         learners = {
             key: _as_learner(each)
@@ -77,7 +78,8 @@ class Plan:
         positions = [position for each in self.assignments for position in each.transitions(spec)]
         if odd := [label for position, label in enumerate(spec.labels) if positions.count(position) != 1]:
             raise DataError(
-                f"Each transition needs one learner, unlike {listing(odd)}. Give the mapping a key for each of {listing(spec.labels, 30)}."
+                f"Each transition needs one learner, unlike {listing(odd)}. Give the mapping a key for each of "
+                f"{listing(spec.labels, 30)}."
             )
         strict = {
             name
@@ -124,9 +126,9 @@ class Plan:
             check_values(
                 own.covariates[list(each.features)],
                 spec.covariates,
-                lambda rows, own=own: own.ids[own.subject[rows]],
+                own.row_ids,
                 each.learner.accepts_missing,
-            )  # type: ignore[misc]
+            )
         return cohort
 
     def encode(self, profiles: Profiles, spec: Spec) -> Profiles:
@@ -148,7 +150,8 @@ def _as_learner(learner: Any) -> Learner:
         return learner or LightGBM()
     if isinstance(learner, str | type) or not hasattr(learner, "fit"):
         raise DataError(
-            f"{learner!r} is not a learner. Use px.GLM(formula), px.LightGBM(), or an instance of a scikit-learn regressor."
+            f"{learner!r} is not a learner. Use px.GLM(formula), px.LightGBM(), or an instance of a scikit-learn "
+            "regressor."
         )
     final = learner[-1] if hasattr(learner, "steps") else learner
     if type(final).__module__.partition(".")[0] in ("sksurv", "lifelines"):

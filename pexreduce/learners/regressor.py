@@ -89,7 +89,7 @@ class FittedRegressor(RateSource):
     def relative_rates(self, inputs: pd.DataFrame) -> FloatArray:
         """Predict the rates as multiples of the crude ones."""
         library = _library(self.estimator)
-        raw = {
+        raw: dict[str, dict[str, Any]] = {
             "lightgbm": {"raw_score": True},
             "xgboost": {"output_margin": True, "base_margin": np.zeros(len(inputs))},
         }
@@ -99,7 +99,8 @@ class FittedRegressor(RateSource):
         if not ((predicted >= 0) & (predicted < np.inf)).all():
             name = type(last_step(self.estimator)[0]).__name__
             raise DataError(
-                f"{name} predicts negative or non-finite rates, such as {predicted.min():.3g}. Use a model with a Poisson loss or a log link."
+                f"{name} predicts negative or non-finite rates, such as {predicted.min():.3g}. Use a model with a "
+                "Poisson loss or a log link."
             )
         return predicted
 
@@ -122,7 +123,8 @@ def _fit(estimator: Any, task: Task) -> FittedRegressor:
     inputs = fitted.inputs(cohort.covariates, rows.spell, rows.transition, rows.cell)
     expected, weight = _rounded(rows.exposure * fitted.crude[rows.transition]), cohort.weights[rows.spell]
     (final, prefix), library = last_step(estimator), _library(estimator)
-    y, arguments = rows.event / expected, {"sample_weight": expected * weight}
+    y: FloatArray = rows.event / expected
+    arguments: dict[str, FloatArray] = {"sample_weight": expected * weight}
     if library:
         y, arguments = (
             rows.event,
@@ -139,7 +141,8 @@ def _fit(estimator: Any, task: Task) -> FittedRegressor:
             )
         elif getattr(final, "early_stopping", None) is True:
             raise DataError(
-                f"{type(final).__name__} would split a subject's rows to stop early. Set early_stopping=False, or use px.LightGBM."
+                f"{type(final).__name__} would split a subject's rows to stop early. Set early_stopping=False, or use "
+                "px.LightGBM."
             )
         else:
             estimator.fit(inputs, y, **{prefix + name: values for name, values in arguments.items()})
@@ -179,18 +182,21 @@ def _prepared(estimator: Any, spec: Spec) -> Any:
         final.set_params(early_stopping=False)
     if params.get("max_bins", np.inf) < spec.n_intervals:
         warn(
-            f"{name} has {params['max_bins']} bins for {spec.n_intervals} intervals, so some will share a rate. Use fewer cuts.",
+            f"{name} has {params['max_bins']} bins for {spec.n_intervals} intervals, so some will share a rate. Use "
+            "fewer cuts.",
             UserWarning,
         )
     if params.get("bootstrap"):
         warn(
-            f"{name} is fitted with bootstrap=False, because drawing weighted rows loses events. Vary its trees with max_features < 1.",
+            f"{name} is fitted with bootstrap=False, because drawing weighted rows loses events. Vary its trees with "
+            "max_features < 1.",
             UserWarning,
         )
         final.set_params(bootstrap=False, oob_score=False, max_samples=type(final)().max_samples)
     if name == "PoissonRegressor" and params["alpha"] == 1:
         warn(
-            "PoissonRegressor's default alpha=1 halves typical effects. Use alpha=0, solver='newton-cholesky' for none.",
+            "PoissonRegressor's default alpha=1 halves typical effects. Use alpha=0, solver='newton-cholesky' for "
+            "none.",
             UserWarning,
         )
     return estimator

@@ -112,7 +112,7 @@ def check_expected_events(
     """Compare the events that a fit expects on its training rows with those observed, by transition."""
     weight = np.ones(1) if weight is None else weight
     fitted, observed = (np.bincount(transitions, each * weight) for each in (expected, events))
-    for transition in np.flatnonzero(observed):
+    for transition in np.flatnonzero(observed).tolist():
         ratio = fitted[transition] / observed[transition]
         message = f"The fit expects {ratio:.3g} times the observed events of {labels[transition]}. {advice}"
         if not 0.5 < ratio < 2:

@@ -126,7 +126,10 @@ class _Data:
 
     def check(self, name: str, takes_entry: bool, takes_weights: bool) -> None:
         if not takes_entry and self.start.any():
-            rule = f"{name} cannot take a late entry (into the study, a state or a new row), and ignoring it would bias the fit"
+            rule = (
+                f"{name} cannot take a late entry (into the study, a state or a new row), and ignoring it would bias "
+                "the fit"
+            )
             raise broken_rule(
                 rule,
                 self.ids[self.start > 0],
@@ -183,11 +186,12 @@ def _fit_scikit_survival(estimator: Any, data: _Data, times: FloatArray) -> Cumu
     final, prefix = last_step(estimator)
     if not hasattr(type(final), "predict_cumulative_hazard_function"):
         raise DataError(
-            f"{type(final).__name__} gives no cumulative hazard. Use a Cox model, a survival tree, forest or booster, or a lifelines model."
+            f"{type(final).__name__} gives no cumulative hazard. Use a Cox model, a survival tree, forest or booster, "
+            "or a lifelines model."
         )
     data.check(type(final).__name__, False, "sample_weight" in signature(final.fit).parameters)
     final.set_params(**({"fit_baseline_model": True} if "fit_baseline_model" in final.get_params() else {}))
-    y = np.rec.fromarrays([data.event, data.stop], names=["event", "time"])
+    y = pd.DataFrame({"event": data.event, "time": data.stop}).to_records(index=False)
     estimator.fit(data.X, y, **({} if data.weight is None else {f"{prefix}sample_weight": data.weight}))
     return partial(_scikit_survival_hazard, estimator, times)
 
@@ -200,8 +204,8 @@ def _fit_lifelines(estimator: Any, data: _Data, times: FloatArray) -> Cumulative
         "start": ("entry_col", "start_col", "entry"),
         "case_weight": ("weights_col", "weights"),
     }
-    names = {column: next((name for name in options if name in accepted), None) for column, options in roles.items()}
-    data.check(type(estimator).__name__, names["start"] is not None, names["case_weight"] is not None)
+    names = {column: next((name for name in options if name in accepted), "") for column, options in roles.items()}
+    data.check(type(estimator).__name__, bool(names["start"]), bool(names["case_weight"]))
     columns = {"stop": data.stop, "event": data.event} | ({} if data.weight is None else {"case_weight": data.weight})
     if data.start.any() or names["start"] == "start_col":
         # Some lifelines models count a subject as at risk at the moment of entry.
@@ -252,4 +256,4 @@ def _lifelines_hazard(estimator: Any, times: FloatArray, X: pd.DataFrame) -> Flo
 
 def _from_first(hazard: CumulativeHazard, X: pd.DataFrame) -> FloatArray:
     values = hazard(X)
-    return values[1:] - values[0]
+    return values[1:] - values[:1]

@@ -20,7 +20,8 @@ def log_likelihood(model: HazardModel, spells: pd.DataFrame, y: None = None) -> 
 
     Examples
     --------
-    >>> spells = px.from_competing_risks(pd.DataFrame({"t": [1, 1], "dead": [1, 1]}), time="t", event="dead", censored=[])
+    >>> data = pd.DataFrame({"t": [1, 1], "dead": [1, 1]})
+    >>> spells = px.from_competing_risks(data, time="t", event="dead", censored=[])
     >>> round(px.metrics.log_likelihood(px.HazardModel(px.GLM("1")).fit(spells), spells), 6)
     -1.0
     """

@@ -1,5 +1,6 @@
 """Predictions beside what was seen, with weights that make up for censoring and late entry."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -17,6 +18,7 @@ from pexreduce.spells.readers import check_spells
 from pexreduce.spells.states import canonical_state
 from pexreduce.spells.stays import Stays, latest, previous
 from pexreduce.spells.times import snap_to
+from pexreduce.table.segments import sum_by
 from pexreduce.types import BoolArray, FloatArray, State
 
 
@@ -54,7 +56,7 @@ class Outcomes:
         """The share of the population that each absorbed row stands for; 0 for other rows."""
         times, sizes, survival = self._curve
         place = np.searchsorted(times, self.stays.stop)
-        return self.ends * self.weight * np.append(survival[:-1] / sizes, 0)[place]
+        return np.where(self.ends, self.weight * np.append(survival[:-1] / sizes, 0)[place], 0)
 
     def survival(self, times: FloatArray) -> FloatArray:
         """Return the share that is not absorbed by these times."""
@@ -102,7 +104,8 @@ def gather_evidence(predicted: Any, spells: pd.DataFrame, times: ArrayLike | Non
     key = "cause" if "cause" in frame else "state"
     if absent := [name for name in ("id", key, "time", "estimate") if name not in frame]:
         raise DataError(
-            f"The predictions lack {listing(absent)}. Pass a model, or the result of cif or transition_probabilities without by=."
+            f"The predictions lack {listing(absent)}. Pass a model, or the result of cif or transition_probabilities "
+            "without by=."
         )
 
     if start is not None:
@@ -122,7 +125,8 @@ def gather_evidence(predicted: Any, spells: pd.DataFrame, times: ArrayLike | Non
     for time in at[at > stays.start.min()]:
         if outcomes.at(time)[0].sum() < 1 - 1e-6:
             raise DataError(
-                f"Nobody is under observation at time {time:g}, so it cannot be judged. Follow-up ends at {stays.stop.max():g}."
+                f"Nobody is under observation at time {time:g}, so it cannot be judged. Follow-up ends at "
+                f"{stays.stop.max():g}."
             )
     return Evidence(outcomes, key, *_as_array(frame, key, stays.ids, asked, at))
 
@@ -160,7 +164,7 @@ def _as_array(
     subject, time = ids.get_indexer(frame["id"]), pd.Index(asked).get_indexer(frame["time"].astype(float))
     used, shape = (subject >= 0) & (time >= 0), (len(ids), len(states), len(asked))
     place = np.ravel_multi_index((subject[used], state[used], time[used]), shape)
-    values = np.bincount(place, frame["estimate"].to_numpy(dtype=float)[used], np.prod(shape)).reshape(shape)
+    values = sum_by(place, frame["estimate"].to_numpy(dtype=float)[used], math.prod(shape)).reshape(shape)
     if (
         wrong := ((np.bincount(place, minlength=values.size).reshape(shape) != 1) | np.isnan(values)).any(axis=(1, 2))
     ).any():

@@ -101,7 +101,8 @@ def brier_scorer(times: ArrayLike, *, start: float | None = None) -> Callable[..
     >>> from sklearn.model_selection import cross_val_score
     >>> spells = px.from_competing_risks(px.datasets.load_mgus2(), time="futime", event="death")
     >>> scorer = px.metrics.brier_scorer([60, 120])
-    >>> float(cross_val_score(px.HazardModel(px.GLM("age")), spells, cv=px.SubjectKFold(), scoring=scorer).mean().round(1))
+    >>> scores = cross_val_score(px.HazardModel(px.GLM("age")), spells, cv=px.SubjectKFold(), scoring=scorer)
+    >>> float(scores.mean().round(1))
     -0.2
     """
     return partial(_negative_brier, times=times, start=start)

@@ -46,8 +46,8 @@ def aalen_johansen(
     by : str or list of str, optional
         Covariates whose groups are estimated apart.
     ci : float, optional
-        Add `se`, and `lower` and `upper` at this level on the log-log scale. The error is of Greenwood's type; with case
-        weights or a landmark it is robust, clustered by subject.
+        Add `se`, and `lower` and `upper` at this level on the log-log scale. The error is of Greenwood's type; with
+        case weights or a landmark it is robust, clustered by subject.
     landmark : bool, default False
         Use only the subjects seen in `from_state` at `start`, which needs no Markov assumption. A state that nobody
         is in then has no rows.
@@ -61,7 +61,8 @@ def aalen_johansen(
 
     Examples
     --------
-    >>> spells = px.from_competing_risks(pd.DataFrame({"t": [1, 2, 2, 4], "cause": [1, 2, 0, 1]}), time="t", event="cause")
+    >>> data = pd.DataFrame({"t": [1, 2, 2, 4], "cause": [1, 2, 0, 1]})
+    >>> spells = px.from_competing_risks(data, time="t", event="cause")
     >>> px.aalen_johansen(spells, [3])
       from_state state  time  estimate
     0          0     0   3.0      0.50
@@ -121,7 +122,8 @@ def nelson_aalen(
 
     Examples
     --------
-    >>> spells = px.from_competing_risks(pd.DataFrame({"t": [1, 2, 3, 4], "dead": [1, 0, 1, 0]}), time="t", event="dead")
+    >>> data = pd.DataFrame({"t": [1, 2, 3, 4], "dead": [1, 0, 1, 0]})
+    >>> spells = px.from_competing_risks(data, time="t", event="dead")
     >>> px.nelson_aalen(spells, [3])
       transition  time  estimate
     0       0->1   3.0      0.75
@@ -170,7 +172,8 @@ def _groups(stays: Stays, by: By) -> tuple[pd.DataFrame, list[IntArray]]:
     names = [by] if isinstance(by, str) else list(by or ())
     if absent := [name for name in names if name not in stays.covariates]:
         raise DataError(
-            f"by= names {listing(absent)}, which the spells lack. Their covariates are [{listing(stays.covariates, 30)}]."
+            f"by= names {listing(absent)}, which the spells lack. Their covariates are "
+            f"[{listing(stays.covariates, 30)}]."
         )
     group, first = distinct_rows(stays.covariates[names])
     rows = np.split(np.argsort(group, kind="stable"), np.cumsum(np.bincount(group))[:-1])

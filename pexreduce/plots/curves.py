@@ -50,7 +50,8 @@ def plot(
 
     Examples
     --------
-    >>> spells = px.from_competing_risks(px.datasets.load_abortion(), time="exit", event="cause", entry="entry", censored=[])
+    >>> data = px.datasets.load_abortion()
+    >>> spells = px.from_competing_risks(data, time="exit", event="cause", entry="entry", censored=[])
     >>> [ax.get_title() for ax in px.plot(px.nelson_aalen(spells, range(44), by="group", ci=0.95))]
     ['0->1', '0->2', '0->3']
     """
@@ -121,7 +122,8 @@ def plot_occupation(frame: pd.DataFrame, *, ax: Any = None) -> Any:
 
     Examples
     --------
-    >>> spells = px.from_competing_risks(px.datasets.load_abortion(), time="exit", event="cause", entry="entry", censored=[])
+    >>> data = px.datasets.load_abortion()
+    >>> spells = px.from_competing_risks(data, time="exit", event="cause", entry="entry", censored=[])
     >>> px.plot_occupation(px.aalen_johansen(spells, range(44))).get_ylim()
     (np.float64(0.0), np.float64(1.0))
     """
@@ -198,6 +200,7 @@ def _keys(frame: pd.DataFrame, x: str | None) -> tuple[str, list[str]]:
     x = x or ("horizon" if "horizon" in frame else "time")
     if x not in frame or "estimate" not in frame or frame.empty:
         raise DataError(
-            f"A plot needs rows with {x!r} and 'estimate', and the frame has {listing(frame.columns, 30)}. Pass a query's result."
+            f"A plot needs rows with {x!r} and 'estimate', and the frame has {listing(frame.columns, 30)}. Pass a "
+            "query's result."
         )
     return x, [name for name in frame if name not in (x, *_VALUES) and frame[name].nunique(dropna=False) > 1]

@@ -46,7 +46,8 @@ def add_covariates(
 
     Examples
     --------
-    >>> spells = px.from_competing_risks(pd.DataFrame({"id": [1], "t": [9], "dead": [1]}), time="t", event="dead", censored=[])
+    >>> data = pd.DataFrame({"id": [1], "t": [9], "dead": [1]})
+    >>> spells = px.from_competing_risks(data, time="t", event="dead", censored=[])
     >>> px.add_covariates(spells, pd.DataFrame({"id": 1, "time": [0, 4, 9], "pulse": [70, 95, 0]}))
        id from_state to_state  start  stop  pulse
     0   1          0      NaN    0.0   4.0     70
@@ -109,11 +110,12 @@ def _match_subjects(records: Records, stays: Stays) -> IntArray:
             or strangers.astype(str).str.strip().isin(stays.ids.astype(str).str.strip()).any()
         ):
             raise DataError(
-                f"The ids of the measurements ({listing(strangers)}) do not match those of the spells ({listing(stays.ids)}). "
-                "Give both the same type and spelling."
+                f"The ids of the measurements ({listing(strangers)}) do not match those of the spells "
+                f"({listing(stays.ids)}). Give both the same type and spelling."
             )
         warn(
-            f"Ignored the measurements of {counted(len(strangers), 'subject')} without spells (id {listing(strangers)})."
+            f"Ignored the measurements of {counted(len(strangers), 'subject')} without spells (id "
+            f"{listing(strangers)})."
         )
     subject: IntArray = found[records.subject]
     return subject

@@ -127,7 +127,10 @@ def _label_problems(labels: list[State], initial: State, surveys: list[_Survey])
     named = [label for label in labels if label is not Default.INITIAL]
     if censoring and censoring.is_default and not any(survey.has_censored for survey in surveys):
         default = "a blank" if censoring.labels == [None] else "0 or False"
-        rule = f"No row of column {censoring.column!r} has {default}, the default mark of censoring; the states are {listing(named, 20)}"
+        rule = (
+            f"No row of column {censoring.column!r} has {default}, the default mark of censoring; the states are "
+            f"{listing(named, 20)}"
+        )
         problems.append(
             Problem(rule, "Pass censored=<the value>, or censored=[] if nobody is censored.", censoring.column)
         )
@@ -181,7 +184,8 @@ def _warn_of_repairs(instants: int, dropped: int, resolution: float, unreached: 
     repairs = []
     if instants:
         repairs.append(
-            f"Kept {counted(instants, 'stay')} of no length that end in a transition, by giving them half the time resolution of {resolution:g}."
+            f"Kept {counted(instants, 'stay')} of no length that end in a transition, by giving them half the time "
+            f"resolution of {resolution:g}."
         )
     if dropped:
         repairs.append(f"Dropped {counted(dropped, 'censored row')} of no length.")

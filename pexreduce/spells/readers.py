@@ -96,7 +96,8 @@ def check_spells(spells: Any, transitions: Any = None) -> Parts[Stays]:
         absent := [name for name in ("id", "from_state", "to_state", "start", "stop") if name not in columns]
     ):
         raise DataError(
-            f"These are not spells: they lack the columns {absent}. Read the data with px.from_spells or another reader."
+            f"These are not spells: they lack the columns {absent}. Read the data with px.from_spells or another "
+            "reader."
         )
     entered, case_weight = (
         name if name in getattr(spells, "columns", ()) else None for name in ("entered", "case_weight")

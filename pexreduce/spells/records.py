@@ -38,7 +38,7 @@ class Records:
 
     def flag(self, rows: BoolArray | IntArray, rule: str, repair: str, column: Any = None) -> None:
         """Note that these rows, if any, break a rule."""
-        positions = np.flatnonzero(rows) if rows.dtype == bool else np.unique(rows)
+        positions = np.flatnonzero(rows) if rows.dtype == bool else np.unique(rows).astype(int)
         if len(positions):
             cases = {
                 "row": self.frame.index[positions].to_flat_index(),

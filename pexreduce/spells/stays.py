@@ -33,7 +33,7 @@ class Stays:
     @cached_property
     def is_first(self) -> BoolArray:
         """Whether each row is its subject's first."""
-        return self.subject != previous(self.subject, -1)
+        return np.diff(self.subject, prepend=-1) > 0
 
     @cached_property
     def adjoins(self) -> BoolArray:

@@ -6,7 +6,7 @@ import pandas as pd
 from pexreduce.spells.readers import check_spells
 from pexreduce.spells.states import transition_label
 from pexreduce.spells.stays import Stays
-from pexreduce.types import FloatArray, State
+from pexreduce.types import State
 
 
 def transition_summary(spells: pd.DataFrame) -> pd.DataFrame:
@@ -32,23 +32,26 @@ def transition_summary(spells: pd.DataFrame) -> pd.DataFrame:
     1       0->2       1      10.0         3   0.1           0         2
     """
     parts = check_spells(spells).gather(_totals)
-    states, events, exposure, subjects = parts[0][0], *(sum(part[k] for part in parts) for k in (1, 2, 3))
+    states, (events, exposure, subjects) = (
+        parts[0][0],
+        (np.sum(each, axis=0) for each in list(zip(*parts, strict=True))[1:]),
+    )
     source, target = np.nonzero(events)
     pairs = [(states[a], states[b]) for a, b in zip(source, target, strict=True)]
     return pd.DataFrame(
         {
             "transition": [transition_label(pair) for pair in pairs],
-            "events": np.asarray(events)[source, target],
-            "exposure": np.asarray(exposure)[source],
-            "subjects": np.asarray(subjects)[source],
-            "rate": np.asarray(events)[source, target] / np.asarray(exposure)[source],
+            "events": events[source, target],
+            "exposure": exposure[source],
+            "subjects": subjects[source],
+            "rate": events[source, target] / exposure[source],
             "from_state": [pair[0] for pair in pairs],
             "to_state": [pair[1] for pair in pairs],
         }
     )
 
 
-def _totals(stays: Stays) -> tuple[tuple[State, ...], FloatArray, FloatArray, FloatArray]:
+def _totals(stays: Stays) -> tuple[tuple[State, ...], np.ndarray, np.ndarray, np.ndarray]:
     size, moved = len(stays.states), stays.target >= 0
     weight = stays.weight
     events = np.bincount(

@@ -141,8 +141,8 @@ class _Walk:
         self.records, self.admissible, self.when, self.pending, self.ties = records, admissible, when, pending, ties
 
     def follow(self, initial: int, start: FloatArray, ends: FloatArray) -> Draft:
-        row, steps = np.arange(len(self.records)), []
-        source, has_exit = np.full(len(row), initial), self.admissible.any(axis=1)
+        row, steps = np.arange(len(self.records)), list[tuple[np.ndarray, ...]]()
+        source, has_exit = np.full(len(row), initial), np.asarray(self.admissible.any(axis=1))
         while len(row) or not steps:
             when, pending = self.when[:, row], self.pending[:, row]
             ahead = self.admissible.T[:, source] & (when >= start)

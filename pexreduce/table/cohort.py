@@ -36,6 +36,10 @@ class Cohort:
         """The case weights, or ones."""
         return np.ones(len(self)) if self.weight is None else self.weight
 
+    def row_ids(self, rows: BoolArray) -> pd.Index:
+        """Return the id of each of these spells."""
+        return self.ids.take(self.subject[rows])
+
     def take(self, rows: IntArray | BoolArray | slice) -> "Cohort":
         """Select spells."""
         if isinstance(rows, np.ndarray) and rows.dtype == bool and rows.all():
@@ -60,7 +64,8 @@ class Cohort:
     @cached_property
     def segments(self) -> Segments:
         """The spells on the clock of the cuts."""
-        spec, spell = self.spec, np.arange(len(self))
+        spec = self.spec
+        spell: IntArray = np.arange(len(self))
         if spec.clock == "forward":
             return Segments.among(spec.cuts, spell, np.zeros_like(spell), self.outcome, self.start, self.stop)
 

@@ -37,7 +37,8 @@ def encode(stays: Parts[Stays], spec: Spec) -> Parts[Cohort]:
         warn(f"Left out {counted(events, 'event')} and {time:g} time units of follow-up outside the cuts ({spans}).")
     if stranded:
         warn(
-            f"Left out {counted(stranded, 'row')} in states that nobody leaves. Declare their exits in transitions= to keep them."
+            f"Left out {counted(stranded, 'row')} in states that nobody leaves. Declare their exits in transitions= "
+            "to keep them."
         )
     return encoded.map(lambda part: part.cohort)
 

@@ -141,7 +141,8 @@ def _evidence(stays: Stays, layout: Layout, transitions: tuple[Transition, ...])
     names = [*layout.history, *stays.covariates]
     if clashes := [name for name in names if name in TABLE_COLUMNS or names.count(name) > 1]:
         raise DataError(
-            f"Covariates or summaries are named like other columns of the table ({listing(clashes)}). Rename or drop them."
+            f"Covariates or summaries are named like other columns of the table ({listing(clashes)}). Rename or drop "
+            "them."
         )
     at_risk = stays.at_risk(transitions)
     clocks = {"time": (stays.start, stays.stop)}

@@ -1,6 +1,6 @@
 """Spells located among the cuts. A segment is a run of table rows that need not be built."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 
 import numpy as np
@@ -55,14 +55,11 @@ class Segments:
     def events(self, group: IntArray, n_groups: int, weight: FloatArray) -> FloatArray:
         """Sum weights by group and by the interval in which the segment ends."""
         n_intervals = len(self.cuts) - 1
-        return np.bincount(group * n_intervals + self.last, weight, n_groups * n_intervals).reshape(
-            n_groups, n_intervals
-        )
+        return sum_by(group * n_intervals + self.last, weight, n_groups * n_intervals).reshape(n_groups, n_intervals)
 
     def take(self, rows: IntArray | BoolArray | slice) -> "Segments":
         """Select segments."""
-        arrays = (self.spell, self.duration_interval, self.outcome, self.start, self.stop, self.first, self.last)
-        return Segments(self.cuts, *(values[rows] for values in arrays))
+        return replace(self, **{each.name: getattr(self, each.name)[rows] for each in fields(self)[1:]})
 
     @classmethod
     def among(
@@ -77,6 +74,11 @@ class Segments:
         """Find the intervals in which stretches begin and end."""
         first, last = np.searchsorted(cuts, start, side="right") - 1, np.searchsorted(cuts, stop, side="left") - 1
         return cls(cuts, spell, duration_interval, outcome, start, stop, first, last)
+
+
+def sum_by(group: IntArray, values: FloatArray, n_groups: int) -> FloatArray:
+    """Sum values by group."""
+    return np.bincount(group, values, n_groups).astype(float, copy=False)
 
 
 def runs(first: IntArray, counts: IntArray) -> IntArray:

@@ -46,10 +46,12 @@ class TrainingData:
     Examples
     --------
     >>> import lightgbm as lgb
-    >>> spells = px.from_competing_risks(px.datasets.load_abortion(), time="exit", event="cause", entry="entry", censored=[])
+    >>> data = px.datasets.load_abortion()
+    >>> spells = px.from_competing_risks(data, time="exit", event="cause", entry="entry", censored=[])
     >>> expander = px.Expander(cuts=10)
     >>> data = px.TrainingData(expander.fit_transform(spells), features=["group"])
-    >>> booster = lgb.train({"objective": "poisson", "verbose": -1}, lgb.Dataset(data.X, data.y, init_score=data.offset))
+    >>> rows = lgb.Dataset(data.X, data.y, init_score=data.offset)
+    >>> booster = lgb.train({"objective": "poisson", "verbose": -1}, rows)
     >>> grid = expander.grid(pd.DataFrame({"group": [0, 1]}))
     >>> grid["rate"] = data.to_rate(booster.predict(data.encode(grid), raw_score=True), grid)
     >>> expander.to_hazards(grid).cif([42]).shape

@@ -115,7 +115,7 @@ class Booster(Learner):
         sizes = dict(
             zip(
                 task.transitions,
-                sum(task.cohorts.gather(partial(count_rows, transitions=task.transitions))),
+                np.sum(task.cohorts.gather(partial(count_rows, transitions=task.transitions)), axis=0),
                 strict=True,
             )
         )

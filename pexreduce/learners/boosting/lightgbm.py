@@ -1,5 +1,6 @@
 """LightGBM as a learner."""
 
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -157,9 +158,16 @@ class _LightGBM(Backend):
         }
         params = {main.get(name, name): value for name, value in self.params.items() if name != "num_threads"}
         model = DaskLGBMRegressor(client=client, n_estimators=rounds, tree_learner="data", **params)
-        return model.fit(
-            X, y, sample_weight=weight, init_score=offset, feature_name=self.names, categorical_feature=self.categories
-        ).booster_
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Parameter n_jobs will be ignored")  # it says so even if there is none
+            return model.fit(
+                X,
+                y,
+                sample_weight=weight,
+                init_score=offset,
+                feature_name=self.names,
+                categorical_feature=self.categories,
+            ).booster_
 
     def trees(self, booster: Any) -> list[Branch | float]:
         def read(node: dict[str, Any]) -> Branch | float:

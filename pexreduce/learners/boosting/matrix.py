@@ -15,7 +15,7 @@ from pexreduce.types import BoolArray, FloatArray
 
 
 class Columns:
-    """The booster's features: the transition if there are several, each clock's interval number, then the covariates."""
+    """The booster's features: the transition if there are several, the interval numbers, then the covariates."""
 
     def __init__(self, task: Task, sample: pd.DataFrame) -> None:
         spec, self.features, self.transitions = task.spec, task.features, task.transitions

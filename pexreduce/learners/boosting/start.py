@@ -40,7 +40,7 @@ class _ByInterval(Encoder):
         return [self.name] * self.basis.shape[1]
 
     def __call__(self, frame: pd.DataFrame, reduced: bool) -> FloatArray:
-        return self.basis[frame[self.name].cat.codes]
+        return self.basis.take(np.asarray(frame[self.name].cat.codes), axis=0)
 
 
 class _Lines(Encoder):
@@ -224,7 +224,7 @@ def fit_start(task: Task, sample: pd.DataFrame, with_features: bool) -> Start:
             terms.append((straight, _OWN_PENALTY))
     terms += [(factor,) for factor in encoders if factor.is_penalised]
 
-    estimates = {}
+    estimates: dict[int, Estimate] = {}
     for state in np.unique(spec.sources[list(task.transitions)]):
         exits = [each for each in task.transitions if spec.sources[each] == state]
         design = Design(spec, exits, terms, encoders)

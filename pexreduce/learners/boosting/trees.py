@@ -1,6 +1,7 @@
 """Predicting with trees for every subject in every cell, at little more than the cost of one cell.
 
-A leaf is a condition on the subject and a condition on the cell. Both are evaluated once, and a matrix product joins them.
+A leaf is a condition on the subject and a condition on the cell. Both are evaluated once, and a matrix product
+joins them.
 """
 
 from collections.abc import Iterable, Iterator

@@ -64,7 +64,7 @@ class _XGBoost(Backend):
             "feature_types": ["c" if each else "q" for each in columns.is_category],
             "enable_categorical": True,
         }
-        self.params = (
+        self.params: dict[str, Any] = (
             {
                 "objective": "count:poisson",
                 "tree_method": "hist",

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -37,7 +38,7 @@ class Blocks:
 
     def __init__(self, cohort: Cohort, design: Design, merge: bool = True) -> None:
         self.design, self.merge = design, merge
-        self.batches = list(_batches(cohort, design))
+        self.batches: Sequence[Cohort | Block] = list(_batches(cohort, design))
         if not design.is_mixed:
             self.batches = [block for blocks in in_threads(self.open, self.batches) for block in blocks]
 
@@ -96,7 +97,7 @@ def _blocks(
     row, first = distinct_rows(frame) if merge else (every, every)
     merged = frame if len(first) == len(frame) else frame.iloc[first]
     features = np.ascontiguousarray(design.features(merged))
-    level = design.frailty and design.frailty.codes(merged)
+    level = None if design.frailty is None else design.frailty.codes(merged)
     stratum, stratum_row = distinct_rows(pd.DataFrame(features[:, design.linked[1:]]))
 
     def block(row: IntArray, rows: IntArray | slice, own: Segments, stratified: bool) -> Block:
@@ -120,7 +121,7 @@ def _blocks(
         )
         cell = own.last * spec.n_duration_intervals + own.duration_interval
         happened = {each: np.flatnonzero(own.outcome == each) for each in transitions}
-        events = {each: (row[at], cell[at], weight[at]) for each, at in happened.items()}
+        events: dict[int, Any] = {each: (row[at], cell[at], weight[at]) for each, at in happened.items()}
         return Block(
             transitions,
             own_features,
@@ -131,10 +132,9 @@ def _blocks(
         )
 
     if (
-        (len(stratum_row) * design.n_features <= 4 * len(frame)
-        and len(stratum_row) * spec.n_cells * design.n_features <= 10 * _BLOCK_VALUES)
-        or len(stratum_row) == 1
-    ):
+        len(stratum_row) * design.n_features <= 4 * len(frame)
+        and len(stratum_row) * spec.n_cells * design.n_features <= 10 * _BLOCK_VALUES
+    ) or len(stratum_row) == 1:
         return [block(row[segments.spell], slice(None), segments, stratified=True)]
     blocks = []
     for rows in cohort.batches(max(_BLOCK_VALUES // (3 * spec.n_cells), 1)):

@@ -109,7 +109,7 @@ class Design:
     def effects(
         self, transition: int, coefficients: FloatArray, absolute: bool = False
     ) -> tuple[FloatArray, FloatArray]:
-        """Sum coefficients (sets, columns) by feature: fixed effects (sets, features), and varying (sets, linked, cells)."""
+        """Sum coefficients (sets, columns) into effects: fixed (sets, features), varying (sets, linked, cells)."""
         own = self.slices[transition]
         by_cell, coefficients = np.abs(own.by_cell) if absolute else own.by_cell, coefficients[:, own.columns]
         fixed = np.zeros((len(coefficients), self.n_features))

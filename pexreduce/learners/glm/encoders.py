@@ -66,7 +66,7 @@ class Levels(Encoder):
         if self.factor.variables[0] not in frame:
             return np.full(len(frame), -1)
         positions, found = pd.factorize(frame[self.factor.variables[0]])
-        return np.append(self.levels.get_indexer(np.asarray(found)), -1)[positions]
+        return np.asarray(np.append(self.levels.get_indexer(np.asarray(found)), -1)[positions])
 
     def __call__(self, frame: pd.DataFrame, reduced: bool) -> FloatArray:
         """Return the indicators."""
@@ -117,7 +117,8 @@ class Transform(Encoder):
             cause = error.__cause__ or error
             reason = "It gives missing values." if "null values" in str(cause) else cause
             raise DataError(
-                f"{self.factor.name} cannot be evaluated on these data. {reason} Correct the values or the formula; s(x) takes any number."
+                f"{self.factor.name} cannot be evaluated on these data. {reason} Correct the values or the formula; "
+                "s(x) takes any number."
             ) from error
         if not np.isfinite(np.asarray(matrix, dtype=float)).all():
             raise DataError(

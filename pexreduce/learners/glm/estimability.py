@@ -22,7 +22,7 @@ def stable_cholesky(matrix: FloatArray, ridge: float = 0.0) -> FloatArray:
 
 
 def independent_columns(information: FloatArray, candidates: BoolArray) -> tuple[BoolArray, FloatArray]:
-    """Keep the candidates that earlier ones do not span. Also return a mixture of the directions that change nothing."""
+    """Keep the candidates that earlier ones do not span. Also return a mixture of directions that change no row."""
     scale = np.sqrt(information.diagonal().clip(min=0))
     kept = candidates & (scale > 0)
     gram = information[np.ix_(kept, kept)] / np.outer(scale[kept], scale[kept])

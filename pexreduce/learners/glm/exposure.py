@@ -102,7 +102,7 @@ class _FactoredExpected(Expected):
         ends, changes = (scaled @ features).reshape(2, *exposure.shape, -1)
         ends[:, :-1] += exposure.widths[:, :-1] * changes[:, :0:-1].cumsum(axis=1)[:, ::-1]
         ends *= self.of_cell
-        return (exposure.linked.T @ ends.reshape(len(ends), -1)).reshape(
+        return np.asarray(exposure.linked.T @ ends.reshape(len(ends), -1)).reshape(
             exposure.linked.shape[1], -1, features.shape[1]
         )
 

@@ -66,7 +66,8 @@ class FittedGLM(RateSource):
             is_new = np.all([each.codes(profiles) < 0 for each in encoders if each.factor.variables[0] == name], axis=0)
             if is_new.any():
                 warn(
-                    f"Column {name!r} has levels that the fit never saw ({listing(profiles[name][is_new])}). Their random effect is 0."
+                    f"Column {name!r} has levels that the fit never saw ({listing(profiles[name][is_new])}). Their "
+                    "random effect is 0."
                 )
 
     def _rates(self, profiles: pd.DataFrame, transitions: Sequence[int], draws: range | None) -> FloatArray:

@@ -5,6 +5,7 @@ from functools import cache, partial
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_object_dtype
 from scipy.linalg import block_diag
 
 from pexreduce.covariates import distinct_rows
@@ -126,7 +127,7 @@ def _design(task: Task, transitions: list[int], terms: list[Term], sampled: list
         frame, counts = _count_distinct(pd.concat(frames, ignore_index=True), np.concatenate(counts))
         order = (
             frame.sort_values(list(frame)).index
-            if factor.kind != "random" or frame.dtypes.iloc[0] != object
+            if factor.kind != "random" or not is_object_dtype(frame.iloc[:, 0])
             else frame.index
         )
         return frame.iloc[order], counts[order]
@@ -150,7 +151,7 @@ def _inputs(cohort: Cohort, factor: Factor, transitions: list[int]) -> tuple[pd.
             len(spec.states), -1, spec.n_intervals
         )
         return _count_distinct(
-            cell_table(spec, transitions)[names], rows.swapaxes(1, 2)[spec.sources[transitions]].ravel()
+            cell_table(spec, transitions)[names], rows.swapaxes(1, 2)[spec.sources[transitions]].ravel().astype(int)
         )
     pieces = np.bincount(segments.spell, segments.last - segments.first + 1, len(cohort)).astype(int)
     if not factor.is_mixed:

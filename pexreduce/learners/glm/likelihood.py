@@ -99,7 +99,8 @@ class Likelihood:
         for position, transition in enumerate(self.transitions):
             own = design.slices[transition]
             products, by_cell, levels = (
-                sum(each) for each in zip(*(part[transition] for part in parts if transition in part), strict=True)
+                np.sum(each, axis=0)
+                for each in zip(*(part[transition] for part in parts if transition in part), strict=True)
             )
             with np.errstate(over="ignore", invalid="ignore"):
                 means = own.by_cell * by_cell[0][:, own.feature]
@@ -144,7 +145,7 @@ def _sums(blocks: Blocks, point: Point) -> dict[int, list[FloatArray]]:
     """Return, by transition, the sums of products of features in all and by cell, and of the columns by level."""
 
     def of_batch(batch: Cohort | Block) -> list[tuple[int, FloatArray, FloatArray, IntArray, FloatArray]]:
-        found = []
+        found: list[tuple[int, FloatArray, FloatArray, IntArray, FloatArray]] = []
         for block in blocks.open(batch):
             for transition in (each for each in block.transitions if each in point.effects):
                 with np.errstate(over="ignore", invalid="ignore"):  # a step too far gives infinities, and is halved
@@ -179,7 +180,7 @@ def _observed(
     blocks: Blocks, slices: dict[int, Slice], n_levels: int, n_features: int
 ) -> tuple[dict[int, FloatArray], FloatArray, BoolArray]:
     """Sum the columns and the levels over the events, and find the features that are 0 or 1."""
-    sums = {transition: np.zeros(len(own.columns)) for transition, own in slices.items()}
+    sums: dict[int, FloatArray] = {transition: np.zeros(len(own.columns)) for transition, own in slices.items()}
     by_level, is_binary = np.zeros(n_levels), np.ones(n_features, dtype=bool)
     for block in (block for batch in blocks.batches for block in blocks.open(batch)):
         is_binary &= _is_binary(block.features[:100])

@@ -61,7 +61,8 @@ class _Search:
         )  # small if the case weights are
         prior = 0.1 * min(self.unit, events.sum() / np.count_nonzero(exposure) or self.unit)
         offsets = np.log((events + prior) / np.where(exposure > 0, exposure, exposure.max()))
-        self.coefficients, self.frailties = np.zeros(len(design)), np.zeros(likelihood.n_levels)
+        self.coefficients: FloatArray = np.zeros(len(design))
+        self.frailties: FloatArray = np.zeros(likelihood.n_levels)
         self.start = likelihood.moments(self.coefficients, self.frailties, offsets)
 
         # A smooth's penalty begins as a small share of its columns' information, and a random effect's at an sd of 0.3.

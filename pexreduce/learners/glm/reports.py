@@ -153,7 +153,8 @@ def _term_rows(fit: FittedGLM, estimate: Estimate, term: Term, transition: int) 
             values[variable] = encoder.levels if isinstance(encoder, Levels) else spec.covariates[variable].levels
         elif encoder.spans_intercept:
             raise DataError(
-                f"{factor.name} makes a category of a number. Read its effects in summary(), or make the column categorical."
+                f"{factor.name} makes a category of a number. Read its effects in summary(), or make the column "
+                "categorical."
             )
         else:  # a bare number that multiplies something else is shown for one unit
             values[variable] = (

@@ -11,7 +11,7 @@ from pexreduce.types import FloatArray
 
 
 class Results(LikelihoodModelResults):  # type: ignore[misc]
-    """Offers `params`, `bse`, `pvalues`, `conf_int`, `cov_params`, `t_test`, `wald_test`, `llf`, `aic` and `summary`."""
+    """Offers `params`, `bse`, `conf_int`, `t_test`, `wald_test` and the like."""
 
     def __init__(self, params: pd.Series, covariance: FloatArray, log_likelihood: float, edf: float) -> None:
         names = list(params.index)
