@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from pexreduce.errors import DataError, listing
 from pexreduce.hazards.queries import Hazards, Keywords
 from pexreduce.hazards.source import RateSource
-from pexreduce.learners.boosting.booster import FittedBooster
+from pexreduce.learners.boosting.fitted import Ensemble, FittedBoosters
 from pexreduce.learners.glm import reports
 from pexreduce.learners.glm.fitted import FittedGLM
 from pexreduce.learners.regressor import FittedRegressor
@@ -136,8 +136,8 @@ class Inspection(ABC):
             ``transition, feature, importance``, largest first within each transition ("all" if stacked).
         """
         frames = []
-        for label, fit in self._fits(FittedBooster, "feature_importances()", "px.LightGBM or px.XGBoost").items():
-            explained = pd.Series(fit.importances()).sort_values(ascending=False)
+        for label, (fit, ensemble) in self._ensembles("feature_importances()").items():
+            explained = pd.Series(fit.importances(ensemble)).sort_values(ascending=False)
             frames.append(
                 pd.DataFrame(
                     {
@@ -152,10 +152,7 @@ class Inspection(ABC):
     @property
     def boosters_(self) -> dict[str, Any]:
         """The library's own boosters, by transition ("all" if stacked). They add to the starting model."""
-        return {
-            label: fit.booster
-            for label, fit in self._fits(FittedBooster, "boosters_", "px.LightGBM or px.XGBoost").items()
-        }
+        return {label: ensemble.booster for label, (_, ensemble) in self._ensembles("boosters_").items()}
 
     @property
     def estimators_(self) -> dict[str, Any]:
@@ -165,17 +162,21 @@ class Inspection(ABC):
         )
         return {label: fit.estimator for label, fit in fits.items()}
 
+    def _ensembles(self, asked: str) -> dict[str, tuple[FittedBoosters, Ensemble]]:
+        fits, spec = self._fits(FittedBoosters, asked, "px.LightGBM or px.XGBoost").values(), self._fitted_spec()
+        return {spec.label_of(each.columns.transitions): (fit, each) for fit in fits for each in fit.ensembles}
+
     def _glms(self, asked: str) -> list[FittedGLM]:
         return list(self._fits(FittedGLM, asked, "px.GLM").values())
 
     def _fits(self, kind: type[F] | tuple[type[F], ...], asked: str, needed: str) -> dict[str, F]:
-        labels, owners = self._fitted_spec().labels, dict[F, list[str]]()
+        spec, owners = self._fitted_spec(), dict[F, list[int]]()
         for transition, fit in getattr(self._source, "fits", {}).items():
             if isinstance(fit, kind):
-                owners.setdefault(fit, []).append(labels[transition])
+                owners.setdefault(fit, []).append(transition)
         if not owners:
             raise WrongLearnerError(f"{asked} needs a model fitted with {needed}, on data with events.")
-        return {own[0] if len(own) == 1 else "all": fit for fit, own in owners.items()}
+        return {spec.label_of(own): fit for fit, own in owners.items()}
 
 
 def likelihood_ratio_test(first: Inspection, second: Inspection) -> pd.Series:

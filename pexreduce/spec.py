@@ -1,6 +1,6 @@
 """What a fit freezes, so that it replays on any new data."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -93,6 +93,10 @@ class Spec:
             numbers[name] = pd.Categorical.from_codes(position, np.arange(len(cuts) - 1), ordered=True)
             midpoints[clock] = (cuts[position] + cuts[position + 1]) / 2
         return pd.DataFrame(numbers | midpoints)
+
+    def label_of(self, transitions: Sequence[int]) -> str:
+        """Name the transitions of one fit: its one, or "all"."""
+        return self.labels[transitions[0]] if len(transitions) == 1 else "all"
 
     def describe(self) -> str:
         """Say in one line what was frozen."""

@@ -178,7 +178,10 @@ def test_boosters_learn_awkward_features_and_predict_as_their_library_does(kind,
     importances = model.feature_importances().groupby("feature")["importance"].mean()
     assert min(importances[["a:b [x]", "level", "stamp"]]) > importances["noise"]
 
-    fitted, profiles = model._source.fits[0], frame.head(200).astype({"level": model._spec.covariates["level"].dtype})
+    fitted, profiles = (
+        model._source.fits[0].ensembles[0],
+        frame.head(200).astype({"level": model._spec.covariates["level"].dtype}),
+    )
     subjects, cells = fitted.columns.of_subjects(profiles), fitted.columns.cells
     X = np.vstack([cells.repeat(200, axis=1), np.tile(subjects, cells.shape[1])]).T
     own = next(iter(model.boosters_.values()))

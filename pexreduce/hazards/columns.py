@@ -23,13 +23,16 @@ def count_reached(knots: FloatArray, at: FloatArray) -> IntArray:
 
 
 def pick(values: FloatArray, index: IntArray) -> FloatArray:
-    """Select along the last axis but one, with an index of shape (selections, subjects or 1)."""
+    """Select along the last axis but one, with an index of shape (selections, subjects or 1). It may be a view."""
     if index.shape[1] == 1:
+        if len(index) > 1 and (np.diff(index[:, 0]) == 1).all():
+            return values[..., index[0, 0] : index[-1, 0] + 1, :]
         return values.take(index[:, 0], axis=-2)
     if values.shape[-1] == 1:
-        return np.asarray(values[..., 0].take(index, axis=-1))
+        return values[..., 0].take(index, axis=-1)
     flat = index * values.shape[-1] + np.arange(values.shape[-1])
-    return values.reshape(*values.shape[:-2], -1).take(flat, axis=-1)
+    picked: FloatArray = values.reshape(*values.shape[:-2], -1).take(flat, axis=-1)
+    return picked
 
 
 def subset(values: FloatArray, subjects: IntArray) -> FloatArray:

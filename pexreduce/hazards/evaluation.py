@@ -16,7 +16,7 @@ from pexreduce.hazards.predictor import Predictor, unknown_subjects, with_unknow
 from pexreduce.hazards.profiles import Profiles
 from pexreduce.hazards.schedule import Schedule
 from pexreduce.parts import Parts
-from pexreduce.resources import ensure_fits, in_threads_lazily, n_cores, progress
+from pexreduce.resources import ensure_fits, in_threads_lazily, n_cores, progress, serial_algebra
 from pexreduce.types import FloatArray, IntArray
 
 T = TypeVar("T")
@@ -112,7 +112,8 @@ class Evaluation:
             n_batches = min(-(-n_batches // n_cores()) * n_cores(), n)
         bounds = np.linspace(0, n, n_batches + 1).astype(int)
         batches = [slice(first, last) for first, last in pairwise(bounds)]
-        return iter(progress(in_threads_lazily(work, batches), "Predicting", len(batches)))
+        with serial_algebra():
+            yield from progress(in_threads_lazily(work, batches), "Predicting", len(batches))
 
     def _distinct(self, profiles: Profiles) -> tuple[IntArray, IntArray]:
         """Find the subjects who must get the same answer, so that it is computed once."""

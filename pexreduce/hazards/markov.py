@@ -25,8 +25,8 @@ def solve_markov(graph: Graph, schedule: Schedule, times: FloatArray, quantity: 
     knots = join(np.zeros((1, 1)), cuts.clip(0, times[-1]), at)
     knots = np.unique(knots)[:, None] if knots.shape[1] == 1 else np.sort(knots, axis=0)
     reached, widths = count_reached(cuts, knots), np.diff(knots, axis=0)
-    amounts = pick(schedule.values[:, :, 0], passed + reached[:-1])
-    amounts *= (np.diff(reached, axis=0) > 0) if schedule.jumps else widths
+    values = pick(schedule.values[:, :, 0], passed + reached[:-1])
+    spans = np.diff(reached, axis=0) > 0 if schedule.jumps else widths
 
     wanted = count_reached(knots, at) - 1
     kept, place = np.unique(wanted, return_inverse=True)
@@ -44,7 +44,7 @@ def solve_markov(graph: Graph, schedule: Schedule, times: FloatArray, quantity: 
 
     for step in range(len(knots)):
         if step:
-            amount = amounts[:, step - 1, None]
+            amount = values[:, step - 1, None] * spans[step - 1]
             mean, probability = (stepper.jump if schedule.jumps else stepper.advance)(probability, amount)
             if quantity == "probability":
                 tracked = probability
@@ -82,7 +82,9 @@ class _Stepper:
     def _apply(self, change: FloatArray, probability: FloatArray, amount: FloatArray) -> FloatArray:
         flow = probability[self.graph.source]
         flow *= amount
-        return (change @ flow.reshape(len(flow), flow.shape[1] * flow.shape[2])).reshape(len(change), *flow.shape[1:])
+        return (change @ flow.reshape(len(flow), flow.shape[1] * flow.shape[2])).reshape(
+            change.shape[0], *flow.shape[1:]
+        )
 
     def _by_series(
         self, probability: FloatArray, amount: FloatArray, load: float, n_rows: int

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal
+from typing import Literal, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -14,9 +14,12 @@ from pexreduce.errors import DataError
 from pexreduce.features import select_features
 from pexreduce.hazards.source import RateSource, move_jumps
 from pexreduce.parts import Parts
+from pexreduce.resources import in_threads_lazily, progress
 from pexreduce.spec import Spec
 from pexreduce.table.cohort import Cohort
 from pexreduce.types import FloatArray
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -31,8 +34,24 @@ class Task:
     totals: FloatArray  # events and exposure: (2, all transitions, cells)
 
     def only(self, *transitions: int) -> "Task":
-        """Narrow the task to these transitions."""
-        return replace(self, transitions=transitions)
+        """Narrow the task to these transitions, and to the spells at risk of them."""
+        states = self.spec.sources[list(transitions)]
+        return replace(
+            self,
+            transitions=transitions,
+            cohorts=self.cohorts.map(lambda cohort: cohort.take(np.isin(cohort.state, states))),
+        )
+
+    def each(self, fit: Callable[["Task"], T], stacked: bool, in_parallel: bool = True) -> list[T]:
+        """Fit all transitions together, or each by itself."""
+        groups = [self.transitions] if stacked else [(each,) for each in self.transitions]
+        fits = (in_threads_lazily if in_parallel else map)(lambda group: fit(self.only(*group)), groups)
+        return list(progress(fits, "Fitting transitions", len(groups)))
+
+    def fit_each(self, fit: Callable[["Task"], RateSource], stacked: bool) -> RateSource:
+        """Do the same, and join the fits."""
+        fits = self.each(fit, stacked)
+        return fits[0] if stacked else Separate(dict(zip(self.transitions, fits, strict=True)))
 
 
 class Learner(BaseEstimator, ABC):  # type: ignore[misc]

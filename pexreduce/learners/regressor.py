@@ -14,12 +14,11 @@ from sklearn.utils.validation import has_fit_parameter
 
 from pexreduce.errors import DataError, warn
 from pexreduce.hazards.source import RateSource
-from pexreduce.learners.base import Learner, Separate, Task
+from pexreduce.learners.base import Learner, Task
 from pexreduce.learners.boosting.lightgbm import checked_params
 from pexreduce.learners.encoding import as_numbers, columns_handled, last_step
 from pexreduce.learners.rows import check_expected_events, training_rows
 from pexreduce.parts import local
-from pexreduce.resources import in_threads
 from pexreduce.spec import TRANSITION_COLUMNS, Spec
 from pexreduce.table.training import feature_names
 from pexreduce.types import FloatArray, IntArray
@@ -46,9 +45,7 @@ class Regressor(Learner):
         estimator = _prepared(self.estimator, task.spec)
         named, _ = columns_handled(estimator, TRANSITION_COLUMNS)
         stacked = bool(named) if task.stacked == "auto" else task.stacked
-        tasks = [task] if stacked else [task.only(each) for each in task.transitions]
-        fits = in_threads(lambda own: _fit(clone(estimator), own), tasks)
-        return Separate({each: fitted for own, fitted in zip(tasks, fits, strict=True) for each in own.transitions})
+        return task.fit_each(lambda own: _fit(clone(estimator), own), stacked)
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,7 +113,7 @@ class FittedRegressor(RateSource):
 
 def _fit(estimator: Any, task: Task) -> FittedRegressor:
     cohort, (events, exposure) = local(task.cohorts, "A scikit-learn regressor"), task.totals.sum(axis=2)
-    rows = training_rows(cohort, task.totals, dict.fromkeys(task.transitions), np.random.default_rng(0))
+    rows = training_rows(cohort, task.totals, dict.fromkeys(task.transitions, np.inf), np.random.default_rng(0))
     fitted = FittedRegressor(
         estimator, task.spec, task.features, len(task.transitions) > 1, events / np.where(exposure > 0, exposure, 1)
     )

@@ -27,30 +27,25 @@ class Rows:
         return len(self.spell)
 
 
-def count_rows(cohort: Cohort, transitions: Sequence[int]) -> IntArray:
-    """Count the table's rows for each of these transitions."""
-    segments = cohort.segments
-    by_state = np.bincount(cohort.state[segments.spell], segments.last - segments.first + 1, len(cohort.spec.states))
-    return by_state[cohort.spec.sources[list(transitions)]].astype(np.int64)
+def count_events_and_rows(cohort: Cohort, transitions: Sequence[int]) -> IntArray:
+    """Count the events and the table's rows of each of these transitions: (2, transitions)."""
+    spec, segments = cohort.spec, cohort.segments
+    events = np.bincount(cohort.outcome + 1, minlength=len(spec.transitions) + 1)[1:]
+    rows = np.bincount(cohort.state[segments.spell], segments.last - segments.first + 1, len(spec.states))
+    return np.array([events, rows[spec.sources]], dtype=np.int64)[:, list(transitions)]
 
 
-def training_rows(
-    cohort: Cohort, totals: FloatArray, wanted: dict[int, float | None], rng: np.random.Generator
-) -> Rows:
-    """Return rows for some transitions: all of them, or about `wanted` for each event in `totals`."""
+def training_rows(cohort: Cohort, totals: FloatArray, wanted: dict[int, float], rng: np.random.Generator) -> Rows:
+    """Return about `wanted` rows for each event in `totals`, by transition. Infinity asks for the whole table."""
     spec, everything = cohort.spec, cohort.segments
-    sizes = count_rows(cohort, list(wanted))
-    ensure_fits(
-        sum(size for size, each in zip(sizes, wanted.values(), strict=True) if each is None)
-        * (80 + 8 * cohort.covariates.shape[1]),
-        f"A table of {sizes.sum():,} rows",
-        "Use fewer cuts, px.GLM, or px.LightGBM with its default thinning.",
-    )
+    size = count_events_and_rows(cohort, list(wanted))[1] @ np.isinf(list(wanted.values()))
+    repair = "Use fewer cuts, px.GLM, or px.LightGBM with its default thinning."
+    ensure_fits(size * (80 + 8 * cohort.covariates.shape[1]), f"A table of {size:,} rows", repair)
     phase, parts = rng.random(len(everything.spell)), []
     for transition, per_event in wanted.items():
         at_risk = cohort.state[everything.spell] == spec.sources[transition]
         segments = everything.take(at_risk)
-        if per_event is None:
+        if per_event == np.inf:
             segment, interval, start, stop = segments.pieces()
             exposure, event = (
                 stop - start,

@@ -14,11 +14,10 @@ from sklearn.utils import get_tags
 
 from pexreduce.errors import DataError, broken_rule
 from pexreduce.hazards.source import RateSource
-from pexreduce.learners.base import Learner, Separate, Task
+from pexreduce.learners.base import Learner, Task
 from pexreduce.learners.encoding import as_numbers, columns_handled, last_step
 from pexreduce.nonparametric.counting import at_risk, count_events
 from pexreduce.parts import local
-from pexreduce.resources import in_threads
 from pexreduce.spec import Spec
 from pexreduce.spells.times import snap, time_resolution
 from pexreduce.types import BoolArray, FloatArray, IntArray
@@ -63,9 +62,7 @@ class SingleEvent(Learner):
         """Fit on the uncut data."""
         if task.spec.clock == "both":
             raise DataError("SingleEvent has one clock. Use clock='forward' or 'reset', or px.GLM or px.LightGBM.")
-        tasks = [task] if task.stacked is True else [task.only(each) for each in task.transitions]
-        fits = in_threads(lambda own: _fit(deepcopy(self.estimator), own), tasks)
-        return Separate({each: fitted for own, fitted in zip(tasks, fits, strict=True) for each in own.transitions})
+        return task.fit_each(lambda own: _fit(deepcopy(self.estimator), own), task.stacked is True)
 
 
 @dataclass(frozen=True, eq=False)

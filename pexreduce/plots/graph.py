@@ -8,8 +8,8 @@ import pandas as pd
 
 from pexreduce.errors import DataError
 from pexreduce.plots.canvas import colour, literal, panels
-from pexreduce.spells import transition_summary
 from pexreduce.spells.states import state_order
+from pexreduce.spells.summary import totals_by_transition
 from pexreduce.types import FloatArray, State, Transition
 
 
@@ -33,10 +33,10 @@ def plot_transitions(spells: pd.DataFrame, *, ax: Any = None) -> Any:
     >>> "274" in [text.get_text() for text in ax.texts]
     True
     """
-    summary = transition_summary(spells)
+    summary = totals_by_transition(spells)
     if summary.empty:
         raise DataError("Nobody has an event, so there are no transitions to draw.")
-    pairs = list(zip(summary["from_state"], summary["to_state"], strict=True))
+    pairs = list(summary.index)
     places, ax = _places(pairs), panels(ax, 1)[0]
     boxes = {}
     for state, place in places.items():

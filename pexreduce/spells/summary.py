@@ -20,17 +20,22 @@ def transition_summary(spells: pd.DataFrame) -> pd.DataFrame:
     Returns
     -------
     DataFrame
-        ``transition, events, exposure, subjects, rate, from_state, to_state``. `subjects` counts those who were ever
+        ``transition, events, exposure, subjects, rate``. `subjects` counts those who were ever
         at risk. Case weights multiply events and exposure.
 
     Examples
     --------
     >>> spells = px.from_competing_risks(pd.DataFrame({"t": [2, 3, 5], "cause": [1, 2, 0]}), time="t", event="cause")
     >>> px.transition_summary(spells)
-      transition  events  exposure  subjects  rate  from_state  to_state
-    0       0->1       1      10.0         3   0.1           0         1
-    1       0->2       1      10.0         3   0.1           0         2
+      transition  events  exposure  subjects  rate
+    0       0->1       1      10.0         3   0.1
+    1       0->2       1      10.0         3   0.1
     """
+    return totals_by_transition(spells).reset_index(drop=True)
+
+
+def totals_by_transition(spells: pd.DataFrame) -> pd.DataFrame:
+    """Return `transition_summary`, indexed by the (from, to) pairs."""
     parts = check_spells(spells).gather(_totals)
     states, (events, exposure, subjects) = (
         parts[0][0],
@@ -45,9 +50,8 @@ def transition_summary(spells: pd.DataFrame) -> pd.DataFrame:
             "exposure": exposure[source],
             "subjects": subjects[source],
             "rate": events[source, target] / exposure[source],
-            "from_state": [pair[0] for pair in pairs],
-            "to_state": [pair[1] for pair in pairs],
-        }
+        },
+        index=pd.Index(pairs, tupleize_cols=False),
     )
 
 

@@ -1,6 +1,7 @@
 """The table as numbers for a booster or another regressor."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,13 @@ from pexreduce.features import check_values, select_features
 from pexreduce.spec import TABLE_COLUMNS
 from pexreduce.types import BoolArray, FloatArray
 
+_MOST_NUMBERED_LEVELS = 8
+
 
 def feature_names(names: Sequence[Any]) -> list[str]:
-    """Return names that every booster accepts: the user's own where possible."""
-    plain = all(isinstance(name, str) and name.isascii() and name.replace(".", "_").isidentifier() for name in names)
-    return list(names) if plain else [f"f{position}" for position in range(len(names))]
+    """Return the user's names, with an underscore for each character that a booster refuses."""
+    safe = [re.sub(r'[][{}<":,\s]', "_", str(name)) for name in names]
+    return [name if safe.count(name) == 1 else f"{name}_{position}" for position, name in enumerate(safe)]
 
 
 class TrainingData:
@@ -37,7 +40,7 @@ class TrainingData:
     Attributes
     ----------
     X : DataFrame
-        The features. Categories have integer levels, and a clock is the number of its interval.
+        The features. Intervals and levels are numbered; a column with over 8 levels stays categorical.
     y, offset, groups, weight : ndarray
         The events; LightGBM's `init_score` or XGBoost's `base_margin`; the subject, for splitting; the case weights.
     features : list of str
@@ -112,11 +115,14 @@ class TrainingData:
         return rates
 
     def _transition(self, frame: pd.DataFrame) -> np.ndarray:
-        only: Mapping[str, Covariate] = {"transition": self._covariates["transition"]}
+        only = {"transition": self._covariates["transition"]}
         return np.asarray(cast_covariates(frame, only, frame.index.__getitem__)["transition"].cat.codes)
 
 
 def _for_booster(column: pd.Series) -> Any:
     if isinstance(column.dtype, pd.CategoricalDtype):
-        return pd.Categorical.from_codes(column.cat.codes, np.arange(len(column.cat.categories)))
+        column = column.cat.rename_categories(range(len(column.cat.categories)))
+        if len(column.cat.categories) > _MOST_NUMBERED_LEVELS:
+            return column
+        column = column.astype(float)
     return column.to_numpy(dtype=float, na_value=np.nan)

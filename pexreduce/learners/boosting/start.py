@@ -117,10 +117,19 @@ class Start:
 
     estimates: Mapping[int, Estimate]
 
-    def log_rates(self, profiles: pd.DataFrame, transition: int) -> tuple[FloatArray, FloatArray]:
-        """Return the factors of a transition's log-rates: (cells, rank) and (rank, profiles)."""
+    @property
+    def n_cells(self) -> int:
+        """The number of cells."""
+        return next(iter(self.estimates.values())).design.spec.n_cells
+
+    def features(self, profiles: pd.DataFrame) -> FloatArray:
+        """Encode subjects, alike for all transitions."""
+        return next(iter(self.estimates.values())).design.features(profiles)
+
+    def log_rates(self, features: FloatArray, transition: int) -> tuple[FloatArray, FloatArray]:
+        """Return the factors of a transition's log-rates: (cells, rank) and (rank, subjects)."""
         estimate = self.estimates[transition]
-        return _factors(estimate.design, transition, estimate.design.features(profiles), estimate.coefficients)
+        return _factors(estimate.design, transition, features, estimate.coefficients)
 
     def held_out_shifts(
         self, covariates: pd.DataFrame, rows: Rows, residuals: FloatArray, folds: Sequence[BoolArray]
@@ -129,10 +138,10 @@ class Start:
 
         Without it, the folds' residuals would mirror each other, and every tree would seem to do harm.
         """
-        shifts = np.zeros((len(folds), len(rows)))
+        shifts, features = np.zeros((len(folds), len(rows))), self.features(covariates)
         for transition in np.unique(rows.transition):
             estimate, own = self.estimates[transition], np.flatnonzero(rows.transition == transition)
-            features, columns = estimate.design.features(covariates), estimate.design.slices[transition]
+            columns = estimate.design.slices[transition]
             spell, cell = rows.spell[own], rows.cell[own]
             for shift, fold in zip(shifts, folds, strict=True):
                 share = fold.mean()

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from pexreduce.errors import DataError, require
-from pexreduce.learners.boosting.booster import Backend, Booster, Settings
+from pexreduce.learners.boosting.backend import Backend, Settings
+from pexreduce.learners.boosting.booster import Booster
 from pexreduce.learners.boosting.cluster import as_dask_arrays
 from pexreduce.learners.boosting.matrix import Columns, Matrix
 from pexreduce.learners.boosting.trees import Branch, Split

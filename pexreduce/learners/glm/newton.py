@@ -122,7 +122,8 @@ class _Search:
         )
         ridge = Quadratic(start.second, start.by_level, start.cross, shrunk, self.guess).ridge
         self.fitted, self.aliased = independent_columns(start.second + np.diag(ridge), np.ones(len(ridge), dtype=bool))
-        self.rank, self.vanished = self.fitted.sum(), np.zeros(len(ridge))
+        self.rank = self.fitted.sum()
+        self.vanished: FloatArray = np.zeros(len(ridge))
         self.eventless = likelihood.is_indicator & (likelihood.observed == 0) & (start.first > 0) & (ridge == 0)
         if self.eventless.any():
             self.coefficients[self.eventless] = _NEVER

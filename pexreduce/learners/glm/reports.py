@@ -187,4 +187,4 @@ def _with_limits(
 
 
 def _label(estimate: Estimate) -> str:
-    return estimate.design.spec.labels[estimate.transitions[0]] if len(estimate.transitions) == 1 else "all"
+    return estimate.design.spec.label_of(estimate.transitions)
