@@ -203,7 +203,9 @@ def likelihood_ratio_test(first: Inspection, second: Inspection) -> pd.Series:
     fits = [model._glms("A likelihood-ratio test") for model in (first, second)]
     if any(fit.robust is not None for own in fits for fit in own):
         raise DataError("The likelihood ratio is not valid with clustering or case weights. Use results_.wald_test.")
-    totals = [np.sum([estimate.totals for fit in own for estimate in fit.estimates], axis=0) for own in fits]
+    totals = [
+        np.sum([estimate.totals.sum(axis=(1, 2)) for fit in own for estimate in fit.estimates], axis=0) for own in fits
+    ]
     if not np.allclose(totals[0], totals[1], rtol=1e-9, atol=0):
         raise DataError("The models were fitted to different events or exposure. Fit both to the same spells.")
     small, large = sorted(fits, key=lambda own: reports.fit_statistics(own)[1])

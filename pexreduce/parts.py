@@ -1,5 +1,6 @@
 """Data held in parts, so that one piece of code serves a single machine and a cluster."""
 
+import pickle
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -66,8 +67,9 @@ class DaskParts(Parts[T]):
     def map(self, function: Callable[[T], U]) -> "DaskParts[U]":
         """Apply a function to each part, lazily."""
         dask = require("dask", "dask")
-        shared = dask.delayed(_Call(function), traverse=False)
-        return DaskParts([dask.delayed(_Call.run)(shared, item) for item in self.items])
+        # As bytes, the function is shipped once, and Dask does not look inside it.
+        shared = dask.delayed(require("cloudpickle", "dask").dumps(function), traverse=False)
+        return DaskParts([dask.delayed(_run_pickled)(shared, item) for item in self.items])
 
     def keep(self) -> "DaskParts[T]":
         """Compute the parts and hold them on the workers."""
@@ -84,14 +86,8 @@ class DaskParts(Parts[T]):
             return require("dask.dataframe", "dask").from_delayed(list(self.items), meta=meta, verify_meta=False)
 
 
-class _Call:
-    """A function that Dask ships once and does not look inside."""
-
-    def __init__(self, function: Callable[[Any], Any]) -> None:
-        self.function = function
-
-    def run(self, item: Any) -> Any:
-        return self.function(item)
+def _run_pickled(function: bytes, item: Any) -> Any:
+    return pickle.loads(function)(item)
 
 
 def is_dask(frame: Any) -> bool:

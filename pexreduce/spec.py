@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
+from pexreduce.caching import cached
 from pexreduce.covariates import Covariate
 from pexreduce.errors import DataError, counted, listing
 from pexreduce.history import Summary
@@ -38,22 +38,22 @@ class Spec:
     followed: Mapping[str, tuple[float, float]] = field(default_factory=dict)  # "time", "duration": range of the data
     initial_states: tuple[State, ...] = ()  # where a path can begin
 
-    @cached_property
+    @cached
     def sources(self) -> IntArray:
         """The position in `states` of the state that each transition leaves."""
         return np.array([self.states.index(source) for source, _ in self.transitions])
 
-    @cached_property
+    @cached
     def targets(self) -> IntArray:
         """The position in `states` of the state that each transition enters."""
         return np.array([self.states.index(target) for _, target in self.transitions])
 
-    @cached_property
+    @cached
     def labels(self) -> list[str]:
         """The name of each transition, such as '1->2'."""
         return [transition_label(transition) for transition in self.transitions]
 
-    @cached_property
+    @cached
     def transition_frame(self) -> pd.DataFrame:
         """The table's `from_state`, `cause` and `transition`, one row a transition."""
         codes, states = (self.sources, self.targets), pd.Index(self.states)
@@ -62,7 +62,7 @@ class Spec:
             {"from_state": left, "cause": entered, "transition": pd.Categorical(self.labels, self.labels)}
         )
 
-    @cached_property
+    @cached
     def clock_cuts(self) -> dict[str, FloatArray]:
         """The cuts of each clock in use, under 'time' and 'duration'. The first entry is `cuts`."""
         if self.duration_cuts is not None:
@@ -84,7 +84,7 @@ class Spec:
         """The number of cells."""
         return self.n_intervals * self.n_duration_intervals
 
-    @cached_property
+    @cached
     def cell_frame(self) -> pd.DataFrame:
         """The table's clock columns, one row a cell."""
         positions = np.divmod(np.arange(self.n_cells), self.n_duration_intervals)

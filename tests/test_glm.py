@@ -12,7 +12,7 @@ from scipy.optimize import minimize_scalar
 
 import pexreduce as px
 from pexreduce.learners.glm import blocks, newton
-from tests.support import ARMS, PROTHR_CUTS, prothr, read, reference, simulated, stated, truncated, values
+from tests.support import ARMS, PROTHR_CUTS, ebmt4, prothr, read, reference, simulated, stated, truncated, values
 
 BASELINES = [
     "1",
@@ -381,3 +381,10 @@ def test_intervals_match_the_delta_method_and_repeat():
         values(mean, "upper") - values(mean, "lower")
         < (found["upper"] - found["lower"]).to_numpy().reshape(2, -1).mean(axis=0)
     ).all()
+
+
+def test_a_smooth_far_from_any_event_gives_estimates_and_bounded_intervals():
+    spells = ebmt4()  # nobody recovers after the first months
+    found = fit("s(time)", spells, 60).predict().transition_probabilities([1000], from_state=1, ci=0.95)
+    expected = px.aalen_johansen(spells, [1000], from_state=1, ci=0.95)
+    assert_allclose(found[["estimate", "lower", "upper"]], expected[["estimate", "lower", "upper"]], atol=0.03)

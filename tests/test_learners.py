@@ -174,7 +174,12 @@ def awkward(n=3000, seed=0):
 def test_boosters_learn_awkward_features_and_predict_as_their_library_does(kind, stacked):
     frame, truth, spells = awkward()
     model = fit(kind(), spells, stacked, "all", 20)
-    assert np.abs(values(model.predict(frame).cif([1, 4])) - values(truth.cif([1, 4]))).mean() < 0.045
+    start_alone = fit(kind(n_estimators=1), spells, stacked, "all", 20)
+    boosted, additive = (
+        np.abs(values(each.predict(frame).cif([1, 4])) - values(truth.cif([1, 4]))).mean()
+        for each in (model, start_alone)
+    )
+    assert boosted < 0.7 * additive
     importances = model.feature_importances().groupby("feature")["importance"].mean()
     assert min(importances[["a:b [x]", "level", "stamp"]]) > importances["noise"]
 

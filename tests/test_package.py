@@ -12,6 +12,7 @@ from tests.support import ROOT, quietly, simulated
 
 LAYERS = [
     "types",
+    "caching",
     "errors",
     "resources",
     "parts",

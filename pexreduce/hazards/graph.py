@@ -2,12 +2,12 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
+from pexreduce.caching import cached
 from pexreduce.errors import DataError, listing
 from pexreduce.spec import Spec
 from pexreduce.types import FloatArray, IntArray, State
@@ -39,17 +39,17 @@ class Graph:
     target: IntArray
     slots: list[Slot]
 
-    @cached_property
+    @cached
     def n_transient(self) -> int:
         """The number of nodes with exits."""
         return int(self.source.max(initial=-1)) + 1
 
-    @cached_property
+    @cached
     def inflow(self) -> FloatArray:
         """The (nodes, edges) matrix that sums edges by their target."""
         return np.eye(len(self.nodes))[:, self.target]
 
-    @cached_property
+    @cached
     def outflow(self) -> FloatArray:
         """The (nodes, edges) matrix that sums edges by their source."""
         return np.eye(len(self.nodes))[:, self.source]

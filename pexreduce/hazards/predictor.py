@@ -2,12 +2,12 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from pexreduce.caching import cached
 from pexreduce.errors import DataError
 from pexreduce.hazards.columns import count_reached, join
 from pexreduce.hazards.condition import Condition
@@ -82,7 +82,7 @@ class Predictor:
             forward = snap_to(forward - start, np.append(0, self.elapsed), np.abs(forward) + np.abs(start))
         return Schedule(forward, duration_cuts, values, duration[None], self.jumps)
 
-    @cached_property
+    @cached
     def _n_cells(self) -> int:
         return self.spec.n_cells if self.source.jump_times is None else len(self.source.jump_times)
 

@@ -7,10 +7,10 @@ than a cell.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
+from pexreduce.caching import cached
 from pexreduce.errors import DataError
 from pexreduce.hazards.columns import count_reached, join, pick, running_sum, subset
 from pexreduce.hazards.graph import Graph
@@ -143,7 +143,7 @@ class _Solver:
         occupied[range(len(flows)), graph.roots] += self.at if quantity == "time" else 1
         return occupied
 
-    @cached_property
+    @cached
     def first_flows(self) -> list[FloatArray]:
         return [stay.incidence(self.at, int(self.problem.quantity == "time"))[-1] for stay in self.first_stays]
 

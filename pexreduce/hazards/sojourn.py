@@ -1,11 +1,11 @@
 """One stay in one state: its survival and its cumulative incidences, in closed form."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from math import factorial
 
 import numpy as np
 
+from pexreduce.caching import cached
 from pexreduce.hazards.columns import count_reached, pick, running_sum
 from pexreduce.types import FloatArray, IntArray
 
@@ -72,31 +72,31 @@ class Sojourn:
         piece = count_reached(self.knots, at) - 1
         return piece, at - pick(self.knots, piece)
 
-    @cached_property
+    @cached
     def _widths(self) -> FloatArray:
         return np.diff(self.knots, axis=0, append=self.knots[-1:])
 
-    @cached_property
+    @cached
     def _total(self) -> FloatArray:
         total: FloatArray = self.values.sum(axis=0)
         return total
 
-    @cached_property
+    @cached
     def _increments(self) -> FloatArray:
         return self.values * (self._widths > 0 if self.jumps else self._widths)
 
-    @cached_property
+    @cached
     def _survival(self) -> FloatArray:
         if not self.jumps:
             return np.exp(-running_sum(self._total * self._widths))
         stays = (1 - self._increments.sum(axis=0)).clip(min=0)
         return np.concatenate([np.ones_like(stays[:1]), stays[:-1].cumprod(axis=0)])
 
-    @cached_property
+    @cached
     def _density(self) -> FloatArray:
         return self._survival * (self._increments if self.jumps else self.values)
 
-    @cached_property
+    @cached
     def _integrals(self) -> list[FloatArray]:
         return []
 

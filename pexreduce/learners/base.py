@@ -3,13 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Literal, TypeVar
 
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
 
+from pexreduce.caching import cached
 from pexreduce.errors import DataError
 from pexreduce.features import select_features
 from pexreduce.hazards.source import RateSource, move_jumps
@@ -113,7 +113,7 @@ class Separate(RateSource):
                 "or none."
             )
 
-    @cached_property
+    @cached
     def jump_times(self) -> FloatArray | None:
         """The jump times of all the fits."""
         times = [fit.jump_times for fit in self.fits.values() if fit.jump_times is not None]

@@ -2,13 +2,13 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from pexreduce.caching import cached
 from pexreduce.errors import DataError, broken_rule, listing
 from pexreduce.hazards.condition import read_times
 from pexreduce.model import HazardModel
@@ -33,12 +33,12 @@ class Outcomes:
     stays: Stays
     ends: BoolArray  # the rows that end in an absorbing state
 
-    @cached_property
+    @cached
     def weight(self) -> FloatArray:
         """The case weight of each row."""
         return np.ones(len(self.stays)) if self.stays.weight is None else self.stays.weight
 
-    @cached_property
+    @cached
     def _curve(self) -> tuple[FloatArray, FloatArray, FloatArray]:
         stays, ends = self.stays, self.ends & (self.weight > 0)
         times = np.unique(stays.stop[ends])
@@ -51,7 +51,7 @@ class Outcomes:
             ),
         )
 
-    @cached_property
+    @cached
     def mass(self) -> FloatArray:
         """The share of the population that each absorbed row stands for; 0 for other rows."""
         times, sizes, survival = self._curve

@@ -1,10 +1,10 @@
 """Risk sets and jumps at the event times."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
+from pexreduce.caching import cached
 from pexreduce.spells.stays import Stays
 from pexreduce.types import BoolArray, FloatArray, IntArray
 
@@ -31,23 +31,23 @@ class Counts:
     begin: float
     end: float
 
-    @cached_property
+    @cached
     def weight(self) -> FloatArray:
         """The case weight of each row."""
         return np.ones(len(self.rows)) if self.stays.weight is None else self.stays.weight[self.rows]
 
-    @cached_property
+    @cached
     def moved(self) -> BoolArray:
         """Whether each row ends in an event that counts."""
         stop = self.stays.stop[self.rows]
         return (self.stays.target[self.rows] >= 0) & (stop > self.begin) & (stop <= self.end) & (self.weight > 0)
 
-    @cached_property
+    @cached
     def times(self) -> FloatArray:
         """The event times."""
         return np.unique(self.stays.stop[self.rows[self.moved]])
 
-    @cached_property
+    @cached
     def ends(self) -> tuple[IntArray, IntArray]:
         """How many event times have passed at each row's start and stop."""
         start, stop = (
@@ -55,7 +55,7 @@ class Counts:
         )
         return start, stop
 
-    @cached_property
+    @cached
     def per_subject_at_risk(self) -> FloatArray:
         """One over the size of each risk set, or 0 if it is empty: (times, states)."""
         stays, sizes = self.stays, np.zeros((len(self.times), len(self.stays.states)))
@@ -66,7 +66,7 @@ class Counts:
             )
         return np.divide(1, sizes, out=np.zeros_like(sizes), where=sizes > 1e-12 * self.weight.mean())
 
-    @cached_property
+    @cached
     def jumps(self) -> FloatArray:
         """The Nelson-Aalen increments: (times, from, to)."""
         size, rows = len(self.stays.states), self.rows[self.moved]

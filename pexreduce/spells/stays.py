@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
+from pexreduce.caching import cached
 from pexreduce.types import BoolArray, FloatArray, IntArray, State, Transition
 
 SPELL_COLUMNS = ("id", "from_state", "to_state", "start", "stop", "entered", "case_weight")
@@ -30,18 +30,18 @@ class Stays:
     def __len__(self) -> int:
         return len(self.subject)
 
-    @cached_property
+    @cached
     def is_first(self) -> BoolArray:
         """Whether each row is its subject's first."""
         return np.diff(self.subject, prepend=-1) > 0
 
-    @cached_property
+    @cached
     def adjoins(self) -> BoolArray:
         """Whether each row begins where its subject's previous row ends."""
         adjoins: BoolArray = ~self.is_first & (self.start == previous(self.stop, np.nan))
         return adjoins
 
-    @cached_property
+    @cached
     def transitions(self) -> list[Transition]:
         """The transitions that occur, in the order of the states."""
         size = len(self.states) + 1

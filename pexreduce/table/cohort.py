@@ -1,12 +1,12 @@
 """Spells encoded against a spec: what tables and learners are made from."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 
+from pexreduce.caching import cached
 from pexreduce.spec import Spec
 from pexreduce.spells.times import snap_to
 from pexreduce.table.segments import Segments
@@ -61,7 +61,7 @@ class Cohort:
         firsts = np.unique([0, *np.searchsorted(self.subject, self.subject[boundaries])])
         return [slice(first, last) for first, last in pairwise([*firsts, len(self)])]
 
-    @cached_property
+    @cached
     def segments(self) -> Segments:
         """The spells on the clock of the cuts."""
         spec = self.spec

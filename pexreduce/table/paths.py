@@ -2,12 +2,12 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from numbers import Real
 
 import numpy as np
 import pandas as pd
 
+from pexreduce.caching import cached
 from pexreduce.history import Summary
 from pexreduce.spells.states import state_order
 from pexreduce.spells.stays import Stays, latest, previous
@@ -31,7 +31,7 @@ class Paths:
         depth = np.arange(enters.sum()) - latest(stays.is_first[enters])
         return cls(stays.states, stays.source[enters], depth, np.where(known, np.cumsum(enters) - 1, -1))
 
-    @cached_property
+    @cached
     def _steps_by_depth(self) -> list[IntArray]:
         narrow = self.depth.astype(np.min_scalar_type(self.depth.max(initial=0)))  # for a radix sort
         return np.split(np.argsort(narrow, kind="stable"), np.cumsum(np.bincount(self.depth))[:-1])

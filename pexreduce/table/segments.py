@@ -1,10 +1,10 @@
 """Spells located among the cuts. A segment is a run of table rows that need not be built."""
 
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
 
 import numpy as np
 
+from pexreduce.caching import cached
 from pexreduce.types import BoolArray, FloatArray, IntArray
 
 
@@ -28,7 +28,7 @@ class Segments:
         start = np.maximum(self.cuts[interval], self.start[segment])
         return segment, interval, start, np.minimum(self.cuts[interval + 1], self.stop[segment])
 
-    @cached_property
+    @cached
     def end_exposures(self) -> tuple[FloatArray, FloatArray]:
         """The time that each segment spends in its first interval and, if that is another, in its last."""
         head = np.minimum(self.cuts[self.first + 1], self.stop) - self.start

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from pexreduce.caching import cached
 from pexreduce.hazards.source import RateSource
 from pexreduce.learners.boosting.backend import Backend
 from pexreduce.learners.boosting.matrix import Columns
@@ -26,7 +26,7 @@ class Ensemble:
     columns: Columns
     fill: np.ndarray  # what a missing value counts as, for features that had none in its rows
 
-    @cached_property
+    @cached
     def trees(self) -> Trees:
         """The booster's trees."""
         return Trees(self.backend.trees(self.booster), self.columns.cells)

@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import reduce
 from itertools import product
 
 import numpy as np
 import pandas as pd
 
+from pexreduce.caching import cached
 from pexreduce.learners.glm.encoders import Encoder, Levels
 from pexreduce.learners.glm.formula import Factor, Term
 from pexreduce.resources import ensure_fits
@@ -35,7 +36,7 @@ class Slice:
     by_cell: FloatArray  # (cells, columns)
     feature: IntArray  # the column of `Design.features` that multiplies each
 
-    @cached_property
+    @cached
     def varies(self) -> BoolArray:
         """Whether each column changes from cell to cell."""
         varies: BoolArray = (self.by_cell != self.by_cell[:1]).any(axis=0)

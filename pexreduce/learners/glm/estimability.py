@@ -43,20 +43,28 @@ def independent_columns(information: FloatArray, candidates: BoolArray) -> tuple
     return kept, direction
 
 
-def split_off_vanished(precision: FloatArray, at_start: FloatArray) -> tuple[FloatArray, FloatArray]:
+def split_off_vanished(
+    precision: FloatArray, at_start: FloatArray, unpenalised: BoolArray
+) -> tuple[FloatArray, FloatArray]:
     """Find the directions whose information vanished during the fit, because no event holds their rates up.
 
-    Return the covariance in the other directions, and a mixture of the vanished ones.
+    Return the covariance with them held fixed, and a mixture of them.
     """
-    factor = stable_cholesky(precision)
-    if not precision.size or (factor.diagonal() > 1e-2 * stable_cholesky(at_start).diagonal()).all():
-        return cho_solve((factor, True), np.eye(len(factor))) if factor.size else factor, np.zeros(len(factor))
-    scale = np.sqrt(at_start.diagonal())
-    shares, directions = eigh(precision / np.outer(scale, scale), at_start / np.outer(scale, scale))
-    vanished = shares < 1e-6
-    held = directions[:, ~vanished] / scale[:, None]
-    mixture = _without_noise(directions[:, vanished] @ _generic(vanished.sum()))
-    return held / shares[~vanished] @ held.T, mixture / scale
+    now, before = (each[np.ix_(unpenalised, unpenalised)] for each in (precision, at_start))
+    directions, scale = np.zeros((len(precision), 0)), np.sqrt(at_start.diagonal())
+    if (stable_cholesky(now).diagonal() < 1e-2 * stable_cholesky(before).diagonal()).any():
+        scales = np.outer(scale[unpenalised], scale[unpenalised])
+        shares, found = eigh(now / scales, before / scales)
+        directions = np.eye(len(precision))[:, unpenalised] @ found[:, shares < 1e-6] / scale[:, None]
+    # Give them a unit of information, invert, and take the resulting variance out again.
+    pinned = at_start @ directions
+    covariance = inverse(stable_cholesky(precision + pinned @ pinned.T)) - directions @ directions.T
+    return covariance, _without_noise(directions @ _generic(directions.shape[1]) * scale) / scale
+
+
+def inverse(factor: FloatArray) -> FloatArray:
+    """Invert a matrix, given its lower Cholesky factor."""
+    return np.asarray(cho_solve((factor, True), np.eye(len(factor)), check_finite=False)) if factor.size else factor
 
 
 def _generic(size: int) -> FloatArray:

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import pandas as pd
 from scipy.linalg import eigh
 
+from pexreduce.caching import cached
 from pexreduce.errors import listing, warn
 from pexreduce.hazards.source import RateSource
 from pexreduce.learners.glm.blocks import with_transition
@@ -27,7 +27,7 @@ class FittedGLM(RateSource):
     robust: FloatArray | None  # the cluster-robust covariance of all their coefficients together
     ranges: dict[str, tuple[float, float]]  # of the numeric covariates
 
-    @cached_property
+    @cached
     def spans(self) -> list[slice]:
         """Where each estimate's coefficients lie among all."""
         ends = np.cumsum([len(each.design) for each in self.estimates])
@@ -88,14 +88,15 @@ class FittedGLM(RateSource):
                 else self._errors[draws.start : draws.stop, self.spans[number]]
             )
             frailties = self._frailties(number, profiles, errors, draws)
-            rows.rates(estimate.coefficients + errors, frailties, out)
+            excess = 0.0 if draws is None else _excess(estimate, transition, errors)
+            rows.rates(estimate.coefficients + errors, frailties, out, excess)
 
             if estimate.vanished.any():
-                point = np.empty((n_cells, 1, len(profiles)))
+                point, (events, exposure) = np.empty((n_cells, 1, len(profiles))), estimate.totals.sum(axis=(1, 2))
                 rows.rates(estimate.coefficients[None], 0.0, point)
                 np.copyto(
                     out,
-                    np.where(point * estimate.totals[1] < 1e-5 * max(estimate.totals[0], 1), 0, np.nan),
+                    np.where(point * exposure < 1e-5 * max(events, 1), 0, np.nan),
                     where=rows.move_along(estimate.vanished),
                 )
             if estimate.eventless.any():
@@ -121,7 +122,7 @@ class FittedGLM(RateSource):
             values += np.transpose(noise) / np.sqrt(estimate.level_precision[level])
         return np.where(level >= 0, values, 0.0)
 
-    @cached_property
+    @cached
     def _errors(self) -> FloatArray:
         """Fixed draws in opposite pairs. If there are enough, their covariance is exactly the estimated one."""
         covariances = [each.covariance for each in self.estimates] if self.robust is None else [self.robust]
@@ -142,6 +143,21 @@ class FittedGLM(RateSource):
                 )
             first += len(covariance)
         return np.vstack([errors, -errors])
+
+
+def _excess(estimate: Estimate, transition: int, errors: FloatArray) -> FloatArray:
+    """Return by how much each draw's log-rate in each cell is more than the data allow: (draws, cells).
+
+    Far from any event a smooth is barely held, and normal draws would put countless events where none was seen. A
+    draw may expect 20 times the fit's events in a cell, and 4 more that the cells which need them share.
+    """
+    position, columns = estimate.transitions.index(transition), estimate.design.slices[transition].columns
+    (events, exposure), rows = estimate.totals[:, position], estimate.mean_rows[position]
+    one_event = events[events > 0].min() if events.any() else 1.0  # with case weights
+    fitted = rows @ estimate.coefficients[columns] + np.log(np.where(exposure > 0, exposure, 1))
+    rises, allowance = errors[:, columns] @ rows.T, np.log(4 * one_event) - fitted
+    sharing = (rises > np.logaddexp(allowance, np.log(20))).sum(axis=1, keepdims=True).clip(min=1)
+    return np.asarray(rises - np.logaddexp(allowance - np.log(sharing), np.log(20))).clip(min=0)
 
 
 def _features(design: Design, transition: int, profiles: pd.DataFrame) -> FloatArray:
@@ -167,8 +183,11 @@ class _Rows:
     transition: int
     features: FloatArray
 
-    def rates(self, coefficients: FloatArray, frailties: FloatArray | float, out: FloatArray) -> None:
+    def rates(
+        self, coefficients: FloatArray, frailties: FloatArray | float, out: FloatArray, excess: FloatArray | float = 0.0
+    ) -> None:
         fixed, varying = self.design.effects(self.transition, coefficients)
+        varying[:, 0] -= excess
         by_row, by_cell = fixed @ self.features + frailties, varying.transpose(2, 0, 1)
         shift = by_row[0, :, :1]
         if (

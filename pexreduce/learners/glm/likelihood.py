@@ -24,7 +24,7 @@ class Moments:
     second: FloatArray
     by_level: FloatArray
     cross: FloatArray  # (levels, columns)
-    with_offsets: FloatArray  # the first moments, weighted by the offsets
+    by_cell: list[FloatArray]  # for each transition, the first moments of its own columns: (cells, columns)
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,9 +94,9 @@ class Likelihood:
         """Pass over the data once."""
         design, size = self.design, len(self.design)
         parts = self.blocks.gather(partial(_sums, point=self.point(coefficients, frailties, offsets)))
-        total, first, second, with_offsets = 0.0, np.zeros(size), np.zeros((size, size)), np.zeros(size)
+        total, first, second, cell_moments = 0.0, np.zeros(size), np.zeros((size, size)), []
         by_level = np.zeros((self.n_levels, 1 + size))
-        for position, transition in enumerate(self.transitions):
+        for transition in self.transitions:
             own = design.slices[transition]
             products, by_cell, levels = (
                 np.sum(each, axis=0)
@@ -112,10 +112,10 @@ class Likelihood:
                 total += products[0, 0]
                 first[own.columns] += means.sum(axis=0)
                 second[np.ix_(own.columns, own.columns)] += block
-            with_offsets[own.columns] += 0 if offsets is None else offsets[position] @ means
+            cell_moments.append(means)
             if self.n_levels:
                 by_level[:, np.append(0, 1 + own.columns)] += levels
-        return Moments(total, first, second, by_level[:, 0], by_level[:, 1:], with_offsets)
+        return Moments(total, first, second, by_level[:, 0], by_level[:, 1:], cell_moments)
 
 
 def subject_scores(

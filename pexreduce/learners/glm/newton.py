@@ -30,7 +30,8 @@ class Estimate:
     eventless: BoolArray  # indicators without events, whose rate is 0
     aliased: FloatArray  # a direction in which no row with exposure changes
     vanished: FloatArray  # a direction in which only rows without events change
-    totals: FloatArray  # the events and the exposure
+    totals: FloatArray  # the events and the exposure: (2, transitions, cells)
+    mean_rows: list[FloatArray]  # for each transition, its columns' means over the exposure in each cell
     frailties: FloatArray
     level_precision: FloatArray
     absorbed: FloatArray  # (levels, columns)
@@ -54,7 +55,7 @@ class _Search:
     """The current coefficients, with the moments there."""
 
     def __init__(self, likelihood: Likelihood, totals: FloatArray) -> None:
-        self.likelihood, self.totals, design = likelihood, totals.sum(axis=(1, 2)), likelihood.design
+        self.likelihood, self.totals, design = likelihood, totals, likelihood.design
         events, exposure = totals
         self.unit = (
             min(1.0, events.sum() / np.count_nonzero(events)) if events.any() else 1.0
@@ -64,6 +65,9 @@ class _Search:
         self.coefficients: FloatArray = np.zeros(len(design))
         self.frailties: FloatArray = np.zeros(likelihood.n_levels)
         self.start = likelihood.moments(self.coefficients, self.frailties, offsets)
+        self.mean_rows = [
+            each / (count + prior)[:, None] for each, count in zip(self.start.by_cell, events, strict=True)
+        ]
 
         # A smooth's penalty begins as a small share of its columns' information, and a random effect's at an sd of 0.3.
         information = self.start.second.diagonal()
@@ -74,7 +78,7 @@ class _Search:
         self.guess = np.array([*guesses, 10 * self.unit])
         self._choose_columns(offsets)
         self.local = self._quadratic(self.start, self.guess)
-        self._leave_crude_rates()
+        self._leave_crude_rates(offsets)
 
     def run(self, enough: float) -> Estimate:
         likelihood, fitted, last_gain = self.likelihood, self.fitted, np.inf
@@ -104,7 +108,7 @@ class _Search:
             step, level_step = local.solve(score, level_score)
             gain = (score @ step + level_score @ level_step) / self.unit
             # Rates that run to zero converge linearly, and rounding hides their last part.
-            if gain < enough or 0.1 * last_gain < gain < max(1e-10, 1e-14 * self.totals[0] / self.unit):
+            if gain < enough or 0.1 * last_gain < gain < max(1e-10, 1e-14 * self.totals[0].sum() / self.unit):
                 return self._estimate(self._widened(step), level_step)
             self._advance(self._widened(step), level_step)
             last_gain = gain
@@ -133,11 +137,14 @@ class _Search:
             self.vanished[~self.eventless & ~remains] = 1
         self.shrunk = [np.flatnonzero(np.isin(np.flatnonzero(self.fitted), each)) for each in shrunk]
 
-    def _leave_crude_rates(self) -> None:
+    def _leave_crude_rates(self, offsets: FloatArray) -> None:
         """Take the first step, unless a covariate with a strong effect makes it overshoot."""
         start, none = self.start, self.frailties[:0]
         plain = Quadratic(self.local.information, none, self.local.cross[:0], self.shrunk, self.guess)
-        nearest = self.coefficients + self._widened(plain.solve(start.with_offsets[self.fitted], none)[0])
+        target = np.zeros(len(self.fitted))
+        for transition, offset, moments in zip(self.likelihood.transitions, offsets, start.by_cell, strict=True):
+            target[self.likelihood.design.slices[transition].columns] += offset @ moments
+        nearest = self.coefficients + self._widened(plain.solve(target[self.fitted], none)[0])
         step = self._widened(plain.solve((self.likelihood.observed - start.first)[self.fitted], none)[0])
         for trial in (nearest + step, nearest):
             self.coefficients, self.moments = trial, self.likelihood.moments(trial, self.frailties)
@@ -159,7 +166,7 @@ class _Search:
     def _estimate(self, step: FloatArray, level_step: FloatArray) -> Estimate:
         local, likelihood = self.local, self.likelihood
         covariance, vanished = split_off_vanished(
-            local.precision, self._quadratic(self.start, local.smoothness).precision
+            local.precision, self._quadratic(self.start, local.smoothness).precision, local.ridge == 0
         )
         freedom = local.freedom(covariance)
         return Estimate(
@@ -172,6 +179,7 @@ class _Search:
             aliased=self.aliased,
             vanished=self.vanished + self._widened(vanished),
             totals=self.totals,
+            mean_rows=self.mean_rows,
             frailties=self.frailties + level_step,
             level_precision=local.level_precision,
             absorbed=self._widened(local.absorbed),

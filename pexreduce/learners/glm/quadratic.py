@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from scipy.linalg import cho_solve
 
-from pexreduce.learners.glm.estimability import stable_cholesky
+from pexreduce.caching import cached
+from pexreduce.learners.glm.estimability import inverse, stable_cholesky
 from pexreduce.types import FloatArray, IntArray
 
 _SMOOTHNESS_RANGE = 1e9  # either side of the first guess
@@ -26,7 +26,7 @@ class Quadratic:
     shrunk: Sequence[IntArray]
     smoothness: FloatArray
 
-    @cached_property
+    @cached
     def ridge(self) -> FloatArray:
         """The penalty on each column."""
         ridge = np.zeros(len(self.information))
@@ -34,25 +34,25 @@ class Quadratic:
             ridge[columns] = value
         return ridge
 
-    @cached_property
+    @cached
     def level_precision(self) -> FloatArray:
         """The penalised information of each level."""
         precision: FloatArray = self.by_level + self.smoothness[-1]
         return precision
 
-    @cached_property
+    @cached
     def absorbed(self) -> FloatArray:
         """How far each frailty falls when a coefficient rises: (levels, columns)."""
         return self.cross / self.level_precision[:, None]
 
-    @cached_property
+    @cached
     def precision(self) -> FloatArray:
         """The penalised information of the columns, with the frailties profiled out."""
         precision = self.information - self.cross.T @ self.absorbed if len(self.cross) else self.information.copy()
         precision[np.diag_indices_from(precision)] += self.ridge
         return precision
 
-    @cached_property
+    @cached
     def factor(self) -> FloatArray:
         """The lower Cholesky factor of `precision`."""
         return stable_cholesky(self.precision)
@@ -82,12 +82,7 @@ class Quadratic:
         current, stretch, last = self, np.ones(len(guess)), np.zeros(len(guess))
         for _ in range(100):
             columns, levels = current.solve(by_column, by_level)
-            covariance = (
-                cho_solve((current.factor, True), np.eye(len(columns)), check_finite=False)
-                if len(columns)
-                else current.factor
-            )
-            freedom = current.freedom(covariance).clip(min=1e-14)
+            freedom = current.freedom(inverse(current.factor)).clip(min=1e-14)
             penalty = current.smoothness * [*(columns[each] @ columns[each] for each in self.shrunk), levels @ levels]
             step = np.log(freedom / penalty.clip(min=1e-14))
             if np.abs(freedom - penalty).max() < enough:
