@@ -24,7 +24,7 @@ def describe(names: Sequence[str], values: Sequence[Any]) -> str:
         else f"{'from' if name == 'from_state' else name} {f'{value:g}' if isinstance(value, float) else value}"
         for name, value in zip(names, values, strict=True)
     )
-    return literal(", ".join(parts))
+    return literal((" to " if list(names) == ["from_state", "state"] else ", ").join(parts))
 
 
 def colour(number: int) -> Any:

@@ -57,8 +57,8 @@ def plot_transitions(spells: pd.DataFrame, *, ax: Any = None) -> Any:
             arrow["connectionstyle"] = "arc3,rad=-1.6"
         else:
             bend = 0.15 if (target, source) in pairs else 0.0
-            share = 0.5 if bend else 0.38  # off centre, where crossing arrows do not meet
-            label = tail + share * (head - tail) + bend / 2 * (head - tail)[::-1] * (1, -1)
+            share = 0.3  # along the curve, and off centre, where crossing arrows meet
+            label = tail + share * (head - tail) + 2 * share * (1 - share) * bend * (head - tail)[::-1] * (1, -1)
             arrow |= {
                 "connectionstyle": f"arc3,rad={bend}",
                 "patchA": boxes[source],
@@ -73,6 +73,7 @@ def plot_transitions(spells: pd.DataFrame, *, ax: Any = None) -> Any:
             ha="center",
             va="center",
             fontsize="small",
+            zorder=4,
             bbox={"facecolor": "white", "edgecolor": "none", "pad": 1},
         )
     corners = np.array(list(places.values()))

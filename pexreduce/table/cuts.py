@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from pexreduce.errors import DataError
-from pexreduce.spells.times import snap
+from pexreduce.spells.times import snap, tolerance
 from pexreduce.types import FloatArray
 
 _LONGEST = 3  # times the width that equal intervals would have
@@ -32,9 +32,11 @@ def choose_cuts(rule: int | str, first: float, last: float, events: FloatArray, 
     events, reached = events[order], np.cumsum(weights[order])
     if isinstance(rule, str):
         return _distinct(np.concatenate([[first], events, [last]]))
-    for count in range(rule, 0, -1):
-        shares = np.arange(1, count) / count * (1 - 1e-12)
-        quantiles = events[np.searchsorted(reached, shares * reached[-1])] if len(events) else events
+    is_few = int(np.count_nonzero(np.diff(events) > tolerance(events)[1:]) < rule)
+    for count in [*[None] * is_few, *range(rule, 0, -1)]:  # heavy ties may leave room for a cut at every event
+        quantiles = events
+        if count and len(events):
+            quantiles = events[np.searchsorted(reached, np.arange(1, count) / count * (1 - 1e-12) * reached[-1])]
         cuts = _distinct(np.concatenate([[first], quantiles, [last]]))
         parts = np.ceil(np.diff(cuts) * rule / (_LONGEST * (last - first)) - 1e-9).clip(min=1).astype(int)
         if parts.sum() <= rule:
