@@ -10,7 +10,7 @@ import pexreduce as px
 
 # The tuned SurvivalBoost is the best of these against the truth, which flatters it.
 SETTINGS = [
-    {"max_leaf_nodes": 4, "learning_rate": 0.1, "n_iter": 200},
+    {"max_leaf_nodes": 4, "learning_rate": 0.2},
     {"max_leaf_nodes": 8, "min_samples_leaf": 200, "learning_rate": 0.1},
 ]
 

@@ -102,7 +102,17 @@ class Covariate:
             if (bad := (numbers.isna() & column.notna()).to_numpy()).any():
                 rule = f"Column {column.name!r} held numbers at fit, and now holds {listing(column[bad])}"
                 raise broken_rule(rule, ids(bad), "Convert it to numbers.")
-            return numbers
+            column = numbers
+        if self.dtype.kind == "b" and column.dtype.kind != "b":
+            if (bad := ~(column.isin([0, 1]) | column.isna()).to_numpy()).any():
+                raise broken_rule(
+                    f"Column {column.name!r} held True and False at fit, and now holds {listing(column[bad])}",
+                    ids(bad),
+                    "Recode it.",
+                )
+            return column.astype("boolean")
+        if self.dtype.kind in "iuf" and column.dtype.kind == "b":
+            return column.astype(float)
         return column.infer_objects()
 
 
@@ -137,3 +147,9 @@ def distinct_rows(frame: pd.DataFrame) -> tuple[IntArray, IntArray]:
     first = np.empty(min(count, len(frame)), dtype=np.int64)
     first[number[::-1]] = np.arange(len(frame))[::-1]
     return number, first
+
+
+def sorted_rows(frame: pd.DataFrame) -> IntArray:
+    """Return the order of the rows, with missing values last, also where a column mixes numbers and text."""
+    ranks = [pd.factorize(column, sort=True)[0] % (len(frame) + 1) for _, column in frame.items()]
+    return np.lexsort([np.arange(len(frame)), *ranks[::-1]])

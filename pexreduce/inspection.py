@@ -78,7 +78,7 @@ class Inspection(ABC):
         Parameters
         ----------
         profile, reference : dict, Series or one-row DataFrame
-            Their covariates.
+            Their covariates. `profile` needs only those in which it differs from `reference`.
         times : array-like, optional
             By default, the midpoints of the intervals.
         **keywords
@@ -96,6 +96,8 @@ class Inspection(ABC):
         )
         if len(pair) != 2:
             raise DataError("profile and reference must be one subject each.")
+        for name in (name for name in pair if name not in profile):
+            pair[name] = pair[name].iloc[1]
         if times is None:
             first, last = spec.support(next(iter(spec.clock_cuts)))
             times = np.array([each for each in (spec.cuts[1:] + spec.cuts[:-1]) / 2 if first < each < last])
@@ -203,9 +205,7 @@ def likelihood_ratio_test(first: Inspection, second: Inspection) -> pd.Series:
     fits = [model._glms("A likelihood-ratio test") for model in (first, second)]
     if any(fit.robust is not None for own in fits for fit in own):
         raise DataError("The likelihood ratio is not valid with clustering or case weights. Use results_.wald_test.")
-    totals = [
-        np.sum([estimate.totals.sum(axis=(1, 2)) for fit in own for estimate in fit.estimates], axis=0) for own in fits
-    ]
+    totals = [np.sum([estimate.totals for fit in own for estimate in fit.estimates], axis=0) for own in fits]
     if not np.allclose(totals[0], totals[1], rtol=1e-9, atol=0):
         raise DataError("The models were fitted to different events or exposure. Fit both to the same spells.")
     small, large = sorted(fits, key=lambda own: reports.fit_statistics(own)[1])

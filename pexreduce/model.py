@@ -121,6 +121,7 @@ class HazardModel(Inspection, BaseEstimator):  # type: ignore[misc]
         extrapolate: bool = False,
         *,
         future: pd.DataFrame | None = None,
+        by: Sequence[str] | str | None = None,
         ci: float | None = None,
         tolerance: float = TOLERANCE,
     ) -> pd.DataFrame:
@@ -136,8 +137,8 @@ class HazardModel(Inspection, BaseEstimator):  # type: ignore[misc]
             Hold the last rates beyond the cuts, instead of raising an error.
         future : DataFrame, optional
             Changes of covariates to come: `id`, `start` on the forward clock, and the new values.
-        ci, tolerance : float, optional
-            As in `Hazards`.
+        by, ci, tolerance : optional
+            As in `Hazards`. `by` reads each subject's latest covariates.
 
         Returns
         -------
@@ -156,14 +157,18 @@ class HazardModel(Inspection, BaseEstimator):  # type: ignore[misc]
         spec, ahead = self._fitted_spec(), read_times(horizons, "horizons")
         if ahead.min() < 0:
             raise DataError("horizons count from the end of each record, so they must be 0 or more.")
-        stays = check_spells(spells, spec.transitions).map(partial(Stays.with_covariates, names=self.features_))
+        groups = [by] if isinstance(by, str) else list(by or ())
+        stays = check_spells(spells, spec.transitions).map(
+            partial(Stays.with_covariates, names=[*self.features_, *groups])
+        )
         if future is not None:
             known = (
                 stays.gather(lambda part: part.ids[part.ids.isin(future["id"])]) if "id" in future else [pd.Index([])]
             )
             check_future(future, known[0].append(known[1:]), self.features_)
         encoder = partial(self._plan.encode, spec=spec)
-        return stays.map(Forecaster(spec, self._source, encoder, ahead, future, ci, extrapolate, tolerance)).frame()
+        forecaster = Forecaster(spec, self._source, encoder, ahead, future, ci, extrapolate, tolerance)
+        return stays.map(forecaster.per_subject).frame() if by is None else forecaster.averaged(stays, groups)
 
     def score(self, spells: pd.DataFrame, y: None = None) -> float:
         """Return the log-likelihood per subject over all follow-up, with the edge rates held outside the cuts."""

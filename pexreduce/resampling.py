@@ -88,6 +88,10 @@ class _Resampled(Separate):
     def n_draws(self) -> int:
         return len(self.refits)
 
+    @property
+    def draws_are_refits(self) -> bool:
+        return True
+
     def rate_draws(self, profiles: pd.DataFrame, transitions: Sequence[int], draws: range) -> FloatArray:
         refits = self.refits[draws.start : draws.stop]
         return np.stack(

@@ -198,6 +198,8 @@ def test_a_forecast_along_a_future_path():
     found = model.forecast(spells.query("id != 'b'"), [4], future=future, ci=0.9).query("id == 'd' and state == 0")
     assert_allclose(values(found), np.exp(-(0.5 + 0.2 + 0.5)))
     assert (found["lower"] < found["estimate"]).all()
+    with pytest.raises(px.DataError, match="stops before the horizon"):
+        model.forecast(spells.tail(1), [4], future=future.assign(stop=[4, 4.5]))
     with pytest.raises(px.DataError, match="lack"):
         model.forecast(spells, [0], future=future.assign(id="zz"))
 
@@ -214,3 +216,14 @@ def test_previous_state_makes_a_second_order_chain_exact():
         [*expected[:2], expected[2] + expected[4], expected[3]],
         rtol=1e-12,
     )
+
+
+def test_forecasts_average_with_intervals():
+    spells = simulated(100)
+    model = px.HazardModel(px.GLM("duration + x"), px.Expander(5, "reset")).fit(spells)
+    each = model.forecast(spells, [2, 1], True).merge(spells[["id", "g"]].drop_duplicates())
+    found = model.forecast(spells, [2, 1], True, by="g", ci=0.9)
+    assert_allclose(
+        values(found.sort_values(["g", "state", "horizon"])), each.groupby(["g", "state", "horizon"])["estimate"].mean()
+    )
+    assert ((found["lower"] < found["estimate"]) & (found["estimate"] < found["upper"])).all()

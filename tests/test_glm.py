@@ -147,7 +147,7 @@ def test_smooths_recover_effects_that_vary_with_time():
     model = fit("s(time, by=g) + s(time, by=x) + s(z)", hazards.sample(4, random_state=0), 30)
     base = {"x": 0, "g": "a", "z": 0}
     for change, truth in (({"x": 1}, lambda t: 1 - t / 3), ({"g": "b"}, np.sin)):
-        ratio = model.hazard_ratio(base | change, base)
+        ratio = model.hazard_ratio(change, base)
         assert np.abs(np.log(ratio["estimate"]) - truth(ratio["time"])).mean() < 0.07
         assert np.exp(truth(ratio["time"])).between(ratio["lower"], ratio["upper"]).mean() > 0.7
     effect = model.term_effects("s(z)")
@@ -388,3 +388,15 @@ def test_a_smooth_far_from_any_event_gives_estimates_and_bounded_intervals():
     found = fit("s(time)", spells, 60).predict().transition_probabilities([1000], from_state=1, ci=0.95)
     expected = px.aalen_johansen(spells, [1000], from_state=1, ci=0.95)
     assert_allclose(found[["estimate", "lower", "upper"]], expected[["estimate", "lower", "upper"]], atol=0.03)
+
+
+@pytest.mark.parametrize("cuts", ["events", 60])
+def test_intervals_with_few_events_in_each_cell_match_greenwood(cuts):
+    spells = simulated(400).drop_duplicates("id")
+    model = px.HazardModel({(0, 1): px.GLM("interval"), (0, 2): px.GLM("interval")}, px.Expander(cuts)).fit(spells)
+    found, expected = (
+        model.predict().transition_probabilities([1, 3], ci=0.95),
+        px.aalen_johansen(spells, [1, 3], ci=0.95),
+    )
+    assert_allclose(found[["lower", "upper"]], expected[["lower", "upper"]], atol=0.012)
+    assert_allclose(found["upper"] - found["lower"], 3.92 * expected["se"], rtol=0.04)

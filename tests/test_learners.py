@@ -373,3 +373,46 @@ def test_bootstrap_intervals_are_about_as_wide_as_greenwood_s(learner):
         3.29 * px.aalen_johansen(spells, [36], by="group", ci=0.9)["se"].iloc[3],
         rtol=0.35,
     )
+
+
+def two_groups(**columns):
+    x = np.arange(1200) % 2
+    time = np.random.default_rng(0).exponential(np.where(x, 0.2, 2))
+    return px.from_competing_risks(pd.DataFrame({"t": time, "c": 1, "x": x}), time="t", event="c", censored=[]).assign(
+        **columns
+    )
+
+
+@pytest.mark.parametrize(
+    ("learner", "at_fit", "at_prediction"),
+    [
+        (px.GLM("C(x)"), lambda x: x, lambda x: x > 0),
+        (px.GLM("C(x)"), lambda x: x > 0, lambda x: x),
+        (px.GLM("I(x ** 2)"), lambda x: (x * 50_000).astype("int32"), lambda x: x * 50_000),
+        (px.GLM("I(x ** 2)"), lambda x: x * 100, lambda x: (x * 100).astype("int8")),
+        ("tree", lambda x: x.map({0: "a"}).mask(x.index % 4 == 0, "b"), lambda x: x.map({0: "a"})),
+    ],
+)
+def test_the_type_of_a_covariate_does_not_change_its_effect(learner, at_fit, at_prediction):
+    learner = px.SingleEvent(pytest.importorskip("sksurv.tree").SurvivalTree()) if learner == "tree" else learner
+    new = pd.DataFrame({"x": pd.Series([0, 1], index=[2, 3])}).assign(x=lambda d: at_prediction(d["x"]))
+    found = fit(learner, two_groups(x=lambda d: at_fit(d["x"])), features=["x"]).predict(new).survival([0.5])
+    assert_allclose(values(found), np.exp([-0.25, -2.5]), atol=0.05)
+
+
+@pytest.mark.parametrize("learner", [px.LightGBM(), px.XGBoost(), px.GLM("s(time) + re(x)")], ids=repr)
+def test_weights_that_sum_to_one_do_not_shrink_effects(learner):
+    found = (
+        fit(learner, two_groups(case_weight=1 / 1200), features=["x"])
+        .predict(pd.DataFrame({"x": [0, 1]}))
+        .survival([0.5])
+    )
+    assert_allclose(values(found), np.exp([-0.25, -2.5]), atol=0.04)
+    with pytest.raises(px.DataError, match="weights are 0"):
+        fit(learner, two_groups(case_weight=0), features=["x"])
+
+
+def test_numbered_columns_and_groups_of_mixed_types():
+    model = fit(None, two_groups().rename(columns={"x": 0}), features="all")
+    assert model.feature_importances()["feature"].iloc[0] == 0
+    assert model.predict(pd.DataFrame({0: [0, 1], "k": ["a", 1]})).survival([0.5], by="k")["k"].tolist() == [1, "a"]

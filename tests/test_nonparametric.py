@@ -64,5 +64,10 @@ def test_the_landmark_estimate_uses_those_in_the_state():
         values(px.aalen_johansen(spells, [2, 5], 1.5, landmark=True).query("from_state == 1")), values(expected)
     )
     assert set(px.aalen_johansen(spells, [2], landmark=True)["from_state"]) == {0}
+    assert set(
+        px.aalen_johansen(spells.query("g == 'a' or from_state == 0"), [2], by="g").query("from_state == 1")["g"]
+    ) == {"a"}
+    with pytest.raises(px.DataError, match="changes within subjects"):
+        px.aalen_johansen(spells.assign(late=spells["start"] > 1), [2], by="late")
     with pytest.warns(px.DataWarning, match="Follow-up ends"):
         px.aalen_johansen(spells, [50])

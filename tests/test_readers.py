@@ -326,6 +326,8 @@ def test_spreadsheet_leftovers_give_the_clean_result_or_a_named_error():
             "'death'.*'Dead', 'dead'",
         ),
         (data.assign(death=data["death"].astype(object).where(data["id"] != 1, "-")), "'death'.*'-'"),
+        (data.assign(id=[*map(str, range(59)), "Total"]), "row of totals"),
+        (data.assign(sex=data["sex"].where(data["id"] != 1, "F.")), "'sex'.*'F', 'F.'"),
         (data.assign(id=["p1", "p1 ", *map(str, range(58))]), "only in spaces"),
     ]:
         with pytest.raises(px.DataError, match=message):

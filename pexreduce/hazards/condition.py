@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy.special import ndtri
 
 from pexreduce.errors import DataError, listing
 from pexreduce.hazards.graph import Node, enter, node_after, whole_graph
@@ -89,13 +88,6 @@ def read_times(times: Any, name: str = "times") -> FloatArray:
             f"{name} must be finite numbers, in the unit of the spells, not {listing(values.ravel()) or 'empty'}."
         )
     return values.astype(float)
-
-
-def normal_quantile(ci: float) -> float:
-    """Return the number of standard errors on each side of an interval."""
-    if not 0 < ci < 1:
-        raise DataError(f"ci={ci!r} must lie between 0 and 1, such as 0.95.")
-    return float(ndtri((1 + ci) / 2))
 
 
 def _roots(spec: Spec, from_state: State | None, path: Sequence[State] | None, at_origin: bool) -> list[Node]:

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from pexreduce.covariates import distinct_rows
+from pexreduce.covariates import distinct_rows, sorted_rows
 from pexreduce.errors import DataError, listing
-from pexreduce.hazards.condition import normal_quantile
+from pexreduce.hazards.intervals import delta_limits, normal_quantile, percentile_limits
 from pexreduce.hazards.predictor import Predictor, unknown_subjects, with_unknown_as
 from pexreduce.hazards.profiles import Profiles
 from pexreduce.hazards.schedule import Schedule
@@ -33,6 +33,7 @@ class Evaluation:
     solve: Callable[[Schedule], FloatArray]
     n_keys: int
     ci: float | None
+    most: FloatArray | None = None  # the largest possible value, if there is one: (times or 1, 1)
     steps_through_time: bool = False  # such a solver loops in Python, and needs larger batches to pay for that
 
     def __post_init__(self) -> None:
@@ -51,7 +52,7 @@ class Evaluation:
         result = np.empty((shape[0], len(distinct), *shape[2:]))
 
         def fill(batch: slice) -> None:
-            result[:, batch] = self._summarise(self.with_draws(profiles, distinct[batch])).transpose(0, 3, 1, 2)
+            result[:, batch] = self.summarise(self.with_draws(profiles, distinct[batch])).transpose(0, 3, 1, 2)
 
         for _ in self._each_batch(fill, len(distinct)):
             pass
@@ -72,8 +73,8 @@ class Evaluation:
             group, np.concatenate(sizes)
         )
         labels = labels.iloc[first].reset_index(drop=True)
-        order = labels.sort_values(list(labels)).index
-        return labels.iloc[order], self._summarise(means[..., order]).transpose(0, 3, 1, 2)
+        order = sorted_rows(labels)
+        return labels.iloc[order], self.summarise(means[..., order]).transpose(0, 3, 1, 2)
 
     def group_sums(self, profiles: Profiles, by: Sequence[str]) -> tuple[pd.DataFrame, IntArray, FloatArray]:
         """Return the groups, their sizes, and their sums of the estimate and of each draw."""
@@ -165,20 +166,15 @@ class Evaluation:
             "extrapolate=True to hold the last known rate."
         )
 
-    def _summarise(self, values: FloatArray) -> FloatArray:
+    def summarise(self, values: FloatArray) -> FloatArray:
+        """Turn an estimate and its draws into the estimate and any limits."""
         if self.ci is None:
-            return values
-        estimate, draws = values[:1], values[1:]
-        failed = np.isnan(draws).mean(axis=0).max(initial=0)
-        if failed > 0.1:
-            raise DataError(
-                f"{failed:.0%} of the draws cannot estimate a rate that this query needs. Use fewer cuts or a simpler "
-                "model."
-            )
-        lower, upper = (np.nanquantile if failed else np.quantile)(
-            draws, [(1 - self.ci) / 2, (1 + self.ci) / 2], axis=0
-        )
-        return np.concatenate([estimate, np.minimum(lower, estimate), np.maximum(upper, estimate)])
+            summary = values
+        elif self.predictor.source.draws_are_refits:
+            summary = percentile_limits(values[0], values[1:], self.ci)
+        else:
+            summary = delta_limits(values[0], values[1:], self.ci, self.most)
+        return np.clip(summary, 0, self.most, out=summary)
 
 
 def _membership(group: IntArray, column: IntArray) -> sparse.csc_array:

@@ -1,8 +1,8 @@
 """Continuing each subject from the end of their own record."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,11 +17,12 @@ from pexreduce.hazards.predictor import Predictor
 from pexreduce.hazards.profiles import Profiles
 from pexreduce.hazards.quantities import moving_on
 from pexreduce.hazards.source import RateSource
+from pexreduce.parts import Parts
 from pexreduce.resources import ensure_fits
 from pexreduce.spec import Spec
 from pexreduce.spells.stays import Stays, following
 from pexreduce.table.paths import Paths
-from pexreduce.types import FloatArray, IntArray
+from pexreduce.types import BoolArray, FloatArray, IntArray
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,28 +38,59 @@ class Forecaster:
     extrapolate: bool
     tolerance: float
 
-    def __call__(self, stays: Stays) -> pd.DataFrame:
-        """Forecast the subjects of these stays."""
-        spec, (elapsed, place) = self.spec, np.unique(self.horizons, return_inverse=True)
-        last = np.flatnonzero(following(stays.is_first, True))
-        moved = stays.target[last] >= 0
-        start = stays.stop[last]
-        duration = np.zeros(len(last))
-        if spec.clock != "forward" and not moved.all():
-            duration = np.where(moved, 0, start - stays.entry_times(spec.transitions)[last])
-        shape = (len(last), len(spec.states), len(elapsed))
+    def per_subject(self, stays: Stays) -> pd.DataFrame:
+        """Forecast each subject of these stays."""
+        shape = (len(stays.ids), len(self.spec.states), len(np.unique(self.horizons)))
         ensure_fits(
             np.prod(shape, dtype=float) * 64,
             f"A forecast of {np.prod(shape):,} rows",
-            "Forecast part of the subjects at a time, or fewer horizons.",
+            "Average with by=, or ask for fewer horizons.",
         )
-        values, extrapolated = np.zeros((1 if self.ci is None else 3, *shape)), np.zeros(shape, dtype=bool)
+        values, extrapolated = np.zeros((1 if self.ci is None else 3, *shape)), np.zeros(shape[::2], dtype=bool)
+        for own, evaluation, profiles, outside in self._queries(stays):
+            values[:, own], extrapolated[own] = evaluation.per_subject(profiles), outside
+        return self._frame(pd.DataFrame({"id": stays.ids}), values, extrapolated)
 
+    def averaged(self, parts: Parts[Stays], by: Sequence[str]) -> pd.DataFrame:
+        """Average within groups of the latest covariates. A horizon is extrapolated if it is for anybody."""
+
+        def of_part(stays: Stays) -> list[tuple[Any, ...]]:
+            return [
+                (*evaluation.group_sums(profiles, by), outside.any(axis=0))
+                for _, evaluation, profiles, outside in self._queries(stays)
+            ]
+
+        groups, sizes, sums, outside = zip(*(each for part in parts.gather(of_part) for each in part), strict=True)
+        labels, values = self._evaluation(Condition([Node(-1, ())], np.zeros(1), np.zeros(1))).combine(
+            groups, sizes, sums
+        )
+        return self._frame(labels, values, np.tile(np.any(outside, axis=0), (len(labels), 1)))
+
+    def _frame(self, subjects: pd.DataFrame, values: FloatArray, extrapolated: BoolArray) -> pd.DataFrame:
+        place = np.searchsorted(np.unique(self.horizons), self.horizons)
+        columns = named(values[..., place]) | {
+            "extrapolated": np.broadcast_to(extrapolated[:, None], values.shape[1:])[..., place]
+        }
+        return long_frame(subjects, state_keys(self.spec.states), self.horizons, columns, "horizon")
+
+    def _evaluation(self, condition: Condition) -> Evaluation:
+        predictor = Predictor(
+            self.spec, self.source, build_graph(self.spec, condition.roots), condition, np.unique(self.horizons)
+        )
+        return moving_on("probability", predictor, self.ci, self.tolerance)
+
+    def _queries(self, stays: Stays) -> Iterator[tuple[IntArray, Evaluation, Profiles, BoolArray]]:
+        """Yield the subjects who end alike, their query, their covariates, and which of their horizons are outside."""
+        spec, elapsed, last = self.spec, np.unique(self.horizons), np.flatnonzero(following(stays.is_first, True))
+        start, duration = stays.stop[last], np.zeros(len(last))
+        if spec.clock != "forward":
+            duration = np.where(stays.target[last] >= 0, 0, start - stays.entry_times(spec.transitions)[last])
         for root, own in self._by_node(stays, last):
+            ids, latest = stays.ids[own], stays.covariates.iloc[last[own]].reset_index(drop=True)
             if not len(spec.exits(root.state)):
-                values[:, own, root.state] = 1
+                absorbed = self._evaluation(Condition([root], np.zeros(1), np.zeros(1)))
+                yield own, absorbed, Profiles(ids, latest, latest[[]]), np.zeros((len(own), len(elapsed)), dtype=bool)
                 continue
-            ids = stays.ids[own]
             if (unknown := np.isnan(duration[own])).any():
                 raise broken_rule(
                     "The time in the last state is unknown after a late entry or a gap",
@@ -66,23 +98,14 @@ class Forecaster:
                     "Give the reader entered=.",
                 )
             condition = Condition([root], start[own], duration[own], self.extrapolate)
-            outside = np.any(np.broadcast_arrays(*condition.outside(spec, elapsed).values()), axis=0)
-            condition.check_reach(spec, elapsed, f"The forecast for id {listing(ids[outside.any(axis=0)])}")
-            graph = build_graph(spec, [root])
-            solve = partial(moving_on, "probability", spec, graph, elapsed, self.tolerance)
-            evaluation = Evaluation(
-                Predictor(spec, self.source, graph, condition, elapsed),
-                solve,
-                len(spec.states),
-                self.ci,
-                steps_through_time=True,
+            outside = np.logical_or.reduce(list(condition.outside(spec, elapsed).values())).T
+            condition.check_reach(spec, elapsed, f"The forecast for id {listing(ids[outside.any(axis=1)])}")
+            yield (
+                own,
+                self._evaluation(condition),
+                self.encode(self._profiles(ids, latest.assign(id=ids), start[own])),
+                outside,
             )
-            latest = stays.covariates.iloc[last[own]].reset_index(drop=True).assign(id=ids)
-            values[:, own] = evaluation.per_subject(self.encode(self._profiles(ids, latest, start[own])))
-            extrapolated[own] = outside.T[:, None]
-
-        columns = named(values[..., place].clip(0, 1)) | {"extrapolated": extrapolated[..., place]}
-        return long_frame(pd.DataFrame({"id": stays.ids}), state_keys(spec.states), self.horizons, columns, "horizon")
 
     def _by_node(self, stays: Stays, last: IntArray) -> list[tuple[Node, IntArray]]:
         """Group the subjects by the state and the memories that their record ends in."""
@@ -110,6 +133,8 @@ class Forecaster:
         profiles = Profiles(ids, latest, latest[[]])
         if self.future is None or not (subject := ids.get_indexer(self.future["id"]) + 1).any():
             return profiles
+        if "stop" in self.future and not self.extrapolate:
+            self._check_coverage(self.future[subject > 0], subject[subject > 0] - 1, ids, start)
         changes = (
             self.future[subject > 0].drop(columns=["id", "stop"], errors="ignore").assign(id=subject[subject > 0] - 1)
         )
@@ -125,6 +150,17 @@ class Forecaster:
             subject=rows["id"].to_numpy(),
             start=rows["start"].to_numpy(dtype=float),
         )
+
+    def _check_coverage(self, rows: pd.DataFrame, subject: IntArray, ids: pd.Index, start: FloatArray) -> None:
+        """Refuse a path that has a gap, or stops before the last horizon."""
+        begin, stop = (
+            rows[name].to_numpy(dtype=float).clip(start[subject], start[subject] + self.horizons.max())
+            for name in ("start", "stop")
+        )
+        needed = start[subject] + self.horizons.max() - pd.Series(begin).groupby(subject).transform("min").to_numpy()
+        if (short := np.bincount(subject, stop - begin)[subject] < needed * (1 - 1e-9)).any():
+            repair = "Extend it, drop its stop column, or pass extrapolate=True to carry the last values on."
+            raise broken_rule("A future path has a gap, or stops before the horizon", ids[subject[short]], repair)
 
 
 def check_future(future: pd.DataFrame, ids: pd.Index, covariates: list[str]) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pexreduce.covariates import cast_covariates, distinct_rows
+from pexreduce.covariates import cast_covariates, distinct_rows, sorted_rows
 from pexreduce.errors import DataError, broken_rule, listing
 from pexreduce.hazards.graph import Slot, whole_graph
 from pexreduce.hazards.profiles import Profiles
@@ -131,7 +131,7 @@ def read_grid(spec: Spec, grid: pd.DataFrame) -> tuple[Spec, RateSource, Parts[P
     values, first = _arrange(grid[keys], place, rate, len(slots) * spec.n_cells)
     own = [name for name in grid if name in (*keys, "stop") or name not in (*TABLE_COLUMNS, *spec.history, "rate")]
     subjects = pd.DataFrame({name: values_of(grid[name]).take(first) for name in own})
-    order = subjects[keys].sort_values(keys).index if subjects["id"].dtype != object else subjects.index
+    order = sorted_rows(subjects[keys])
     subjects = subjects.iloc[order].assign(**{"row ": order})
     profiles = Profiles.of(subjects)
     source = GivenRates(slots, values.reshape(len(first), len(slots), spec.n_cells))

@@ -1,9 +1,14 @@
 """What each query computes from a schedule, as values of shape (keys, times, subjects)."""
 
+from functools import partial
+
 import numpy as np
 
+from pexreduce.errors import DataError
+from pexreduce.hazards.evaluation import Evaluation
 from pexreduce.hazards.graph import Graph
 from pexreduce.hazards.markov import Quantity, solve_markov
+from pexreduce.hazards.predictor import Predictor
 from pexreduce.hazards.renewal import solve_renewal
 from pexreduce.hazards.schedule import Schedule
 from pexreduce.spec import Spec
@@ -20,10 +25,21 @@ def staying_put(query: str, elapsed: FloatArray, schedule: Schedule) -> FloatArr
     return stay.rates(at) if query == "hazard" else stay.cumulative_hazard(at)
 
 
-def moving_on(
+def moving_on(quantity: Quantity, predictor: Predictor, ci: float | None, tolerance: float) -> Evaluation:
+    """Follow subjects through all states, and sum the memories out. Keys are roots by states, or transitions."""
+    if not tolerance > 0:
+        raise DataError(f"tolerance={tolerance!r} must be above 0.")
+    spec, graph, elapsed = predictor.spec, predictor.graph, predictor.elapsed
+    n_keys = len(graph.roots) * len(spec.transitions if quantity == "flow" else spec.states)
+    most = {"probability": np.ones((1, 1)), "time": elapsed[:, None]}.get(quantity)
+    return Evaluation(
+        predictor, partial(_solve, quantity, spec, graph, elapsed, tolerance), n_keys, ci, most, steps_through_time=True
+    )
+
+
+def _solve(
     quantity: Quantity, spec: Spec, graph: Graph, elapsed: FloatArray, tolerance: float, schedule: Schedule
 ) -> FloatArray:
-    """Follow subjects through all states, and sum the memories out. Keys are roots by states, or by transitions."""
     if not len(schedule.duration_cuts) or not graph.slots:
         values = solve_markov(graph, schedule, elapsed, quantity)
     else:

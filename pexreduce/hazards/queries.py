@@ -1,24 +1,23 @@
 """`Hazards`: the questions that fitted rates can answer."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import Any, TypedDict, Unpack
+from typing import Any, TypedDict, Unpack, get_args
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from pexreduce.errors import DataError, broken_rule, counted
-from pexreduce.hazards.condition import Condition, normal_quantile, read_times
+from pexreduce.errors import DataError, broken_rule, counted, warn
+from pexreduce.hazards.condition import Condition, read_times
 from pexreduce.hazards.evaluation import Evaluation
 from pexreduce.hazards.frames import long_frame, named, state_keys
-from pexreduce.hazards.graph import Graph, build_graph, whole_graph
+from pexreduce.hazards.graph import build_graph, whole_graph
 from pexreduce.hazards.markov import Quantity
 from pexreduce.hazards.predictor import Predictor
 from pexreduce.hazards.profiles import Profiles
 from pexreduce.hazards.quantities import moving_on, staying_put
 from pexreduce.hazards.sampling import sample_paths
-from pexreduce.hazards.schedule import Schedule
 from pexreduce.hazards.source import RateSource
 from pexreduce.parts import Parts, local
 from pexreduce.spec import Spec
@@ -61,7 +60,7 @@ class Hazards:
     by : str or list of str, optional
         Average over the subjects within these columns of `newdata`, which replace `id`. ``[]`` averages over all.
     ci : float, optional
-        Add `lower` and `upper` at this level, from a GLM's coefficient draws or the refits of `bootstrap`.
+        Add `lower` and `upper` at this level, from a GLM's covariance or the refits of `bootstrap`.
     extrapolate : bool, default False
         Hold the edge rates outside the cuts, instead of raising an error.
     method : {"auto", "exact", "product"}, default "auto"
@@ -90,44 +89,34 @@ class Hazards:
 
     def hazard(self, times: ArrayLike, **keywords: Unpack[Keywords]) -> pd.DataFrame:
         """Return the rate of each transition for a subject who stays put: ``id, transition, time, estimate``."""
-        if self._source.jump_times is not None:
-            raise DataError(
-                "This model's cumulative hazards are step functions, which have no rate. Use cumulative_hazard."
-            )
-        frame = self._staying_put("hazard", times, keywords | {"method": "exact"})
-        if isinstance(frame, pd.DataFrame) and "upper" in frame and (frame["upper"] == 0).any():
-            raise DataError(
-                "The data have no events behind some of these rates, so they have no interval. Use fewer cuts or a "
-                "smooth term."
-            )
-        return frame
+        return self._answer("hazard", times, keywords)
 
     def cumulative_hazard(self, times: ArrayLike, **keywords: Unpack[Keywords]) -> pd.DataFrame:
         """Return the integral of `hazard` from `start`: ``id, transition, time, estimate``."""
-        return self._staying_put("cumulative_hazard", times, keywords)
+        return self._answer("cumulative_hazard", times, keywords)
 
     def survival(self, times: ArrayLike, **keywords: Unpack[Keywords]) -> pd.DataFrame:
         """Return the probability of not having left `from_state`: ``id, time, estimate``."""
-        return self._staying_put("survival", times, keywords)
+        return self._answer("survival", times, keywords)
 
     def cif(self, times: ArrayLike, **keywords: Unpack[Keywords]) -> pd.DataFrame:
         """Return the probability that the next exit has happened, by each cause: ``id, cause, time, estimate``."""
-        return self._staying_put("cif", times, keywords)
+        return self._answer("cif", times, keywords)
 
     def transition_probabilities(self, times: ArrayLike, **keywords: Unpack[Keywords]) -> pd.DataFrame:
         """Return the probability of being in each state: ``id, from_state, state, time, estimate``."""
-        return self._moving_on("probability", times, keywords)
+        return self._answer("probability", times, keywords)
 
     def time_in_state(self, times: ArrayLike, **keywords: Unpack[Keywords]) -> pd.DataFrame:
         """Return the expected time in each state since `start`: ``id, from_state, state, time, estimate``."""
-        return self._moving_on("time", times, keywords)
+        return self._answer("time", times, keywords)
 
     def expected_transitions(self, times: ArrayLike, **keywords: Unpack[Keywords]) -> pd.DataFrame:
         """Return the expected number of each transition since `start`: ``id, transition, time, estimate``.
 
         It needs `from_state` if subjects can begin in several states.
         """
-        return self._moving_on("flow", times, keywords)
+        return self._answer("flow", times, keywords)
 
     def sample(
         self,
@@ -162,44 +151,70 @@ class Hazards:
         return sample_paths(predictor, local(self._profiles, "sample"), read_times(end)[0], random_state)
 
     def _ratio(self, times: ArrayLike, keywords: Keywords) -> pd.DataFrame:
-        """Divide the first subject's hazards by the second's, with limits from the spread of the draws' logs."""
-        spec, condition, ci = self._spec, self._condition(keywords), keywords.get("ci")
-        if self._source.jump_times is not None:
-            raise DataError("This model's cumulative hazards are step functions, which have no rate to compare.")
+        """Divide the first subject's hazards by the second's."""
         at = np.unique(read_times(times))
-        graph, elapsed = build_graph(spec, condition.roots, first_exits_only=True), self._elapsed(condition, at)
-        evaluation = Evaluation(
-            Predictor(spec, self._source, graph, condition, elapsed),
-            partial(staying_put, "hazard", elapsed),
-            len(graph.slots),
-            ci,
-        )
+        evaluation, keys = self._staying_put("hazard", at, keywords)
+        rates = evaluation.with_draws(local(self._profiles, "hazard_ratio"), np.arange(2))
         with np.errstate(divide="ignore", invalid="ignore"):
-            logs = -np.diff(np.log(evaluation.with_draws(local(self._profiles, "hazard_ratio"), np.arange(2))))[..., 0]
-            sides = (
-                [0] if ci is None else np.array([0, -1, 1])[:, None, None] * normal_quantile(ci) * logs[1:].std(axis=0)
-            )
-        keys = spec.transition_frame.iloc[[slot.transition for slot in graph.slots]][["transition"]]
-        return long_frame(pd.DataFrame(index=[0]), keys, at, named(np.exp(logs[:1] + sides)))
+            ratios = evaluation.summarise(rates[..., :1] / rates[..., 1:])
+        return long_frame(pd.DataFrame(index=[0]), keys, at, named(ratios))
 
-    def _staying_put(self, query: str, times: ArrayLike, keywords: Keywords) -> pd.DataFrame:
-        spec, condition = self._spec, self._condition(keywords)
-        if query in ("survival", "cif"):
+    def _answer(self, query: str, times: ArrayLike, keywords: Keywords) -> pd.DataFrame:
+        asked = read_times(times)
+        distinct, place = np.unique(asked, return_inverse=True)
+        evaluation, keys = (self._moving_on if query in get_args(Quantity) else self._staying_put)(
+            query, distinct, keywords
+        )
+
+        def to_frame(subjects: pd.DataFrame, values: FloatArray) -> pd.DataFrame:
+            if query == "hazard" and len(values) > 1 and not values[2].all():
+                raise DataError(
+                    "The data have no events behind some of these rates, so they have no interval. Use fewer cuts or "
+                    "a smooth term."
+                )
+            later = evaluation.predictor.elapsed > 0
+            if (
+                query in ("survival", "cif")
+                and len(values) > 1
+                and np.isin(values[1:, ..., later].sum(axis=0), (0, 2)).any()
+            ):
+                warn(
+                    "Some probabilities are 0 or 1 because no event was seen. Their intervals have no width, and "
+                    "understate the doubt."
+                )
+            return long_frame(
+                subjects, keys, asked, named(values if np.array_equal(asked, distinct) else values[..., place])
+            )
+
+        if (by := keywords.get("by")) is not None:
+            return to_frame(*evaluation.averaged(self._profiles, [by] if isinstance(by, str) else list(by)))
+        return self._profiles.map(
+            lambda part: to_frame(pd.DataFrame({"id": part.ids}), evaluation.per_subject(part))
+        ).frame()
+
+    def _staying_put(self, query: str, times: FloatArray, keywords: Keywords) -> tuple[Evaluation, pd.DataFrame]:
+        if query == "hazard" and self._source.jump_times is not None:
+            raise DataError(
+                "This model's cumulative hazards are step functions, which have no rate. Use cumulative_hazard."
+            )
+        spec, condition = self._spec, self._condition(keywords | {"method": "exact"} if query == "hazard" else keywords)
+        if is_probability := query in ("survival", "cif"):
             condition = condition.single(spec, query)
-        graph = build_graph(spec, condition.roots, first_exits_only=True)
+        graph, elapsed = build_graph(spec, condition.roots, first_exits_only=True), self._elapsed(condition, times)
         if not graph.slots:
             raise DataError(f"State {spec.states[condition.roots[0].state]!r} has no exits. Pass another from_state.")
         column = {"survival": [], "cif": ["cause"]}.get(query, ["transition"])
         keys = spec.transition_frame.iloc[[0] if query == "survival" else [slot.transition for slot in graph.slots]][
             column
         ]
-        most = 1.0 if query in ("survival", "cif") else np.inf
-        return self._answer(
-            graph, condition, times, keywords, keys, lambda elapsed: partial(staying_put, query, elapsed), most
+        predictor, most = (
+            Predictor(spec, self._source, graph, condition, elapsed),
+            np.ones((1, 1)) if is_probability else None,
         )
+        return Evaluation(predictor, partial(staying_put, query, elapsed), len(keys), keywords.get("ci"), most), keys
 
-    def _moving_on(self, quantity: Quantity, times: ArrayLike, keywords: Keywords) -> pd.DataFrame:
-        spec, condition, tolerance = self._spec, self._condition(keywords), keywords.get("tolerance", TOLERANCE)
+    def _moving_on(self, quantity: Any, times: FloatArray, keywords: Keywords) -> tuple[Evaluation, pd.DataFrame]:
+        spec, condition = self._spec, self._condition(keywords)
         if quantity == "flow":
             condition, keys = (
                 condition.single(spec, "expected_transitions", prefer_initial=True),
@@ -207,18 +222,10 @@ class Hazards:
             )
         else:
             keys = state_keys(spec.states, [root.state for root in condition.roots])
-        graph = build_graph(spec, condition.roots)
-        most = 1.0 if quantity == "probability" else np.inf
-        return self._answer(
-            graph,
-            condition,
-            times,
-            keywords,
-            keys,
-            lambda elapsed: partial(moving_on, quantity, spec, graph, elapsed, tolerance),
-            most,
-            True,
+        predictor = Predictor(
+            spec, self._source, build_graph(spec, condition.roots), condition, self._elapsed(condition, times)
         )
+        return moving_on(quantity, predictor, keywords.get("ci"), keywords.get("tolerance", TOLERANCE)), keys
 
     def _condition(self, keywords: Keywords) -> Condition:
         if unknown := set(keywords) - set(Keywords.__annotations__):
@@ -244,35 +251,3 @@ class Hazards:
                         rule, ids, "Extend them, or pass extrapolate=True to carry the nearest values on."
                     )
         return elapsed
-
-    def _answer(
-        self,
-        graph: Graph,
-        condition: Condition,
-        times: ArrayLike,
-        keywords: Keywords,
-        keys: pd.DataFrame,
-        solver: Callable[[FloatArray], Callable[[Schedule], FloatArray]],
-        most: float,
-        steps_through_time: bool = False,
-    ) -> pd.DataFrame:
-        asked = read_times(times)
-        distinct, place = np.unique(asked, return_inverse=True)
-        elapsed = self._elapsed(condition, distinct)
-        evaluation = Evaluation(
-            Predictor(self._spec, self._source, graph, condition, elapsed),
-            solver(elapsed),
-            len(keys),
-            keywords.get("ci"),
-            steps_through_time,
-        )
-
-        def to_frame(subjects: pd.DataFrame, values: FloatArray) -> pd.DataFrame:
-            values = values if np.array_equal(asked, distinct) else values[..., place]
-            return long_frame(subjects, keys, asked, named(np.clip(values, 0, most, out=values)))
-
-        if (by := keywords.get("by")) is not None:
-            return to_frame(*evaluation.averaged(self._profiles, [by] if isinstance(by, str) else list(by)))
-        return self._profiles.map(
-            lambda part: to_frame(pd.DataFrame({"id": part.ids}), evaluation.per_subject(part))
-        ).frame()

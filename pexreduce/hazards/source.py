@@ -10,6 +10,10 @@ import pandas as pd
 from pexreduce.spec import Spec
 from pexreduce.types import FloatArray
 
+# A parametric draw moves the coefficients by this share of one independent source of their error. The squared effects
+# of all draws on any result then sum to its variance, by the delta method, times the square of this.
+NUDGE = 0.01
+
 
 class RateSource(ABC):
     """A fitted learner, or anything else that gives rates for covariate profiles."""
@@ -32,6 +36,11 @@ class RateSource(ABC):
     def n_draws(self) -> int:
         """How many draws `rate_draws` offers."""
         return 0
+
+    @property
+    def draws_are_refits(self) -> bool:
+        """Whether each draw is a whole refit. If not, see `NUDGE`."""
+        return False
 
     def rate_draws(self, profiles: pd.DataFrame, transitions: Sequence[int], draws: range) -> FloatArray:
         """Return draws of `rates`, of shape (transitions, cells, draws, profiles). Draw i is the same in every call."""

@@ -42,6 +42,14 @@ class Task:
             cohorts=self.cohorts.map(lambda cohort: cohort.take(np.isin(cohort.state, states))),
         )
 
+    def with_whole_weights(self) -> "Task":
+        """Scale case weights up to a mean of 1 if it is less, since shrinkage reads them as numbers of subjects."""
+        total, size = np.sum(self.cohorts.gather(lambda cohort: (cohort.weights.sum(), len(cohort))), axis=0)
+        if total >= size:
+            return self
+        cohorts = self.cohorts.map(lambda cohort: replace(cohort, weight=cohort.weights * (size / total)))
+        return replace(self, cohorts=cohorts.keep(), totals=self.totals * (size / total))
+
     def each(self, fit: Callable[["Task"], T], stacked: bool, in_parallel: bool = True) -> list[T]:
         """Fit all transitions together, or each by itself."""
         groups = [self.transitions] if stacked else [(each,) for each in self.transitions]
@@ -95,10 +103,6 @@ class Constant(RateSource):
         """Return the value for everybody."""
         return np.full((len(transitions), self.n_cells, len(profiles)), self.value)
 
-    def rate_draws(self, profiles: pd.DataFrame, transitions: Sequence[int], draws: range) -> FloatArray:
-        """Return the value in every draw."""
-        return np.full((len(transitions), self.n_cells, len(draws), len(profiles)), self.value)
-
 
 @dataclass(frozen=True)
 class Separate(RateSource):
@@ -121,16 +125,34 @@ class Separate(RateSource):
 
     def rates(self, profiles: pd.DataFrame, transitions: Sequence[int]) -> FloatArray:
         """Ask each fit for its transitions."""
-        return self._collect(transitions, lambda fit, own: fit.rates(profiles, own))
+        answers: dict[int, FloatArray] = {}
+        for transition in transitions:
+            if transition not in answers:
+                fit = self.fits[transition]
+                own = [other for other in transitions if self.fits[other] is fit]
+                values = move_jumps(fit.rates(profiles, own), fit.jump_times, self.jump_times)
+                if len(own) == len(transitions):
+                    return values
+                answers.update(zip(own, values, strict=True))
+        return np.stack([answers[transition] for transition in transitions])
 
     @property
     def n_draws(self) -> int:
-        """The number of draws that all the fits offer."""
-        return min((fit.n_draws for fit in self.distinct), default=0)
+        """The draws of all the fits together, if each has some."""
+        counts = [fit.n_draws for fit in self.distinct]
+        return sum(counts) * all(counts)
 
     def rate_draws(self, profiles: pd.DataFrame, transitions: Sequence[int], draws: range) -> FloatArray:
-        """Ask each fit for draws of its transitions."""
-        return self._collect(transitions, lambda fit, own: fit.rate_draws(profiles, own, draws))
+        """Give each fit a run of draws to itself, since their errors are independent."""
+        values, first = np.repeat(self.rates(profiles, transitions)[:, :, None], len(draws), axis=2), 0
+        for fit in self.distinct:
+            own = [position for position, each in enumerate(transitions) if self.fits[each] is fit]
+            begin, end = max(draws.start, first), min(draws.stop, first + fit.n_draws)
+            if own and begin < end:
+                drawn = fit.rate_draws(profiles, [transitions[each] for each in own], range(begin - first, end - first))
+                values[own, :, begin - draws.start : end - draws.start] = drawn
+            first += fit.n_draws
+        return values
 
     def check_profiles(self, profiles: pd.DataFrame) -> None:
         """Let each fit look at new subjects."""
@@ -141,15 +163,3 @@ class Separate(RateSource):
     def distinct(self) -> list[RateSource]:
         """Each fit that learned something, once."""
         return list({id(fit): fit for fit in self.fits.values() if not isinstance(fit, Constant)}.values())
-
-    def _collect(self, transitions: Sequence[int], ask: Callable[[RateSource, list[int]], FloatArray]) -> FloatArray:
-        answers: dict[int, FloatArray] = {}
-        for transition in transitions:
-            if transition not in answers:
-                fit = self.fits[transition]
-                own = [other for other in transitions if self.fits[other] is fit]
-                values = move_jumps(ask(fit, own), fit.jump_times, self.jump_times)
-                if len(own) == len(transitions):
-                    return values
-                answers.update(zip(own, values, strict=True))
-        return np.stack([answers[transition] for transition in transitions])

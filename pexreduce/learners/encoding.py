@@ -48,8 +48,10 @@ def as_numbers(frame: pd.DataFrame, kept: Collection[str] = (), drop_first: bool
             columns[name] = column.array
         else:
             codes = column.array.codes
+            # Without the first level's indicator, a row of zeros would pass for that level.
+            known = np.where(drop_first & (codes < 0), np.nan, 1.0)
             columns |= {
-                f"{name}[{level}]": (codes == code) * 1.0
+                f"{name}[{level}]": (codes == code) * known
                 for code, level in enumerate(column.cat.categories)
                 if code or not drop_first
             }

@@ -124,9 +124,10 @@ def gather_evidence(predicted: Any, spells: pd.DataFrame, times: ArrayLike | Non
     outcomes = Outcomes(stays, ends)
     for time in at[at > stays.start.min()]:
         if outcomes.at(time)[0].sum() < 1 - 1e-6:
+            who = "these subjects" if start is None else f"the subjects seen at start={start:g}"
             raise DataError(
-                f"Nobody is under observation at time {time:g}, so it cannot be judged. Follow-up ends at "
-                f"{stays.stop.max():g}."
+                f"Nobody is under observation at time {time:g} among {who}, whose follow-up ends at "
+                f"{stays.stop.max():g}. Ask for other times."
             )
     return Evidence(outcomes, key, *_as_array(frame, key, stays.ids, asked, at))
 

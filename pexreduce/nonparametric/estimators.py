@@ -1,16 +1,16 @@
 """The Aalen-Johansen and Nelson-Aalen estimators."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from pexreduce.covariates import distinct_rows
+from pexreduce.covariates import distinct_rows, sorted_rows
 from pexreduce.errors import DataError, listing, warn
-from pexreduce.hazards.condition import normal_quantile, read_times
+from pexreduce.hazards.condition import read_times
 from pexreduce.hazards.frames import long_frame, state_keys
+from pexreduce.hazards.intervals import normal_quantile
 from pexreduce.nonparametric.counting import Counts, running_product
 from pexreduce.parts import local
 from pexreduce.resources import ensure_fits
@@ -52,7 +52,7 @@ def aalen_johansen(
         Use only the subjects seen in `from_state` at `start`, which needs no Markov assumption. A state that nobody
         is in then has no rows.
     from_state : label, optional
-        By default, every state that anybody is at risk in.
+        By default, every state that anybody of the group is at risk in.
 
     Returns
     -------
@@ -77,12 +77,18 @@ def aalen_johansen(
         origins = np.array([stays.states.index(canonical_state(from_state))])
     present = (stays.start <= begin) & (begin < stays.stop)
     labels, groups = _groups(stays, by)
+    if not landmark and sum(len(np.unique(stays.subject[rows])) for rows in groups) > len(stays.ids):
+        raise DataError(
+            f"by={by!r} changes within subjects, so its groups are no cohorts. Group by a fixed column, or pass "
+            "landmark=True to group by the value at the start."
+        )
     values = np.full((2, len(groups), len(origins), len(stays.states), len(at)), np.nan)
     for number, rows in enumerate(groups):
         if not landmark:
             values[:, number] = _probabilities(
                 Counts(stays, rows, begin, at.max()), origins, at, ci is not None, stays.weight is not None
             )
+            values[:, number, ~np.isin(origins, stays.source[rows])] = np.nan
             continue
         for position, origin in enumerate(origins):
             if len(subjects := stays.subject[rows[present[rows] & (stays.source[rows] == origin)]]):
@@ -90,7 +96,7 @@ def aalen_johansen(
                 values[:, number, [position]] = _probabilities(counts, origins[[position]], at, ci is not None, True)
     if np.isnan(values[0]).all():
         raise DataError(
-            f"Nobody is under observation in that state at time {start:g}. Choose another start, or landmark=False."
+            f"Nobody is under observation in that state at or after time {start:g}. Choose another from_state or start."
         )
 
     estimate, se = values[0].clip(0, 1), np.sqrt(values[1].clip(min=0))
@@ -160,6 +166,8 @@ def _read(
 ) -> tuple[Stays, FloatArray, float, FloatArray]:
     """Return the stays and the times as asked, then the start and the times without rounding error."""
     stays, asked = local(check_spells(spells), user), read_times(times)
+    if stays.weight is not None:
+        stays = stays.take(stays.weight > 0)
     snapped = snap_to(np.append(read_times(start, "start"), asked), np.unique([stays.start, stays.stop]))
     if snapped[1:].min() < snapped[0]:
         raise DataError(f"Time {asked.min():g} lies before the start, {start:g}. Ask for later times, or set start=.")
@@ -177,8 +185,8 @@ def _groups(stays: Stays, by: By) -> tuple[pd.DataFrame, list[IntArray]]:
         )
     group, first = distinct_rows(stays.covariates[names])
     rows = np.split(np.argsort(group, kind="stable"), np.cumsum(np.bincount(group))[:-1])
-    labels: Any = stays.covariates[names].iloc[first].reset_index(drop=True).sort_values(names)
-    return labels, [rows[number] for number in labels.index]
+    order = sorted_rows(stays.covariates[names].iloc[first])
+    return stays.covariates[names].iloc[first[order]], [rows[number] for number in order]
 
 
 def _probabilities(counts: Counts, origins: IntArray, at: FloatArray, with_variance: bool, robust: bool) -> FloatArray:

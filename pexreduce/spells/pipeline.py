@@ -50,6 +50,7 @@ class _Survey:
     """What one part knows that concerns the whole."""
 
     size: int
+    has_weight: bool
     labels: list[State]
     left: set[State]  # states that somebody leaves
     censoring: Censoring | None
@@ -67,6 +68,8 @@ def read(
     surveys = drafts.gather(_survey)
     if not any(survey.size for survey in surveys):
         raise DataError("There are no rows. Check the file, and any filter applied to it.")
+    if not any(survey.has_weight for survey in surveys):
+        raise DataError("All case weights are 0, so nobody counts. Check the column.")
     labels = list(dict.fromkeys(label for survey in surveys for label in survey.labels))
     initial = 0 if all(not isinstance(label, str) for label in labels) else "start"
     left = {source for source, _ in options.declared or ()} or set().union(*(survey.left for survey in surveys))
@@ -114,6 +117,7 @@ def _survey(draft: Draft) -> _Survey:
     }
     return _Survey(
         len(draft.records),
+        draft.weight is None or bool(draft.weight.any()),
         labels,
         left,
         draft.censoring,

@@ -141,6 +141,8 @@ class Records:
         if self.ids.dtype.kind in "OUS":
             text = pd.Series(self.ids.astype("string").str.strip())
             self.subject[np.append(text == "", False)[self.subject].astype(bool)] = -1
+            totals = np.append(text.str.casefold().isin(["total", "totals", "grand total", "sum"]), False)[self.subject]
+            self.flag(totals, "A row of totals is not a subject", "Drop it.", name)
             twins = np.append(text.duplicated(keep=False), False)[self.subject]
             self.flag(twins, "Ids differ only in spaces or in type", "Spell each subject's id one way.", name)
         self.flag(missing := self.subject < 0, "The id is missing", "Fill it in, or drop these rows.", name)

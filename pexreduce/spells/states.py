@@ -1,6 +1,7 @@
 """State labels: one spelling for each, however pandas typed it."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
@@ -57,10 +58,10 @@ def state_order(state: State) -> tuple[bool, Any]:
 
 
 def lookalikes(labels: Iterable[Any]) -> list[Any]:
-    """List the labels that differ from another only in case, spaces or the way a number is written."""
+    """List the labels that differ from another only in case, spaces, a full stop, or how they are encoded."""
     spellings = defaultdict(list)
     for label in labels:
-        key: Any = "".join(str(label).split()).casefold()
+        key: Any = "".join(unicodedata.normalize("NFKC", str(label)).split()).casefold().rstrip(".")
         if re.fullmatch(r"[-+]?\d+([.,]0+)?", key):
             key = Decimal(key.replace(",", "."))
         spellings[key].append(label)

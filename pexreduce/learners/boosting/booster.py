@@ -62,6 +62,7 @@ class Booster(Learner):
 
     def fit_rates(self, task: Task) -> RateSource:
         """Fit the starting model, and then one booster for each transition or one for all."""
+        task = task.with_whole_weights()
         sample = sample_features(task)
         is_constrained = any("constraint" in name or name in ("mc", "monotonic_cst") for name in self.params)
         start = fit_start(task, sample, self.params.get("additive_start", not is_constrained))

@@ -124,7 +124,7 @@ class Design:
 
     def _add(self, coding: Coding) -> tuple[Coding, IntArray, IntArray]:
         """Register the columns of a product. Return its cell factors, and each column's place in both products."""
-        labels = [self.encoders[factor].names(reduced) for factor, reduced in coding]
+        labels = [list(map(str, self.encoders[factor].names(reduced))) for factor, reduced in coding]
         sizes = [len(each) for each in labels]
         index = np.indices(sizes[::-1]).reshape(len(sizes), int(np.prod(sizes)))[
             ::-1
@@ -149,7 +149,7 @@ class Design:
                 _, level, n_levels = part([each for each in range(len(coding)) if each != position])
                 for columns in (np.flatnonzero(level == each) for each in range(n_levels)):
                     name = ":".join(
-                        factor.name if each == position else labels[each][index[each, columns[0]]]
+                        str(factor.name) if each == position else labels[each][index[each, columns[0]]]
                         for each in range(len(coding))
                     )
                     self.penalties.append(

@@ -108,7 +108,9 @@ class Transform(Encoder):
         from formulaic.errors import FormulaicError
 
         inputs = (frame[name].reset_index(drop=True) for name in self.factor.variables)
-        data = pd.DataFrame({f"_{number}": _plain(column) for number, column in enumerate(inputs)})
+        data = pd.DataFrame(
+            {f"_{number}": _plain(column, self.factor.code.startswith("C(")) for number, column in enumerate(inputs)}
+        )
         spec = ModelSpec(formula, output="numpy", na_action="raise") if isinstance(formula, str) else formula
         try:
             with np.errstate(all="ignore"):
@@ -178,10 +180,13 @@ def _table_rows(distinct: pd.DataFrame, counts: IntArray) -> pd.DataFrame:
     return distinct.iloc[np.repeat(np.arange(len(counts)), counts)]
 
 
-def _plain(column: pd.Series) -> pd.Series:
-    """Replace nullable and Arrow types, which formulaic misreads."""
+def _plain(column: pd.Series, keep_integers: bool) -> pd.Series:
+    """Replace nullable and Arrow types, which formulaic misreads, and integers, whose powers overflow."""
+    kind = column.dtype.kind
     return (
-        column if isinstance(column.dtype, np.dtype | pd.CategoricalDtype) else column.astype(column.dtype.numpy_dtype)
+        column.astype(bool if kind == "b" else int if kind in "iu" and keep_integers else float)
+        if kind in "biuf"
+        else column
     )
 
 

@@ -5,18 +5,19 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy.linalg import eigh
+from scipy.linalg import block_diag
 
 from pexreduce.caching import cached
 from pexreduce.errors import listing, warn
-from pexreduce.hazards.source import RateSource
+from pexreduce.hazards.source import NUDGE, RateSource
 from pexreduce.learners.glm.blocks import with_transition
 from pexreduce.learners.glm.design import Design
 from pexreduce.learners.glm.encoders import Levels
 from pexreduce.learners.glm.newton import Estimate
 from pexreduce.types import BoolArray, FloatArray
 
-N_DRAWS = 1000
+_MOST_DRAWS = 1000  # more coefficients than these are nudged in random directions
+_FRAILTY_DRAWS = 500
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,14 +45,14 @@ class FittedGLM(RateSource):
     @property
     def n_draws(self) -> int:
         """The number of draws of the coefficients."""
-        return N_DRAWS
+        return len(self._errors)
 
     def rates(self, profiles: pd.DataFrame, transitions: Sequence[int]) -> FloatArray:
         """Return the estimated rates."""
         return self._rates(profiles, transitions, None)[:, :, 0]
 
     def rate_draws(self, profiles: pd.DataFrame, transitions: Sequence[int], draws: range) -> FloatArray:
-        """Return the rates for draws from the normal approximation of the coefficients."""
+        """Return the rates with the coefficients nudged."""
         return self._rates(profiles, transitions, draws)
 
     def check_profiles(self, profiles: pd.DataFrame) -> None:
@@ -88,11 +89,10 @@ class FittedGLM(RateSource):
                 else self._errors[draws.start : draws.stop, self.spans[number]]
             )
             frailties = self._frailties(number, profiles, errors, draws)
-            excess = 0.0 if draws is None else _excess(estimate, transition, errors)
-            rows.rates(estimate.coefficients + errors, frailties, out, excess)
+            rows.rates(estimate.coefficients + errors, frailties, out)
 
             if estimate.vanished.any():
-                point, (events, exposure) = np.empty((n_cells, 1, len(profiles))), estimate.totals.sum(axis=(1, 2))
+                point, (events, exposure) = np.empty((n_cells, 1, len(profiles))), estimate.totals
                 rows.rates(estimate.coefficients[None], 0.0, point)
                 np.copyto(
                     out,
@@ -115,49 +115,33 @@ class FittedGLM(RateSource):
         level = estimate.design.frailty.codes(profiles)
         values = estimate.frailties[level] - errors @ estimate.absorbed[level].T
         if draws is not None:
-            noise = [
-                np.random.default_rng([number, each + 1]).standard_normal(N_DRAWS)[draws.start : draws.stop]
-                for each in level
+            noise = np.zeros((self.n_draws, len(level)))  # the last draws flip a coin for each level
+            noise[-_FRAILTY_DRAWS:].T[:] = [
+                np.random.default_rng([number, each + 1]).choice([-1, 1], _FRAILTY_DRAWS) for each in level
             ]
-            values += np.transpose(noise) / np.sqrt(estimate.level_precision[level])
+            values += (
+                NUDGE * noise[draws.start : draws.stop] / np.sqrt(_FRAILTY_DRAWS * estimate.level_precision[level])
+            )
         return np.where(level >= 0, values, 0.0)
 
     @cached
     def _errors(self) -> FloatArray:
-        """Fixed draws in opposite pairs. If there are enough, their covariance is exactly the estimated one."""
+        """The nudges of all coefficients: (draws, coefficients)."""
         covariances = [each.covariance for each in self.estimates] if self.robust is None else [self.robust]
-        free = np.concatenate([each.diagonal() > 0 for each in covariances])
-        half = np.random.default_rng(0).standard_normal((N_DRAWS // 2, free.sum()))
-        if 0 < free.sum() <= len(half):
-            left, _, right = np.linalg.svd(half, full_matrices=False)
-            half = left @ right * np.sqrt(len(half))
-        errors, first = np.zeros((len(half), len(free))), 0
-        errors[:, free] = half
-        for covariance in covariances:
-            own = np.flatnonzero(covariance.diagonal() > 0)
-            if len(own):
-                scale = np.sqrt(covariance.diagonal()[own])
-                values, vectors = eigh(covariance[np.ix_(own, own)] / np.outer(scale, scale))
-                errors[:, first + own] = (
-                    errors[:, first + own] @ (vectors * np.sqrt(values.clip(min=0)) @ vectors.T) * scale
-                )
-            first += len(covariance)
-        return np.vstack([errors, -errors])
+        roots = block_diag(*map(_square_root, covariances))
+        if len(roots) > _MOST_DRAWS:
+            roots = np.random.default_rng(0).choice([-1, 1], (_MOST_DRAWS, len(roots))) @ roots / np.sqrt(_MOST_DRAWS)
+        spare = _FRAILTY_DRAWS if any(each.design.frailty for each in self.estimates) else int(not len(roots))
+        return np.vstack([NUDGE * roots, np.zeros((spare, roots.shape[1]))])
 
 
-def _excess(estimate: Estimate, transition: int, errors: FloatArray) -> FloatArray:
-    """Return by how much each draw's log-rate in each cell is more than the data allow: (draws, cells).
-
-    Far from any event a smooth is barely held, and normal draws would put countless events where none was seen. A
-    draw may expect 20 times the fit's events in a cell, and 4 more that the cells which need them share.
-    """
-    position, columns = estimate.transitions.index(transition), estimate.design.slices[transition].columns
-    (events, exposure), rows = estimate.totals[:, position], estimate.mean_rows[position]
-    one_event = events[events > 0].min() if events.any() else 1.0  # with case weights
-    fitted = rows @ estimate.coefficients[columns] + np.log(np.where(exposure > 0, exposure, 1))
-    rises, allowance = errors[:, columns] @ rows.T, np.log(4 * one_event) - fitted
-    sharing = (rises > np.logaddexp(allowance, np.log(20))).sum(axis=1, keepdims=True).clip(min=1)
-    return np.asarray(rises - np.logaddexp(allowance - np.log(sharing), np.log(20))).clip(min=0)
+def _square_root(covariance: FloatArray) -> FloatArray:
+    """Return rows whose outer products sum to the covariance, one for each coefficient that has a variance."""
+    free = covariance.diagonal() > 0
+    root, scale = np.zeros((free.sum(), len(free))), np.sqrt(covariance.diagonal()[free])
+    values, vectors = np.linalg.eigh(covariance[np.ix_(free, free)] / np.outer(scale, scale))
+    root[:, free] = (vectors * np.sqrt(values.clip(min=0))).T * scale
+    return root
 
 
 def _features(design: Design, transition: int, profiles: pd.DataFrame) -> FloatArray:
@@ -183,11 +167,8 @@ class _Rows:
     transition: int
     features: FloatArray
 
-    def rates(
-        self, coefficients: FloatArray, frailties: FloatArray | float, out: FloatArray, excess: FloatArray | float = 0.0
-    ) -> None:
+    def rates(self, coefficients: FloatArray, frailties: FloatArray | float, out: FloatArray) -> None:
         fixed, varying = self.design.effects(self.transition, coefficients)
-        varying[:, 0] -= excess
         by_row, by_cell = fixed @ self.features + frailties, varying.transpose(2, 0, 1)
         shift = by_row[0, :, :1]
         if (

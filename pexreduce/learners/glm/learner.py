@@ -5,10 +5,9 @@ from functools import cache, partial
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import is_object_dtype
 from scipy.linalg import block_diag
 
-from pexreduce.covariates import distinct_rows
+from pexreduce.covariates import distinct_rows, sorted_rows
 from pexreduce.errors import DataError, listing
 from pexreduce.features import select_features
 from pexreduce.learners.base import Learner, Task
@@ -84,6 +83,8 @@ class GLM(Learner):
         terms = parse(
             self.formula, [*spec.transition_frame, *spec.cell_frame, *(name for name in task.features if name != "id")]
         )
+        if any(factor.is_penalised for term in terms for factor in term):
+            task = task.with_whole_weights()
         names_transitions = any(name in TRANSITION_COLUMNS for name in variables_of(terms))
         stacked = names_transitions if task.stacked == "auto" else task.stacked
         # Separate models for the exits of one state have the same rows, so they share a design and its blocks.
@@ -125,11 +126,7 @@ def _design(task: Task, transitions: list[int], terms: list[Term], sampled: list
     def sample(factor: Factor) -> tuple[pd.DataFrame, IntArray]:
         frames, counts = zip(*task.cohorts.gather(partial(_inputs, factor=factor, transitions=sampled)), strict=True)
         frame, counts = _count_distinct(pd.concat(frames, ignore_index=True), np.concatenate(counts))
-        order = (
-            frame.sort_values(list(frame)).index
-            if factor.kind != "random" or not is_object_dtype(frame.iloc[:, 0])
-            else frame.index
-        )
+        order = sorted_rows(frame)
         return frame.iloc[order], counts[order]
 
     factors = dict.fromkeys(factor for term in terms for factor in term)

@@ -30,8 +30,7 @@ class Estimate:
     eventless: BoolArray  # indicators without events, whose rate is 0
     aliased: FloatArray  # a direction in which no row with exposure changes
     vanished: FloatArray  # a direction in which only rows without events change
-    totals: FloatArray  # the events and the exposure: (2, transitions, cells)
-    mean_rows: list[FloatArray]  # for each transition, its columns' means over the exposure in each cell
+    totals: FloatArray  # the events and the exposure
     frailties: FloatArray
     level_precision: FloatArray
     absorbed: FloatArray  # (levels, columns)
@@ -65,9 +64,6 @@ class _Search:
         self.coefficients: FloatArray = np.zeros(len(design))
         self.frailties: FloatArray = np.zeros(likelihood.n_levels)
         self.start = likelihood.moments(self.coefficients, self.frailties, offsets)
-        self.mean_rows = [
-            each / (count + prior)[:, None] for each, count in zip(self.start.by_cell, events, strict=True)
-        ]
 
         # A smooth's penalty begins as a small share of its columns' information, and a random effect's at an sd of 0.3.
         information = self.start.second.diagonal()
@@ -178,8 +174,7 @@ class _Search:
             eventless=self.eventless,
             aliased=self.aliased,
             vanished=self.vanished + self._widened(vanished),
-            totals=self.totals,
-            mean_rows=self.mean_rows,
+            totals=self.totals.sum(axis=(1, 2)),
             frailties=self.frailties + level_step,
             level_precision=local.level_precision,
             absorbed=self._widened(local.absorbed),

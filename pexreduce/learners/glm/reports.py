@@ -10,7 +10,7 @@ from scipy.linalg import block_diag
 from scipy.special import chdtrc, ndtr
 
 from pexreduce.errors import DataError, listing
-from pexreduce.hazards.condition import normal_quantile
+from pexreduce.hazards.intervals import normal_quantile
 from pexreduce.learners.glm.blocks import with_transition
 from pexreduce.learners.glm.encoders import Levels
 from pexreduce.learners.glm.fitted import FittedGLM
