@@ -65,7 +65,7 @@ def n_cores() -> int:
 
 @cache
 def _pool(process: int) -> ThreadPoolExecutor:
-    """Keep each process's threads, since new ones take milliseconds to spread over the cores."""
+    """Keep the threads of the process with this id, since new ones take milliseconds to spread over the cores."""
     return ThreadPoolExecutor(n_cores(), "pexreduce")
 
 

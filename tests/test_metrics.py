@@ -132,6 +132,9 @@ def test_competing_risks_in_a_pipeline():
     estimator = px.CompetingRisks().fit(X, y)
     found = estimator.predict_cumulative_incidence(X, TIMES)
     assert np.abs(found - values(truth.transition_probabilities(TIMES)).reshape(1500, 3, 3)).mean() < 0.025
+    assert estimator.event_ids_.tolist() == [0, 1, 2]
+    assert_allclose(estimator.predict_proba(X, 2), found[..., 1])
+    assert_allclose(estimator.predict_survival_function(X, TIMES), found[:, 0])
     assert estimator.predict_cumulative_incidence(X.to_numpy()[:5]).shape == (5, 3, len(estimator.time_grid_))
     pipeline = make_pipeline(StandardScaler(), px.CompetingRisks())
     assert_allclose(pipeline.fit(X, y.to_records()).predict(X, times=TIMES), found, atol=0.02)

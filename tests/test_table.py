@@ -133,6 +133,7 @@ def test_a_fitted_spec_replays_on_new_data():
     expander = clone(px.Expander(10, history={"back": Previous()})).fit(spells)
     table = expander.transform(spells)
     assert_frame_equal(expander.transform(spells.query("id == 3")), table.query("id == 3").reset_index(drop=True))
+    assert (expander.states_, len(expander.transitions_), expander.duration_cuts_) == ([0, 1, 2], 4, None)
     assert "10 intervals" in repr(expander)
     with pytest.raises(px.DataError, match=r"'g'.*'new'"):
         expander.transform(spells.assign(g="new"))

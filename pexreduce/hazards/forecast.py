@@ -61,9 +61,7 @@ class Forecaster:
             ]
 
         groups, sizes, sums, outside = zip(*(each for part in parts.gather(of_part) for each in part), strict=True)
-        labels, values = self._evaluation(Condition([Node(-1, ())], np.zeros(1), np.zeros(1))).combine(
-            groups, sizes, sums
-        )
+        labels, values = self._evaluation(Condition.of(self.spec)).combine(groups, sizes, sums)
         return self._frame(labels, values, np.tile(np.any(outside, axis=0), (len(labels), 1)))
 
     def _frame(self, subjects: pd.DataFrame, values: FloatArray, extrapolated: BoolArray) -> pd.DataFrame:

@@ -1,10 +1,7 @@
 """What LightGBM and XGBoost share: the starting model, thinning, and the number of rounds."""
 
 from abc import abstractmethod
-from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
-from itertools import islice
 from operator import itemgetter
 from typing import Any, Self
 
@@ -16,20 +13,15 @@ from pexreduce.hazards.source import RateSource
 from pexreduce.learners.base import Learner, Task
 from pexreduce.learners.boosting.backend import Backend, Settings
 from pexreduce.learners.boosting.fitted import Ensemble, FittedBoosters
-from pexreduce.learners.boosting.matrix import Columns, Matrix, build_matrix
+from pexreduce.learners.boosting.matrix import Columns, build_matrix
+from pexreduce.learners.boosting.rounds import choose_rounds, subsample
 from pexreduce.learners.boosting.start import Start, fit_start, sample_features
 from pexreduce.learners.rows import check_expected_events, count_events_and_rows
-from pexreduce.parts import LocalParts, Parts, local
-from pexreduce.resources import progress
-from pexreduce.types import FloatArray
+from pexreduce.parts import LocalParts, local
 
 _OWN_DEFAULTS = {"early_stopping": True, "thin": True, "additive_start": True, "random_state": 0}
 _WHOLE_ROWS = 30_000  # a transition's table is not thinned below this
 _ROWS_PER_EVENT = 6
-_FOLD_EVENTS = 1_500  # with fewer events than this, five folds choose the rounds
-_HELD_OUT_EVENTS = 10_000
-_PATIENCE = 15
-_LEAST_GAIN = 0.5  # in held-out log-likelihood, for more rounds to count as better
 _PARALLEL_EVENTS = 60_000
 
 
@@ -71,12 +63,8 @@ class Booster(Learner):
         in_parallel = (
             not stacked and isinstance(task.cohorts, LocalParts) and task.totals[0].sum(axis=1).max() < _PARALLEL_EVENTS
         )
-        return FittedBoosters(
-            start,
-            task.each(
-                partial(self._fit_one, start=start, sample=sample, threads=int(in_parallel)), stacked, in_parallel
-            ),
-        )
+        fit = partial(self._fit_one, start=start, sample=sample, threads=int(in_parallel))
+        return FittedBoosters(start, task.each(fit, stacked, in_parallel))
 
     def _fit_one(self, task: Task, start: Start, sample: pd.DataFrame, threads: int) -> Ensemble:
         own = {name: self.params.get(name, default) for name, default in _OWN_DEFAULTS.items()}
@@ -99,9 +87,9 @@ class Booster(Learner):
         rounds = backend.most_rounds if backend.rounds_given else settings.rounds or 100
         stops_early = own["early_stopping"] and (settings.rounds is None or backend.rounds_given)
         if isinstance(built, LocalParts):
-            (matrix, rows), cohort = built.items[0], local(task.cohorts, "")
+            (matrix, rows), cohort = built.items[0], local(task.cohorts, "Boosting")
             if stops_early:
-                rounds = _choose_rounds(backend, matrix, partial(start.held_out_shifts, cohort.covariates, rows))
+                rounds = choose_rounds(backend, matrix, partial(start.held_out_shifts, cohort.covariates, rows))
             booster, expected = backend.train(matrix, rounds)
             check_expected_events(
                 task.spec.labels,
@@ -113,44 +101,9 @@ class Booster(Learner):
             )
         else:
             booster = backend.train_on_cluster(
-                data, _choose_rounds(backend, _subsample(data, events.sum())) if stops_early else rounds
+                data, choose_rounds(backend, subsample(data, events.sum())) if stops_early else rounds
             )
         typical = (
             pd.DataFrame(columns.of_subjects(sample).T).quantile(0.5, interpolation="lower").to_numpy(dtype=np.float32)
         )
         return Ensemble(backend, booster, columns, np.where(gaps, np.nan, typical))
-
-
-def _choose_rounds(backend: Backend, data: Matrix, held_out_shifts: Callable[..., FloatArray] | None = None) -> int:
-    """Return the number of rounds with the least loss on held-out subjects."""
-    events = data.y.sum()
-    share = min(0.2, _HELD_OUT_EVENTS / events)
-    folds = [
-        (data.place >= share * fold) & (data.place < share * (fold + 1))
-        for fold in range(int(np.clip(np.ceil(5 * _FOLD_EVENTS / events), 1, 5)))
-    ]
-    folds = [fold for fold in folds if fold.any() and data.y[~fold].any()]
-    residuals = (data.y - np.exp(data.offset)) * (1 if data.weight is None else data.weight)
-    shifts = [0] * len(folds) if held_out_shifts is None else held_out_shifts(residuals, folds)
-    shifted = (replace(data, offset=data.offset + shift) for shift in shifts)
-    curves = [backend.losses(own.take(~fold), own.take(fold)) for own, fold in zip(shifted, folds, strict=True)]
-    best, least, gain = 1, np.inf, _LEAST_GAIN * (1 if data.weight is None else data.weight.mean())
-    for rounds, losses in enumerate(
-        progress(islice(zip(*curves, strict=True), backend.most_rounds), "Choosing rounds"), 1
-    ):
-        if sum(losses) < least - gain:
-            best, least = rounds, sum(losses)
-        elif rounds > best + _PATIENCE + best // 10:
-            break
-    return best
-
-
-def _subsample(data: Parts[Matrix], events: int) -> Matrix:
-    """Fetch the rows of enough subjects to choose the rounds on one machine."""
-    share = min(1.0, 10 * _HELD_OUT_EVENTS / events)
-    parts = data.gather(lambda part: part.take(part.place < share))
-    X, y, offset, weight, place = (
-        None if each[0] is None else np.concatenate(each)
-        for each in zip(*(vars(part).values() for part in parts), strict=True)
-    )
-    return Matrix(X, y, offset, weight, place / share)  # type: ignore[arg-type,operator]

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from pexreduce.covariates import Covariate
 from pexreduce.learners.base import Task
+from pexreduce.learners.boosting.bases import Bends, ByInterval, Lines
 from pexreduce.learners.glm.blocks import Blocks
 from pexreduce.learners.glm.design import Design, Penalty
 from pexreduce.learners.glm.encoders import Encoder
@@ -22,93 +22,11 @@ from pexreduce.table.cohort import Cohort
 from pexreduce.types import BoolArray, FloatArray, IntArray
 
 _SAMPLE = 20_000
-_MOST_LEVELS = 30  # rarer ones are left to the trees
 _MOST_CURVES = 40
 _TIME_BASIS = 12
 _MOST_STEPS = 250
 _MOST_DRIFT_WORK = 5e9  # products in one pass; on more data, the trees find the drift
 _OWN_PENALTY = Factor("own penalty", "column", ("interval",))
-
-
-class _ByInterval(Encoder):
-    """Functions of a clock's interval number, which is free of the unit and finest where events are dense."""
-
-    def __init__(self, name: str, basis: FloatArray, shrunk: bool) -> None:
-        self.name, self.basis, self.n_unpenalised = name, basis, 0 if shrunk else None
-
-    def names(self, reduced: bool) -> list[str]:
-        return [self.name] * self.basis.shape[1]
-
-    def __call__(self, frame: pd.DataFrame, reduced: bool) -> FloatArray:
-        return self.basis.take(np.asarray(frame[self.name].cat.codes), axis=0)
-
-
-class _Lines(Encoder):
-    """Every feature at once: numbers clipped and standardised, and indicators of common levels and of gaps."""
-
-    n_unpenalised = 0
-
-    def __init__(self, covariates: Mapping[str, Covariate], sample: pd.DataFrame) -> None:
-        self.numbers: dict[str, tuple[float, float, float, float]] = {}
-        self.levels: dict[str, np.ndarray] = {}
-        self.gaps = [name for name in sample if sample[name].hasnans]
-        for name, column in sample.items():
-            if covariates[name].levels is not None:
-                counts = np.bincount(column.cat.codes.astype(int) + 1, minlength=1)[1:]
-                self.levels[name] = np.sort(
-                    np.argsort(-counts, kind="stable")[: min(np.count_nonzero(counts), _MOST_LEVELS)]
-                )
-            elif len(values := as_floats(column.dropna())) and np.ptp(values):
-                low, high = np.quantile(values, [0.002, 0.998])
-                low, high = (low, high) if low < high else (values.min(), values.max())
-                inside = values.clip(low, high)
-                self.numbers[name] = low, high, inside.mean(), max(inside.std(), (high - low) / 10)
-
-    def names(self, reduced: bool) -> list[str]:
-        return [*self.numbers, *(name for name, levels in self.levels.items() for _ in levels), *self.gaps]
-
-    def standardised(self, frame: pd.DataFrame, name: str) -> FloatArray:
-        low, high, centre, scale = self.numbers[name]
-        values = (as_floats(frame[name]).clip(low, high) - centre) / scale
-        return np.where(np.isnan(values), 0, values) if frame[name].hasnans else values
-
-    def __call__(self, frame: pd.DataFrame, reduced: bool) -> FloatArray:
-        return np.vstack(
-            [
-                *(self.standardised(frame, name) for name in self.numbers),
-                *(np.equal.outer(levels, frame[name].cat.codes.to_numpy()) for name, levels in self.levels.items()),
-                *(frame[name].isna().to_numpy() for name in self.gaps),
-            ],
-            dtype=float,
-        ).T
-
-
-class _Bends(Encoder):
-    """Two smooth departures from a line for one number."""
-
-    n_unpenalised = 0
-
-    def __init__(self, lines: _Lines, name: str, sample: pd.DataFrame) -> None:
-        self.lines, self.name = lines, name
-        values = lines.standardised(sample, name)
-        self.knots = np.quantile(values, [0.05, 0.35, 0.65, 0.95])
-        self.mixing = np.eye(4)[:, 2:]
-        raw = self._raw(values)
-        triangle = np.linalg.qr(raw, mode="r") / np.sqrt(len(raw))
-        self.mixing = np.linalg.pinv(triangle, rcond=1e-8)[:, 2:] * [1, 0.5]
-
-    def _raw(self, values: FloatArray) -> FloatArray:
-        first, second, third, last = (np.maximum(values - knot, 0) for knot in self.knots)
-        cubes = [each * each * each for each in (first, second, third, last)]
-        gaps = np.maximum(self.knots[-1] - self.knots[:3], 1e-9)
-        parts = [(cube - cubes[3]) / gap for cube, gap in zip(cubes, gaps, strict=False)]
-        return np.column_stack([np.ones_like(values), values, parts[0] - parts[2], parts[1] - parts[2]])
-
-    def names(self, reduced: bool) -> list[str]:
-        return [self.name] * 2
-
-    def __call__(self, frame: pd.DataFrame, reduced: bool) -> FloatArray:
-        return self._raw(self.lines.standardised(frame, self.name)) @ self.mixing
 
 
 @dataclass(frozen=True, eq=False)
@@ -187,12 +105,6 @@ def at_rows(factors: tuple[FloatArray, FloatArray], cell: IntArray, profile: Int
     )
 
 
-def as_floats(column: pd.Series) -> FloatArray:
-    """Return a numeric column of any type, with NaN for its gaps."""
-    values: FloatArray = column.to_numpy(dtype=float, na_value=np.nan)
-    return values
-
-
 def sample_features(task: Task) -> pd.DataFrame:
     """Return the features of evenly spaced spells."""
     step = 1 + sum(task.cohorts.gather(len)) // _SAMPLE
@@ -209,27 +121,27 @@ def fit_start(task: Task, sample: pd.DataFrame, with_features: bool) -> Start:
     for name, cuts in zip(spec.cell_frame, spec.clock_cuts.values(), strict=False):
         numbers = np.arange(len(cuts) - 1.0)
         if len(numbers) > 1:
-            encoders[Factor(name, "smooth", (name,))] = _ByInterval(
+            encoders[Factor(name, "smooth", (name,))] = ByInterval(
                 name, Spline.of(numbers, _TIME_BASIS)(numbers), shrunk=True
             )
         if 2 < len(numbers) <= _MOST_STEPS:  # for spikes, such as those of scheduled visits
-            encoders[Factor(name, "random", (name,))] = _ByInterval(name, np.eye(len(numbers)), shrunk=True)
+            encoders[Factor(name, "random", (name,))] = ByInterval(name, np.eye(len(numbers)), shrunk=True)
     terms: list[Term] = [()]
-    if with_features and (lines := _Lines(spec.covariates, sample)).names(False):
+    if with_features and (lines := Lines(spec.covariates, sample)).names(False):
         encoders[straight := Factor("lines", "random", task.features)] = lines
         curved = [name for name in lines.numbers if sample[name].nunique() > 5]
         curved = curved if len(curved) <= _MOST_CURVES else []
-        encoders |= {Factor(name, "smooth", (name,)): _Bends(lines, name, sample) for name in curved}
+        encoders |= {Factor(name, "smooth", (name,)): Bends(lines, name, sample) for name in curved}
         width = len(lines.names(False))
         work = sum(task.cohorts.gather(len)) * spec.n_cells * width * (width + 2 * len(curved))
         if spec.n_intervals > 2 and width <= _MOST_CURVES and work < _MOST_DRIFT_WORK:
             place = np.linspace(-1, 1, spec.n_intervals)
-            encoders[drift := Factor("interval", "column", ("interval",))] = _ByInterval(
+            encoders[drift := Factor("interval", "column", ("interval",))] = ByInterval(
                 "interval", np.column_stack([place, 0.75 * place**2 - 0.25]), shrunk=False
             )
             terms.append((straight, drift))
         if 1 < width <= _MOST_CURVES:  # each line again, with its own penalty, so that a few strong ones stand out
-            encoders[_OWN_PENALTY] = _ByInterval("interval", np.ones((spec.n_intervals, 1)), shrunk=False)
+            encoders[_OWN_PENALTY] = ByInterval("interval", np.ones((spec.n_intervals, 1)), shrunk=False)
             terms.append((straight, _OWN_PENALTY))
     terms += [(factor,) for factor in encoders if factor.is_penalised]
 

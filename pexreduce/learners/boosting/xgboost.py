@@ -106,9 +106,7 @@ class _XGBoost(Backend):
         from xgboost import dask
 
         client, X, y, offset, weight = as_dask_arrays(data)
-        training = dask.DaskDMatrix(
-            client, X, y, weight=weight, base_margin=offset,  **self.layout
-        )
+        training = dask.DaskDMatrix(client, X, y, weight=weight, base_margin=offset, **self.layout)
         return dask.train(
             client, {name: value for name, value in self.params.items() if name != "nthread"}, training, rounds
         )["booster"]

@@ -4,6 +4,7 @@ import ast
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Literal
 
 from pexreduce.errors import DataError, listing
@@ -49,18 +50,10 @@ def term_name(term: Term) -> str:
 
 def parse(formula: str, columns: Collection[str]) -> list[Term]:
     """List the terms. A smooth that varies by something brings that thing's own effect along."""
-    from formulaic import Formula
-    from formulaic.errors import FormulaicError
-
-    if not isinstance(formula, str) or "~" in re.sub(r"`[^`]*`|\(.*\)", "", formula).strip().removeprefix("~"):
-        raise DataError(f"Give the right side of the formula alone, as in 's(time) + age', not {formula!r}.")
-    try:
-        parsed = Formula(re.sub(r"`([^`]*)`", lambda match: f"Q({match[1]!r})", formula))
-    except (FormulaicError, SyntaxError) as error:
-        raise DataError(f"The formula cannot be read: {error}") from error
-
+    if not isinstance(formula, str):
+        raise DataError(f"The formula must be text, as in 's(time) + age', not {formula!r}.")
     terms: dict[frozenset[Factor], Term] = {}
-    for each in parsed:
+    for each in _read(formula):
         term = tuple(dict.fromkeys(factor for part in each.factors for factor in _factors(part, columns)))
         penalised = [factor for factor in term if factor.is_penalised]
         if len(penalised) > 1:
@@ -77,6 +70,19 @@ def parse(formula: str, columns: Collection[str]) -> list[Term]:
 def variables_of(terms: Collection[Term]) -> list[str]:
     """List the columns that terms read."""
     return list(dict.fromkeys(name for term in terms for factor in term for name in factor.variables))
+
+
+@lru_cache
+def _read(formula: str) -> Any:
+    from formulaic import Formula
+    from formulaic.errors import FormulaicError
+
+    if "~" in re.sub(r"`[^`]*`|\(.*\)", "", formula).strip().removeprefix("~"):
+        raise DataError(f"Give the right side of the formula alone, as in 's(time) + age', not {formula!r}.")
+    try:
+        return Formula(re.sub(r"`([^`]*)`", lambda match: f"Q({match[1]!r})", formula))
+    except (FormulaicError, SyntaxError) as error:
+        raise DataError(f"The formula cannot be read: {error}") from error
 
 
 def _factors(part: Any, columns: Collection[str]) -> list[Factor]:

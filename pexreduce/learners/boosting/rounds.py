@@ -1,0 +1,53 @@
+"""Choosing the number of rounds on held-out subjects."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+
+from pexreduce.learners.boosting.backend import Backend
+from pexreduce.learners.boosting.matrix import Matrix
+from pexreduce.parts import Parts
+from pexreduce.resources import progress
+from pexreduce.types import FloatArray
+
+_FOLD_EVENTS = 1_500  # with fewer events than this, five folds choose the rounds
+_HELD_OUT_EVENTS = 10_000
+_PATIENCE = 15
+_LEAST_GAIN = 0.5  # in held-out log-likelihood, for more rounds to count as better
+
+
+def choose_rounds(backend: Backend, data: Matrix, held_out_shifts: Callable[..., FloatArray] | None = None) -> int:
+    """Return the number of rounds with the least loss on held-out subjects."""
+    events = data.y.sum()
+    share = min(0.2, _HELD_OUT_EVENTS / events)
+    folds = [
+        (data.place >= share * fold) & (data.place < share * (fold + 1))
+        for fold in range(int(np.clip(np.ceil(5 * _FOLD_EVENTS / events), 1, 5)))
+    ]
+    folds = [fold for fold in folds if fold.any() and data.y[~fold].any()]
+    residuals = (data.y - np.exp(data.offset)) * (1 if data.weight is None else data.weight)
+    shifts = [0] * len(folds) if held_out_shifts is None else held_out_shifts(residuals, folds)
+    shifted = (replace(data, offset=data.offset + shift) for shift in shifts)
+    curves = [backend.losses(own.take(~fold), own.take(fold)) for own, fold in zip(shifted, folds, strict=True)]
+    best, least, gain = 1, np.inf, _LEAST_GAIN * (1 if data.weight is None else data.weight.mean())
+    for rounds, losses in enumerate(
+        progress(islice(zip(*curves, strict=True), backend.most_rounds), "Choosing rounds"), 1
+    ):
+        if sum(losses) < least - gain:
+            best, least = rounds, sum(losses)
+        elif rounds > best + _PATIENCE + best // 10:
+            break
+    return best
+
+
+def subsample(data: Parts[Matrix], events: int) -> Matrix:
+    """Fetch the rows of enough subjects to choose the rounds on one machine."""
+    share = min(1.0, 10 * _HELD_OUT_EVENTS / events)
+    parts = data.gather(lambda part: part.take(part.place < share))
+    X, y, offset, weight, place = (
+        None if each[0] is None else np.concatenate(each)
+        for each in zip(*(vars(part).values() for part in parts), strict=True)
+    )
+    return Matrix(X, y, offset, weight, place / share)  # type: ignore[arg-type,operator]
