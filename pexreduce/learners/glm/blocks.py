@@ -1,4 +1,4 @@
-"""The data of a fit, as blocks of subjects that are small enough for the processor's cache."""
+"""The data of a fit, as blocks of subjects that threads share out."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ from pexreduce.table.rows import count_rows
 from pexreduce.table.segments import Segments
 from pexreduce.types import FloatArray, IntArray
 
-_BLOCK_VALUES = 500_000
+_BLOCK_VALUES = 1_000_000
 _FEWEST_ROWS = 2_000
 
 
@@ -85,7 +85,7 @@ def _batches(cohort: Cohort, design: Design) -> Iterator[Cohort]:
         own = cohort.take(cohort.state == state)
         if len(own):
             costs = count_rows(own, own.segments) if design.is_mixed else None
-            size = max(_BLOCK_VALUES // (design.n_features + 8), _FEWEST_ROWS) * (4 if design.is_mixed else 1)
+            size = max(_BLOCK_VALUES // (design.n_features + 8), _FEWEST_ROWS) * (2 if design.is_mixed else 1)
             batches = own.batches(size, costs)
             yield from [own] if len(batches) == 1 else map(own.take, batches)
 
@@ -133,11 +133,11 @@ def _blocks(
 
     if (
         len(stratum_row) * design.n_features <= 4 * len(frame)
-        and len(stratum_row) * spec.n_cells * design.n_features <= 10 * _BLOCK_VALUES
+        and len(stratum_row) * spec.n_cells * design.n_features <= 5 * _BLOCK_VALUES
     ) or len(stratum_row) == 1:
         return [block(row[segments.spell], slice(None), segments, stratified=True)]
     blocks = []
-    for rows in cohort.batches(max(_BLOCK_VALUES // (3 * spec.n_cells), 1)):
+    for rows in cohort.batches(max(_BLOCK_VALUES // (6 * spec.n_cells), 1)):
         own = segments.take(slice(*np.searchsorted(segments.spell, [rows.start, rows.stop])))
         blocks.append(block(own.spell - rows.start, row[rows], own, stratified=False))
     return blocks

@@ -66,16 +66,23 @@ class StratifiedExposure(Exposure):
             stratum[spans.row] * (size // len(linked)) + each * step + spans.duration_interval
             for each in (spans.first, spans.last)
         )
-        is_long = spans.last > spans.first + 1
-        after_first, whole = np.where(is_long, first + step, last), spans.weight * is_long
+        # A span that fills its first interval needs no entry for it, nor one to mark a start in interval 0.
+        is_partial = spans.head != spans.weight * spans.widths[spans.first]
+        is_partial |= spans.last == spans.first
+        is_long = spans.last > spans.first + is_partial
+        after_first, whole = np.where(is_long, first + step * is_partial, last), spans.weight * is_long
         columns = np.column_stack([first, last, size + after_first, size + last]).astype(np.int32).ravel()
-        values = np.column_stack([spans.head, spans.tail, -whole, whole]).ravel()
+        values = np.column_stack(
+            [spans.head * is_partial, spans.tail, -whole * (spans.first + is_partial > 0), whole]
+        ).ravel()
         if len(spans.row) == len(stratum) and (spans.row == np.arange(len(stratum))).all():
             self.matrix = sparse.csr_array(
                 (values, columns, np.arange(0, len(values) + 1, 4, dtype=np.int32)), (len(stratum), 2 * size)
             )
         else:
             self.matrix = sparse.csr_array((values, (spans.row.repeat(4), columns)), (len(stratum), 2 * size))
+        self.matrix.eliminate_zeros()
+        self.row = np.arange(len(stratum), dtype=np.int32).repeat(np.diff(self.matrix.indptr))  # of each entry
         changes = np.bincount(after_first, whole > 0, size) - np.bincount(last, whole > 0, size)
         # Zero where nobody spans a cell, which keeps its rate and rounding error out of the running sums.
         self.widths = self.widths * (changes.reshape(self.shape).cumsum(axis=1) > 0)[..., None]
@@ -96,7 +103,7 @@ class _FactoredExpected(Expected):
         exposure = self.exposure
         matrix = exposure.matrix
         scaled = sparse.csc_array(
-            (matrix.data * self.of_row.repeat(np.diff(matrix.indptr)), matrix.indices, matrix.indptr),
+            (matrix.data * self.of_row.take(exposure.row, mode="clip"), matrix.indices, matrix.indptr),
             matrix.shape[::-1],
         )
         ends, changes = (scaled @ features).reshape(2, *exposure.shape, -1)

@@ -103,8 +103,7 @@ class _Search:
             )
             step, level_step = local.solve(score, level_score)
             gain = (score @ step + level_score @ level_step) / self.unit
-            # Rates that run to zero converge linearly, and rounding hides their last part.
-            if gain < enough or 0.1 * last_gain < gain < max(1e-10, 1e-14 * self.totals[0].sum() / self.unit):
+            if gain < enough or self._is_settled(step, gain, last_gain):
                 return self._estimate(self._widened(step), level_step)
             self._advance(self._widened(step), level_step)
             last_gain = gain
@@ -112,6 +111,14 @@ class _Search:
         raise DataError(
             f"The GLM for {labels} did not converge. Look for extreme covariate values, or use fewer terms or s()."
         )
+
+    def _is_settled(self, step: FloatArray, gain: float, last_gain: float) -> bool:
+        """Tell whether a last step would leave the information as it is, or whether only rounding is left to gain."""
+        typical = np.sqrt(self.local.information.diagonal().clip(min=0) / self.moments.total)
+        change = np.abs(step) @ np.where(self.likelihood.is_indicator[self.fitted], 1, typical)
+        # Rates that run to zero converge linearly, and rounding hides their last part.
+        is_creeping = 0.1 * last_gain < gain < max(1e-10, 1e-14 * self.totals[0].sum() / self.unit)
+        return bool(is_creeping or (gain < 1e-9 and change < 3e-7))
 
     def _choose_columns(self, offsets: FloatArray) -> None:
         """Set aside the aliased columns, the indicators without events, and what only their rows told apart."""
