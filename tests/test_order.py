@@ -88,4 +88,4 @@ def test_groups_that_are_empty_or_barely_overlap():
     with pytest.raises(px.DataError, match=r"Nobody is in state 4 with the value 1.*3, 2"):
         px.order_effect(spells, Previous(), (4, 6), (1, 2))
     with pytest.warns(px.DataWarning, match="barely overlap"):
-        px.order_effect(spells[spells["id"] < 60], Previous(), (4, 6), (2, 3))
+        px.order_effect(spells[spells["id"] % 20 == 0], Previous(), (4, 6), (2, 3))
