@@ -87,5 +87,6 @@ def test_groups_that_are_empty_or_barely_overlap():
     spells = ebmt4()
     with pytest.raises(px.DataError, match=r"Nobody is in state 4 with the value 1.*3, 2"):
         px.order_effect(spells, Previous(), (4, 6), (1, 2))
-    with pytest.warns(px.DataWarning, match="barely overlap"):
-        px.order_effect(spells[spells["id"] % 20 == 0], Previous(), (4, 6), (2, 3))
+    few = read("a,0,1,0,1 a,1,3,1,2 a,3,4,2,9 b,0,2,0,1 b,2,3,1,2 b,3,4,2,3")
+    with pytest.warns(px.DataWarning, match="barely overlap.*1 and 1 events"):
+        px.order_effect(few, Previous(), (3, 4), (1, 2))
