@@ -22,6 +22,8 @@ NEW = pd.DataFrame({"id": range(30), "x": np.linspace(-2, 2, 30), "z": 2.0, "g":
 @pytest.fixture(scope="module", autouse=True)
 def client():
     with (
+        # Or every attempt to reach a lost worker waits for 30 seconds.
+        pytest.importorskip("dask").config.set({"distributed.comm.timeouts.connect": "3s"}),
         distributed.LocalCluster(
             host="127.0.0.1", n_workers=2, threads_per_worker=1, dashboard_address="127.0.0.1:0", silence_logs=50
         ) as cluster,
