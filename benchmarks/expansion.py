@@ -10,6 +10,7 @@ from harness import race, read_a, show, timed
 from workloads import END, TUNING, workload_a
 
 import pexreduce as px
+from pexreduce.resources import in_threads, n_cores
 
 CUTS = np.linspace(0, END, 51)
 INTERVALS = pd.DataFrame(
@@ -68,6 +69,13 @@ def by_duckdb(frame):
     """).df()
 
 
+def fill(n_bytes):
+    """Write a constant to new memory: the least that any route to a table of this size must do."""
+    memory = np.empty(n_bytes // 8)
+    in_threads(lambda part: part.fill(1), np.array_split(memory, n_cores()))
+    return memory
+
+
 def main():
     frame = workload_a()
     routes = {
@@ -78,14 +86,14 @@ def main():
     }
     seconds = {}
     for name, route in routes.items():
-        seconds[name], table = timed(lambda route=route: route(frame), 7)
+        seconds[name], table = timed(lambda route=route: route(frame), 15)
         assert table["event"].sum() == (frame["event"] > 0).sum()
         assert np.isclose(table["exposure"].sum(), 3 * frame["duration"].sum())
     tracemalloc.start()
     table = routes["pexreduce"](frame)
     peak, size = tracemalloc.get_traced_memory()[1], table.memory_usage().sum()
     tracemalloc.stop()
-    seconds["Filling as many bytes, one thread"] = timed(lambda: np.ones(size // 8))[0]
+    seconds["Filling as many bytes, on all cores"] = timed(lambda: fill(size), 15)[0]
     race(f"Expanding workload A ({len(table):,} rows; peak memory {peak / size:.2f} times the table)", seconds)
 
     spells = TUNING["multi-state"].draw(20_000, 0)

@@ -11,7 +11,7 @@ from pandas.api.types import is_object_dtype, is_string_dtype
 
 from pexreduce.errors import DataError, broken_rule, listing
 from pexreduce.spells.states import lookalikes, state_order
-from pexreduce.types import BoolArray, IntArray
+from pexreduce.types import BoolArray
 
 # Digits with separators, a sign or a currency symbol. Bands such as "<=20" and "20-40" are not numbers.
 _NUMBER = re.compile(r"[-+(\s$\u20ac\u00a3\u2212]*[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?[\s%)$\u20ac\u00a3]*")
@@ -132,24 +132,3 @@ def cast_covariates(
         name: covariate.cast(frame[name], ids) for name, covariate in covariates.items() if name in frame.columns
     }
     return pd.DataFrame(columns, index=frame.index, copy=False)
-
-
-def distinct_rows(frame: pd.DataFrame) -> tuple[IntArray, IntArray]:
-    """Number the distinct rows in order of appearance. Return each row's number, and each number's first row."""
-    number, count = np.zeros(len(frame), dtype=np.int64), 1
-    for _, column in frame.items():
-        codes, values = pd.factorize(column, use_na_sentinel=False)
-        if len(values) == len(frame):
-            return codes, codes
-        number, distinct = pd.factorize(number * len(values) + codes)
-        if (count := len(distinct)) == len(frame):
-            break
-    first = np.empty(min(count, len(frame)), dtype=np.int64)
-    first[number[::-1]] = np.arange(len(frame))[::-1]
-    return number, first
-
-
-def sorted_rows(frame: pd.DataFrame) -> IntArray:
-    """Return the order of the rows, with missing values last, also where a column mixes numbers and text."""
-    ranks = [pd.factorize(column, sort=True)[0] % (len(frame) + 1) for _, column in frame.items()]
-    return np.lexsort([np.arange(len(frame)), *ranks[::-1]])

@@ -19,7 +19,7 @@ from pexreduce.spells.stays import Stays
 from pexreduce.table.cohort import Cohort
 from pexreduce.table.encode import encode
 from pexreduce.table.freeze import Layout, freeze
-from pexreduce.table.rows import build_stack, build_table, count_rows
+from pexreduce.table.rows import build_stack, build_table
 from pexreduce.table.totals import person_time
 from pexreduce.types import Clock, FloatArray, State, Transition
 
@@ -100,7 +100,7 @@ class Expander(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # 
         if rows < 1:
             raise DataError(f"rows={rows!r} must be 1 or more.")
         cohort = local(self._encode(spells), "Expander.batches")
-        batches = cohort.batches(rows, count_rows(cohort, cohort.segments))
+        batches = cohort.batches(rows, cohort.count_rows())
         return (build_table(cohort.take(batch)) for batch in progress(batches, "Expanding"))
 
     def person_time(self, spells: pd.DataFrame, by: Sequence[str] | str = ("interval",)) -> pd.DataFrame:

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed
 
+from pexreduce.arrays import runs
 from pexreduce.errors import DataError, DataWarning
 from pexreduce.hazards.source import RateSource, move_jumps
 from pexreduce.learners.base import Separate
@@ -20,7 +21,6 @@ from pexreduce.resources import progress
 from pexreduce.spells.readers import check_spells
 from pexreduce.table.cohort import Cohort
 from pexreduce.table.encode import encode
-from pexreduce.table.segments import runs
 from pexreduce.types import FloatArray
 
 

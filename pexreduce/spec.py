@@ -56,11 +56,11 @@ class Spec:
     @cached
     def transition_frame(self) -> pd.DataFrame:
         """The table's `from_state`, `cause` and `transition`, one row a transition."""
-        codes, states = (self.sources, self.targets), pd.Index(self.states)
-        left, entered = (pd.Categorical.from_codes(each, states).remove_unused_categories() for each in codes)
-        return pd.DataFrame(
-            {"from_state": left, "cause": entered, "transition": pd.Categorical(self.labels, self.labels)}
-        )
+        states, columns = pd.Index(self.states), {}
+        for name, positions in (("from_state", self.sources), ("cause", self.targets)):
+            used, codes = np.unique(positions, return_inverse=True)
+            columns[name] = pd.Categorical.from_codes(codes, states[used])
+        return pd.DataFrame(columns | {"transition": pd.Categorical.from_codes(range(len(self.labels)), self.labels)})
 
     @cached
     def clock_cuts(self) -> dict[str, FloatArray]:
@@ -93,6 +93,10 @@ class Spec:
             numbers[name] = pd.Categorical.from_codes(position, np.arange(len(cuts) - 1), ordered=True)
             midpoints[clock] = (cuts[position] + cuts[position + 1]) / 2
         return pd.DataFrame(numbers | midpoints)
+
+    def cell(self, interval: IntArray, duration_interval: IntArray) -> IntArray:
+        """Number the cells of these intervals."""
+        return interval * self.n_duration_intervals + duration_interval
 
     def label_of(self, transitions: Sequence[int]) -> str:
         """Name the transitions of one fit: its one, or "all"."""

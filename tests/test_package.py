@@ -12,6 +12,8 @@ from tests.support import ROOT, quietly, simulated
 
 LAYERS = [
     "types",
+    "arrays",
+    "frames",
     "caching",
     "errors",
     "resources",

@@ -8,7 +8,9 @@ from pandas.testing import assert_frame_equal
 from sklearn.base import clone
 
 import pexreduce as px
+from pexreduce.arrays import locate
 from pexreduce.history import Order, Path, PathIs, Previous, Summary, Visited, Visits
+from pexreduce.table import rows
 from tests.support import ARMS, PROTHR_CUTS, prothr, quietly, read, reference, simulated, truncated, values
 
 CLOCKS = ["forward", "reset", "both"]
@@ -153,6 +155,24 @@ def test_batches_and_sums_equal_the_table(clock):
     for by in ([], ["interval"], ["interval", "g", "been"]):
         expected = weighted.groupby([table[name] for name in ["transition", *by]], observed=True).sum()
         assert_allclose(expander.person_time(spells, by)[["event", "exposure"]], expected)
+
+
+@pytest.mark.parametrize("clock", ["forward", "reset", "both"])
+@pytest.mark.parametrize("pieces", [(1, 3), (40, 100)])
+def test_the_blocks_that_threads_write_do_not_show(clock, pieces, monkeypatch):
+    spells = simulated(100).assign(count=lambda d: (d["z"] * 3).round().astype("Int64").where(d["x"] < 1))
+    whole = px.expand(spells, cuts=9, clock=clock)
+    monkeypatch.setattr(rows, "_BLOCK_PIECES", pieces)
+    assert_frame_equal(px.expand(spells, cuts=9, clock=clock), whole, check_exact=True)
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+@pytest.mark.parametrize("seed", range(5))
+def test_looking_times_up_equals_searching_for_them(side, seed):
+    rng = np.random.default_rng(seed)
+    cuts = np.sort(rng.lognormal(0, 2 * seed + 1, 12) - seed) * 10.0 ** rng.integers(-12, 12)
+    times = np.concatenate([cuts, *np.nextafter(cuts, [[-np.inf], [np.inf]]), rng.normal(size=5000) * np.ptp(cuts)])
+    assert (locate(cuts, times, side) == np.searchsorted(cuts, times, side)).all()
 
 
 def test_stack_does_not_cut():

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from pexreduce.covariates import distinct_rows, sorted_rows
 from pexreduce.errors import DataError, listing
+from pexreduce.frames import distinct_rows, sorted_rows
 from pexreduce.hazards.intervals import delta_limits, normal_quantile, percentile_limits
 from pexreduce.hazards.predictor import Predictor, unknown_subjects, with_unknown_as
 from pexreduce.hazards.profiles import Profiles

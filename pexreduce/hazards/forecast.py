@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pexreduce.covariates import distinct_rows
+from pexreduce.arrays import following
 from pexreduce.errors import DataError, broken_rule, listing
+from pexreduce.frames import distinct_rows
 from pexreduce.hazards.condition import Condition
 from pexreduce.hazards.evaluation import Evaluation
 from pexreduce.hazards.frames import long_frame, named, state_keys
@@ -20,7 +21,7 @@ from pexreduce.hazards.source import RateSource
 from pexreduce.parts import Parts
 from pexreduce.resources import ensure_fits
 from pexreduce.spec import Spec
-from pexreduce.spells.stays import Stays, following
+from pexreduce.spells.stays import Stays
 from pexreduce.table.paths import Paths
 from pexreduce.types import BoolArray, FloatArray, IntArray
 

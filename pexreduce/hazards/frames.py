@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from pexreduce.errors import DataError, listing
-from pexreduce.table.rows import values_of
+from pexreduce.frames import values_of
 from pexreduce.types import FloatArray
 
 

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pexreduce.covariates import cast_covariates, distinct_rows, sorted_rows
+from pexreduce.covariates import cast_covariates
 from pexreduce.errors import DataError, broken_rule, listing
+from pexreduce.frames import distinct_rows, sorted_rows, values_of
 from pexreduce.hazards.graph import Slot, whole_graph
 from pexreduce.hazards.profiles import Profiles
 from pexreduce.hazards.source import RateSource
@@ -17,7 +18,6 @@ from pexreduce.resources import ensure_fits
 from pexreduce.spec import TABLE_COLUMNS, Spec
 from pexreduce.spells.states import canonical_state
 from pexreduce.table.paths import summary_values
-from pexreduce.table.rows import values_of
 from pexreduce.types import FloatArray, IntArray
 
 _REBUILD = "Keep every row and column of expander.grid(newdata), and add a rate column."

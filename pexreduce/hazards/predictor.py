@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pexreduce.arrays import runs
 from pexreduce.caching import cached
 from pexreduce.errors import DataError
 from pexreduce.hazards.columns import count_reached, join
@@ -17,7 +18,6 @@ from pexreduce.hazards.schedule import Schedule
 from pexreduce.hazards.source import RateSource, hold_known
 from pexreduce.spec import Spec
 from pexreduce.spells.times import snap_to
-from pexreduce.table.segments import runs
 from pexreduce.types import FloatArray, IntArray
 
 

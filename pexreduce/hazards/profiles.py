@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pexreduce.arrays import as_before, previous
 from pexreduce.errors import DataError, broken_rule, listing
 from pexreduce.spells.problems import raise_problems
 from pexreduce.spells.records import Records
-from pexreduce.spells.stays import previous
 from pexreduce.spells.times import snap
 from pexreduce.types import BoolArray, FloatArray, IntArray
 
@@ -55,7 +55,7 @@ class Profiles:
         start, stop = snap(records.numbers("start"), records.numbers("stop"))
         order = np.lexsort((start, records.subject))
         subject, start, stop = records.subject[order], start[order], stop[order]
-        overlaps = (stop <= start) | ((subject == previous(subject, -1)) & (start < previous(stop, np.nan)))
+        overlaps = (stop <= start) | (as_before(subject) & (start < previous(stop, np.nan)))
         records.flag(
             order[overlaps], "Rows of a covariate path overlap or have no length", "Correct their start and stop."
         )

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pexreduce.arrays import as_before
 from pexreduce.errors import broken_rule
 from pexreduce.hazards.evaluation import BATCH_VALUES
 from pexreduce.hazards.predictor import Predictor, unknown_subjects, with_unknown_as
@@ -14,7 +15,7 @@ from pexreduce.hazards.profiles import Profiles
 from pexreduce.hazards.schedule import Schedule
 from pexreduce.resources import progress
 from pexreduce.spells.measurements import add_covariates
-from pexreduce.spells.stays import SPELL_COLUMNS, Stays, previous
+from pexreduce.spells.stays import SPELL_COLUMNS, Stays
 from pexreduce.spells.times import snap_to
 from pexreduce.types import FloatArray
 
@@ -36,7 +37,7 @@ def sample_paths(predictor: Predictor, profiles: Profiles, end: float, random_st
 
     entered = None
     if predictor.spec.clock != "forward" and (condition.start[0] or condition.duration[0]):
-        entered = start - condition.duration * (subject != previous(subject, -1))
+        entered = start - condition.duration * ~as_before(subject)
     covariates = profiles.frame.drop(columns=list(SPELL_COLUMNS), errors="ignore")
     own = covariates.iloc[profiles.first_rows(order[subject])].reset_index(drop=True)
     spells = Stays(ids, subject, predictor.spec.states, source, target, start, stop, entered, None, own).to_frame()

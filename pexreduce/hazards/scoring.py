@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from pexreduce.covariates import distinct_rows
+from pexreduce.arrays import sum_by
 from pexreduce.errors import broken_rule
+from pexreduce.frames import distinct_rows
 from pexreduce.hazards.evaluation import BATCH_VALUES
 from pexreduce.hazards.source import RateSource, hold_known
 from pexreduce.resources import in_threads_lazily, progress
 from pexreduce.table.cohort import Cohort
-from pexreduce.table.segments import sum_by
 from pexreduce.types import FloatArray, IntArray
 
 

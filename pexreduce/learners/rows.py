@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from pexreduce.arrays import runs
 from pexreduce.errors import DataError, warn
 from pexreduce.resources import ensure_fits
 from pexreduce.table.cohort import Cohort
-from pexreduce.table.segments import Segments, runs
+from pexreduce.table.segments import Segments
 from pexreduce.types import FloatArray, IntArray
 
 
@@ -31,7 +32,7 @@ def count_events_and_rows(cohort: Cohort, transitions: Sequence[int]) -> IntArra
     """Count the events and the table's rows of each of these transitions: (2, transitions)."""
     spec, segments = cohort.spec, cohort.segments
     events = np.bincount(cohort.outcome + 1, minlength=len(spec.transitions) + 1)[1:]
-    rows = np.bincount(cohort.state[segments.spell], segments.last - segments.first + 1, len(spec.states))
+    rows = np.bincount(cohort.state[segments.spell], segments.lengths, len(spec.states))
     return np.array([events, rows[spec.sources]], dtype=np.int64)[:, list(transitions)]
 
 
@@ -83,7 +84,7 @@ def _thinned(
     hazard = np.append(0, np.cumsum(rate * np.diff(cuts)))
     begin = np.interp(segments.start, cuts, hazard)
     expected = np.interp(stop, cuts, hazard) - begin
-    counts = np.minimum(np.ceil(expected * per_event), segments.last - segments.first + 1).astype(np.int64)
+    counts = np.minimum(np.ceil(expected * per_event), segments.lengths).astype(np.int64)
     segment = np.repeat(np.arange(len(counts)), counts)
     share = (expected / counts.clip(min=1))[segment]
     points = begin[segment] + share * (runs(np.zeros_like(counts), counts) + phase[segment])

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from pexreduce.arrays import latest, previous, sum_by
 from pexreduce.caching import cached
 from pexreduce.errors import DataError, broken_rule, listing
 from pexreduce.hazards.condition import read_times
@@ -16,9 +17,8 @@ from pexreduce.nonparametric.counting import at_risk, count_events
 from pexreduce.parts import local
 from pexreduce.spells.readers import check_spells
 from pexreduce.spells.states import canonical_state
-from pexreduce.spells.stays import Stays, latest, previous
+from pexreduce.spells.stays import Stays
 from pexreduce.spells.times import snap_to
-from pexreduce.table.segments import sum_by
 from pexreduce.types import BoolArray, FloatArray, State
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pexreduce.arrays import as_before
 from pexreduce.caching import cached
 from pexreduce.spells.stays import Stays
 from pexreduce.types import BoolArray, FloatArray, IntArray
@@ -90,7 +91,7 @@ class Counts:
         influence[moved] += (
             share[stop[moved] - 1, source[moved], None] * effects[stop[moved] - 1, source[moved], target[moved]]
         )
-        firsts = np.flatnonzero(np.diff(stays.subject[self.rows], prepend=-1))
+        firsts = np.flatnonzero(~as_before(stays.subject[self.rows]))
         variance: FloatArray = (np.add.reduceat(influence * self.weight[:, None], firsts) ** 2).sum(axis=0)
         return variance
 

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from pexreduce.covariates import distinct_rows, sorted_rows
 from pexreduce.errors import DataError, listing, warn
+from pexreduce.frames import distinct_rows, sorted_rows
 from pexreduce.hazards.condition import read_times
 from pexreduce.hazards.frames import long_frame, state_keys
 from pexreduce.hazards.intervals import normal_quantile

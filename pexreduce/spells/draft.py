@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from pexreduce.arrays import as_before, is_everything
+from pexreduce.caching import cached
 from pexreduce.spells.records import Records
 from pexreduce.spells.states import canonical_states
 from pexreduce.types import BoolArray, FloatArray, IntArray, State
@@ -57,14 +59,19 @@ class Draft:
     final: bool = False  # a transition to another state ends the subject's record
     unreached: Mapping[State, int] = field(default_factory=dict)  # events that no stay leads to, by state
 
-    @property
+    @cached
     def subject(self) -> IntArray:
         """The subject of each stay."""
         return self.records.subject[self.row]
 
+    @cached
+    def has_before(self) -> BoolArray:
+        """Whether each stay follows one of the same subject."""
+        return as_before(self.subject)
+
     def take(self, rows: IntArray | BoolArray) -> "Draft":
         """Select or reorder stays."""
-        if rows.dtype == bool and rows.all():
+        if is_everything(rows):
             return self
         arrays = {name: getattr(self, name) for name in _ARRAYS}
         return replace(self, **{name: values[rows] for name, values in arrays.items() if values is not None})

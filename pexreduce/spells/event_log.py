@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pexreduce.arrays import as_before, following
 from pexreduce.spells.draft import Censoring, Draft
 from pexreduce.spells.pipeline import Options, read
 from pexreduce.spells.readers import Repeats, apply_repeats
 from pexreduce.spells.records import NOTHING, Records
-from pexreduce.spells.stays import Stays, following, previous
+from pexreduce.spells.stays import Stays
 from pexreduce.spells.ties import TIE_REPAIR, TIE_RULE, Move, order_ties
 from pexreduce.spells.times import snap
 from pexreduce.spells.timescale import Timescale
@@ -99,7 +100,7 @@ def _log_order(records: Records, states: IntArray, times: FloatArray, options: O
     row = np.lexsort((states == NOTHING, times, records.subject))
     row = row[~np.isnan(times[row])]
     subject, state = records.subject[row], states[row]
-    tied = (subject == previous(subject, -1)) & (times[row] == previous(times[row], np.nan)) & (state >= 0)
+    tied = as_before(subject) & as_before(times[row]) & (state >= 0)
     if not tied.any():
         return row
     declared = options.declared

@@ -4,14 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from pexreduce.arrays import following, previous
 from pexreduce.spells.draft import Draft
-from pexreduce.spells.stays import following, previous
 
 
 def merge_instants(draft: Draft) -> Draft:
     """Where a row of no length only closes the stay before it, move its event to that stay."""
-    subject = draft.subject
-    closes = (draft.start == draft.stop) & (subject == previous(subject, -1))
+    closes = (draft.start == draft.stop) & draft.has_before
     closes &= (draft.start == previous(draft.stop, np.nan)) & (previous(draft.target, 0) < 0)
     return replace(draft, target=np.where(following(closes, False), following(draft.target, -1), draft.target)).take(
         ~closes
@@ -20,9 +19,9 @@ def merge_instants(draft: Draft) -> Draft:
 
 def widen_instants(draft: Draft, resolution: float) -> Draft:
     """Give each chain of such stays half the resolution, from the stay before it or else after it."""
-    subject, start, stop = draft.subject, draft.start.copy(), draft.stop.copy()
+    start, stop = draft.start.copy(), draft.stop.copy()
     instant = start == stop
-    has_before, has_after = subject == previous(subject, -1), subject == following(subject, -1)
+    has_before, has_after = draft.has_before, following(draft.has_before, False)
     adjoins = has_before & (start == previous(stop, np.nan))
     continues = instant & adjoins & previous(instant, False)
     first, last = np.flatnonzero(instant & ~continues), np.flatnonzero(instant & ~following(continues, False))

@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pexreduce.arrays import as_before, following
 from pexreduce.errors import DataError, counted, listing, warn
 from pexreduce.parts import local
 from pexreduce.spells.problems import raise_problems
 from pexreduce.spells.readers import check_spells
 from pexreduce.spells.records import Records
-from pexreduce.spells.stays import SPELL_COLUMNS, Stays, following, previous
+from pexreduce.spells.stays import SPELL_COLUMNS, Stays
 from pexreduce.spells.times import snap, snap_to
 from pexreduce.spells.timescale import Timescale
 from pexreduce.types import IntArray
@@ -57,7 +58,7 @@ def add_covariates(
     records = Records(measurements, id)
     times = Timescale(records, origin, unit).read(time)
     raise_problems(records.problems)
-    values = records.covariates(slice(None))
+    values = records.covariates()
     if clashes := [name for name in SPELL_COLUMNS if name in values]:
         raise DataError(f"Measurements are named like columns of the spells ({listing(clashes)}). Rename or drop them.")
     subject = _match_subjects(records, stays)
@@ -71,7 +72,7 @@ def add_covariates(
     containing = np.searchsorted(start_key, key, side="right") - 1
     inside = (containing >= 0) & (key < stop_key[containing])
     new_start = np.sort(np.concatenate([start_key, key[inside]]))
-    new_start = new_start[new_start != previous(new_start, -1)]
+    new_start = new_start[~as_before(new_start)]
     parent = np.searchsorted(start_key, new_start, side="right") - 1
     is_last = parent != following(parent, -1)
 
@@ -80,7 +81,7 @@ def add_covariates(
     for name, column in values.items():
         rows = order[column.notna().to_numpy()[order] & (subject[order] >= 0)]
         codes = pd.factorize(column)[0][rows]
-        conflicts = (key[rows] == previous(key[rows], -1)) & (codes != previous(codes, -1))
+        conflicts = as_before(key[rows]) & ~as_before(codes)
         records.flag(rows[conflicts], f"Column {name!r} has two values at one time", "Keep one.", name)
         latest = np.append(rows, -1)[np.searchsorted(key[rows], new_start, side="right") - 1]
         latest[np.append(subject, -1)[latest] != stays.subject[parent]] = -1

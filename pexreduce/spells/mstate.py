@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pexreduce.arrays import as_before
 from pexreduce.spells.draft import Draft
 from pexreduce.spells.pipeline import Options, read
 from pexreduce.spells.records import NOTHING, Records
-from pexreduce.spells.stays import Stays, previous
+from pexreduce.spells.stays import Stays
 from pexreduce.spells.timescale import Timescale
 from pexreduce.types import State
 
@@ -53,9 +54,9 @@ def from_mstate(
         records.consumed.update(("trans", "time"))
         order = np.lexsort((exit, source, stop, start, records.subject))
         keys = (records.subject[order], start[order], stop[order], source[order])
-        is_first = np.any([key != previous(key, -1) for key in keys], axis=0)
+        is_first = ~np.all([as_before(key) for key in keys], axis=0)
         stay, row = np.cumsum(is_first) - 1, order[is_first]
-        repeated = ~is_first & (exit[order] == previous(exit[order], -1))
+        repeated = ~is_first & as_before(exit[order])
         records.flag(order[repeated], "A stay lists one exit twice", "Drop the duplicate rows.")
         several = np.bincount(stay, happened[order])[stay] > 1
         records.flag(

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from pexreduce.errors import DataError, counted, listing, warn
+from pexreduce.frames import side_by_side
 from pexreduce.parts import Parts, by_subject
 from pexreduce.spells.draft import Censoring, Default, Draft
 from pexreduce.spells.instants import merge_instants, widen_instants
@@ -17,7 +18,7 @@ from pexreduce.spells.problems import Problem, raise_problems
 from pexreduce.spells.records import NOTHING, Records
 from pexreduce.spells.sequence import check_sequence, put_in_order
 from pexreduce.spells.states import canonical_states, canonical_transitions, lookalikes, state_order
-from pexreduce.spells.stays import SPELL_COLUMNS, Stays, previous
+from pexreduce.spells.stays import SPELL_COLUMNS, Stays
 from pexreduce.spells.times import time_resolution
 from pexreduce.spells.timescale import Timescale
 from pexreduce.types import FloatArray, State, Transition
@@ -96,7 +97,7 @@ def _draft(
     if options.entered is not None:
         entered = timescale.read(options.entered, required=False)[draft.row]
         if draft.trailing is not None:  # the reader has seen every later stay begin
-            entered = np.where(draft.subject == previous(draft.subject, -1), np.nan, entered)
+            entered = np.where(draft.has_before, np.nan, entered)
         draft = replace(draft, entered=entered)
     if options.case_weight is not None:
         weight = records.numbers(options.case_weight)
@@ -160,7 +161,7 @@ def _check(draft: Draft, options: Options, initial: State, left: set[State]) -> 
     records = draft.records.renamed(Default.INITIAL, initial)
     draft = replace(draft, records=records)
     if draft.trailing is not None:
-        is_first = draft.subject != previous(draft.subject, -1)
+        is_first = ~draft.has_before
         can_leave = np.array([*(label in left for label in records.labels), False, False])[draft.source]
         draft = draft.take(
             ~draft.trailing | can_leave | (is_first & ~np.isnan(draft.stop) & (options.declared is None))
@@ -173,7 +174,7 @@ def _check(draft: Draft, options: Options, initial: State, left: set[State]) -> 
     draft = put_in_order(draft, options.tie_codes(records))
     empty = (draft.start == draft.stop) & (draft.target == NOTHING)
     # A record may end on the day of its last event: that is no row of the user's.
-    noted = empty if draft.trailing is None else empty & (draft.subject != previous(draft.subject, -1))
+    noted = empty if draft.trailing is None else empty & ~draft.has_before
     dropped, draft = draft.stop[noted], draft.take(~empty)
     check_sequence(draft, options.declared)
     return (merge_instants(draft) if (draft.start == draft.stop).any() else draft), dropped
@@ -206,11 +207,12 @@ def _finish(draft: Draft, states: tuple[State, ...], resolution: float) -> Stays
     records = draft.records
     position = np.array([*(states.index(label) for label in records.labels), NOTHING])
     subject, ids = draft.subject, records.ids
-    is_first = subject != previous(subject, -1)
+    is_first = ~draft.has_before
     if is_first.sum() < len(ids):
         subject, ids = np.cumsum(is_first) - 1, ids.take(subject[is_first])
-    unmoved = len(draft.row) == len(records) and (draft.row == np.arange(len(records))).all()
-    covariates = records.covariates(slice(None) if unmoved else draft.row)
+    covariates = records.covariates()
+    if not np.array_equal(draft.row, np.arange(len(records))):
+        covariates = side_by_side((covariates, draft.row))
     source, target = position[draft.source], position[draft.target]
     stays = Stays(
         ids, subject, states, source, target, draft.start, draft.stop, draft.entered, draft.weight, covariates

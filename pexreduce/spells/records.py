@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_hashable
 
+from pexreduce.arrays import as_before
 from pexreduce.errors import listing
 from pexreduce.spells.parsing import is_blank, to_numbers
 from pexreduce.spells.problems import Problem, raise_problems
@@ -63,10 +64,10 @@ class Records:
         """Tell whether this names a column."""
         return is_hashable(name) and name in self.frame.columns
 
-    def covariates(self, rows: IntArray | slice) -> pd.DataFrame:
-        """Return these rows of the columns that were not consumed, on a RangeIndex."""
-        columns = {name: self.frame[name] for name in self.frame.columns if name not in self.consumed}
-        kept = pd.DataFrame(columns, index=self.frame.index, copy=False).iloc[rows]
+    def covariates(self) -> pd.DataFrame:
+        """Return the columns that were not consumed, on a RangeIndex."""
+        columns = {name: column for name, column in self.frame.items() if name not in self.consumed}
+        kept = pd.DataFrame(columns, index=self.frame.index, copy=False)
         kept.index = pd.RangeIndex(len(kept))
         return kept
 
@@ -166,7 +167,7 @@ def _without_blank_rows(frame: pd.DataFrame) -> pd.DataFrame:
 def _factorize(ids: pd.Series) -> tuple[IntArray, pd.Index]:
     if isinstance(ids.dtype, np.dtype) and ids.dtype.kind in "iu" and ids.is_monotonic_increasing:
         values = ids.to_numpy()
-        is_new = np.append(True, values[1:] != values[:-1])[: len(values)]
+        is_new = ~as_before(values)
         return np.cumsum(is_new) - 1, pd.Index(values[is_new])
     subject, distinct = pd.factorize(ids, sort=True)
     return subject, distinct.rename(None)

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from pexreduce.arrays import as_before, latest, previous
 from pexreduce.errors import listing
 from pexreduce.spells.draft import Draft
 from pexreduce.spells.records import NOTHING, UNREADABLE
-from pexreduce.spells.stays import latest, previous
 from pexreduce.spells.ties import TIE_REPAIR, TIE_RULE, Move, order_ties
 from pexreduce.spells.times import snap
 from pexreduce.types import BoolArray, Transition
@@ -25,19 +25,13 @@ def put_in_order(draft: Draft, ties: tuple[int, ...]) -> Draft:
         draft = draft.take(np.lexsort((draft.start, draft.stop, draft.subject)))
         draft = draft if draft.trailing is not None else _settle_ties(draft, ties)
     if draft.chained:
-        draft = replace(draft, start=np.where(_same_subject(draft), previous(draft.stop, 0), 0))
+        draft = replace(draft, start=np.where(draft.has_before, previous(draft.stop, 0), 0))
     return draft
-
-
-def _same_subject(draft: Draft) -> BoolArray:
-    subject = draft.subject
-    same: BoolArray = subject == previous(subject, -1)
-    return same
 
 
 def _settle_ties(draft: Draft, ties: tuple[int, ...]) -> Draft:
     movable = draft.chained | (draft.start == draft.stop)
-    tied = _same_subject(draft) & (draft.stop == previous(draft.stop, np.nan)) & movable & previous(movable, False)
+    tied = draft.has_before & as_before(draft.stop) & movable & previous(movable, False)
     if not tied.any():
         return draft
     size = len(draft.records.labels)
@@ -58,7 +52,7 @@ def check_sequence(draft: Draft, transitions: tuple[Transition, ...] | None) -> 
         draft.flag(
             draft.entered > draft.start, "A stay was entered after its start", "Correct entered=, or leave it blank."
         )
-    if not (same := _same_subject(draft)).any():
+    if not (same := draft.has_before).any():
         return
 
     last_stop, last_source, last_target = (

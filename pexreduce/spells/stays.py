@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from pexreduce.arrays import as_before, latest, previous
 from pexreduce.caching import cached
 from pexreduce.types import BoolArray, FloatArray, IntArray, State, Transition
 
@@ -33,7 +34,7 @@ class Stays:
     @cached
     def is_first(self) -> BoolArray:
         """Whether each row is its subject's first."""
-        return np.diff(self.subject, prepend=-1) > 0
+        return ~as_before(self.subject)
 
     @cached
     def adjoins(self) -> BoolArray:
@@ -99,18 +100,3 @@ class Stays:
         values = (ids, from_state, to_state, self.start, self.stop, self.entered, self.weight)
         own = {name: value for name, value in zip(SPELL_COLUMNS, values, strict=True) if value is not None}
         return pd.concat([pd.DataFrame(own), self.covariates], axis=1)
-
-
-def previous(values: np.ndarray, first: float) -> np.ndarray:
-    """Shift values down by one row."""
-    return np.concatenate([np.array([first], dtype=values.dtype), values])[:-1]
-
-
-def following(values: np.ndarray, last: float) -> np.ndarray:
-    """Shift values up by one row."""
-    return previous(values[::-1], last)[::-1]
-
-
-def latest(marked: BoolArray) -> IntArray:
-    """Return for each row the position of the last marked row at or before it."""
-    return np.maximum.accumulate(np.where(marked, np.arange(len(marked)), 0))

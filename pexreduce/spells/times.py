@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from pexreduce.arrays import locate
 from pexreduce.types import FloatArray
 
 _OF_VALUE = 2e-13  # a thousand roundings, or a round trip through 15 digits of text
@@ -23,13 +24,14 @@ def tolerance(times: FloatArray, scale: FloatArray | None = None) -> FloatArray:
 def snap_to(times: FloatArray, anchors: FloatArray, scale: FloatArray | None = None) -> FloatArray:
     """Move each time onto one of the sorted anchors, if only rounding error separates them."""
     slack = tolerance(times, scale)
-    nearest = anchors.take(np.searchsorted(anchors, times - slack), mode="clip")
+    nearest = anchors.take(locate(anchors, times - slack), mode="clip")
     return np.where(np.abs(nearest - times) <= slack, nearest, times)
 
 
 def snap(*columns: FloatArray) -> list[FloatArray]:
     """Make times equal, within and across columns, that differ by rounding error alone."""
-    ordered = np.sort(np.concatenate([*(column.ravel() for column in columns), [0.0]]))
+    ordered = np.concatenate([*(column.ravel() for column in columns if column.any()), [0.0]])
+    ordered.sort()
     distinct = ordered[np.append(True, ordered[1:] > ordered[:-1])]
     close = np.diff(distinct) <= tolerance(distinct)[1:]
     if not close.any():

@@ -6,6 +6,7 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
+from pexreduce.arrays import is_everything
 from pexreduce.caching import cached
 from pexreduce.spec import Spec
 from pexreduce.spells.times import snap_to
@@ -42,7 +43,7 @@ class Cohort:
 
     def take(self, rows: IntArray | BoolArray | slice) -> "Cohort":
         """Select spells."""
-        if isinstance(rows, np.ndarray) and rows.dtype == bool and rows.all():
+        if is_everything(rows):
             return self
         taken = replace(
             self,
@@ -80,6 +81,14 @@ class Cohort:
         stop = np.where(is_last, self.stop[spell], snap_to(self.entered[spell] + right, spec.cuts))
         outcome = np.where(is_last, self.outcome[spell], -1)
         return Segments.among(spec.cuts, spell, interval, outcome, start, stop)
+
+    def count_pieces(self) -> IntArray:
+        """Count the pieces into which the cuts divide each spell."""
+        return np.bincount(self.segments.spell, self.segments.lengths, len(self)).astype(np.int64)
+
+    def count_rows(self) -> IntArray:
+        """Count the table's rows for each spell."""
+        return self.count_pieces() * np.bincount(self.spec.sources, minlength=len(self.spec.states))[self.state]
 
     def durations(self, cuts: FloatArray) -> tuple[FloatArray, FloatArray]:
         """Return the time in state at each spell's start and stop, on a cut where only rounding separates them."""

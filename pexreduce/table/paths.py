@@ -7,10 +7,11 @@ from numbers import Real
 import numpy as np
 import pandas as pd
 
+from pexreduce.arrays import latest, previous
 from pexreduce.caching import cached
 from pexreduce.history import Summary
 from pexreduce.spells.states import state_order
-from pexreduce.spells.stays import Stays, latest, previous
+from pexreduce.spells.stays import Stays
 from pexreduce.types import IntArray, State, Transition
 
 

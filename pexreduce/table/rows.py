@@ -1,100 +1,62 @@
-"""The stacked table. Each column is written once, by a gather for each state and a copy for each further exit."""
+"""The stacked table. Threads write it in blocks, each by a gather for a state's first exit and copies for the rest."""
 
-from collections.abc import Callable
-from dataclasses import replace
-from functools import partial
-from operator import call
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from pexreduce.resources import ensure_fits, in_threads
-from pexreduce.spec import Spec
+from pexreduce.arrays import runs
+from pexreduce.frames import values_of
+from pexreduce.resources import ensure_fits, in_threads, n_cores
+from pexreduce.spec import CLOCK_COLUMNS, OUTCOME_COLUMNS, TRANSITION_COLUMNS
 from pexreduce.table.cohort import Cohort
-from pexreduce.table.segments import Segments, runs
+from pexreduce.table.segments import Segments
 from pexreduce.types import FloatArray, IntArray
 
 _SHRINK = (
     "Use fewer cuts or covariates, Expander.batches for the table in parts, Expander.person_time for its sums, "
     "or HazardModel, which needs no table."
 )
-_THREADED_ROWS = 200_000
-
-
-def count_rows(cohort: Cohort, segments: Segments) -> IntArray:
-    """Count the table's rows for each spell."""
-    pieces = np.bincount(segments.spell, segments.last - segments.first + 1, len(cohort)).astype(np.int64)
-    rows: IntArray = pieces * np.bincount(cohort.spec.sources, minlength=len(cohort.spec.states))[cohort.state]
-    return rows
-
-
-def spell_columns(cohort: Cohort) -> tuple[pd.Index, dict[str, Any]]:
-    """Return each spell's id, and the columns that follow `event`."""
-    weight = {} if cohort.weight is None else {"case_weight": cohort.weight}
-    return cohort.ids.take(cohort.subject), weight | dict(cohort.covariates.items())
-
-
-def values_of(column: Any) -> Any:
-    """Return a column's array, without an index to carry along."""
-    return np.asarray(column) if isinstance(column.dtype, np.dtype) else column.array
+_BLOCK_PIECES = 50_000, 600_000  # enough to be worth a thread, and few enough for the copies to come from the cache
+_SPELL = object()  # the key of a column of positions, from which arrays that NumPy cannot hold are gathered
 
 
 def build_table(cohort: Cohort) -> pd.DataFrame:
     """Expand a cohort, transition by transition."""
-    spec, segments = cohort.spec, cohort.segments
-    if len(np.unique(spec.sources)) > 1:
-        segments = segments.take(np.argsort(cohort.state[segments.spell].astype(np.int16), kind="stable"))
-    state, length = cohort.state[segments.spell], segments.last - segments.first + 1
-    stacking = _Stacking(spec, np.bincount(state, length, len(spec.states)).astype(np.int64))
-    ids, carried = spell_columns(cohort)
-    row_bytes = 64 + sum(column.nbytes for column in (ids, *carried.values())) / max(len(cohort), 1)
-    ensure_fits(stacking.n_rows * row_bytes, f"A table of {stacking.n_rows:,} rows", _SHRINK)
-
-    last = np.cumsum(length) - 1
-    first = last - length + 1
-    spell, interval = segments.spell.repeat(length), runs(segments.first, length)
-    cell = (
-        interval * spec.n_duration_intervals + segments.duration_interval.repeat(length)
-        if spec.clock == "both"
-        else interval
-    )
-
-    def by_interval(values: FloatArray, *ends: tuple[IntArray, FloatArray], forward: bool = False) -> FloatArray:
-        column = values.take(interval, mode="clip")
-        if forward and spec.clock == "reset":
-            column += cohort.entered[spell]
-        for pieces, own in ends:
-            column[pieces] = own
-        return stacking.spread(column)
-
-    def event() -> IntArray:
-        column, ended = np.zeros(stacking.n_rows, dtype=np.int8), segments.outcome >= 0
-        column[stacking.row(last[ended], segments.outcome[ended])] = 1
-        return column
-
-    head, tail = segments.end_exposures
-    tail, widths = np.where(tail > 0, tail, head), np.diff(spec.cuts)
-    start, stop = (
-        (cohort.start[segments.spell], cohort.stop[segments.spell])
-        if spec.clock == "reset"
-        else (segments.start, segments.stop)
-    )
-    makers: dict[str, Callable[[], Any]] = {
-        "id": partial(stacking.gather, ids, spell),
-        **{name: partial(column.array.repeat, stacking.sizes) for name, column in spec.transition_frame.items()},
-        **{name: partial(stacking.gather, column, cell) for name, column in spec.cell_frame.items()},
-        "start": partial(by_interval, spec.cuts[:-1], (first, start), forward=True),
-        "stop": partial(by_interval, spec.cuts[1:], (last, stop), forward=True),
-        "exposure": partial(by_interval, widths, (first, head), (last, tail)),
-        "offset": lambda: by_interval(np.log(widths), (first, np.log(head)), (last, np.log(tail))),
-        "event": event,
-        **{name: partial(stacking.gather, column, spell) for name, column in carried.items()},
+    spec, (blocks, n_rows) = cohort.spec, _blocks(cohort)
+    weight = {} if cohort.weight is None else {"case_weight": cohort.weight}
+    carried = weight | dict(cohort.covariates.items())
+    sources = {
+        name: values_of(column)
+        for name, column in {
+            "id": cohort.ids.take(cohort.subject),
+            **dict(spec.transition_frame.items()),
+            **dict(spec.cell_frame.items()),
+            **dict.fromkeys(("start", "stop", "exposure", "offset"), np.empty(0)),
+            "event": np.empty(0, np.int8),
+            **carried,
+        }.items()
     }
-    columns = (
-        in_threads(call, list(makers.values())) if stacking.n_rows > _THREADED_ROWS else map(call, makers.values())
-    )
-    return pd.DataFrame(dict(zip(makers, columns, strict=True)), copy=False)
+    row_bytes = 64 + sum(sources[name].nbytes for name in ("id", *carried)) / max(len(cohort), 1)
+    ensure_fits(n_rows * row_bytes, f"A table of {n_rows:,} rows", _SHRINK)
+
+    codes = {name: each.codes if isinstance(each, pd.Categorical) else each for name, each in sources.items()}
+    arrays: dict[Any, np.ndarray] = {name: each for name, each in codes.items() if isinstance(each, np.ndarray)}
+    if len(arrays) < len(sources):
+        arrays[_SPELL] = np.arange(len(cohort))
+    columns = _allocate({name: each.dtype for name, each in arrays.items()}, n_rows)
+    in_threads(lambda block: block.write(arrays, columns), blocks)
+
+    def finished(name: str, source: Any) -> Any:
+        if isinstance(source, pd.Categorical):
+            return pd.Categorical.from_codes(columns[name], dtype=source.dtype, validate=False)
+        return columns[name] if name in columns else source.take(columns[_SPELL])
+
+    return pd.DataFrame({name: finished(name, source) for name, source in sources.items()}, copy=False)
 
 
 def build_stack(cohort: Cohort) -> pd.DataFrame:
@@ -105,32 +67,69 @@ def build_stack(cohort: Cohort) -> pd.DataFrame:
     return build_table(cohort).drop(columns=list(cohort.spec.cell_frame))
 
 
-class _Stacking:
-    """Copies pieces, which are sorted by state, to the rows of each exit from their state."""
+@dataclass(frozen=True, eq=False)
+class _Block:
+    """Segments in one state, and the rows of the table that they make for each of its exits."""
 
-    def __init__(self, spec: Spec, pieces_by_state: IntArray) -> None:
-        self.sizes, self.n_rows = pieces_by_state[spec.sources], int(pieces_by_state[spec.sources].sum())
-        self.first_piece = (np.cumsum(pieces_by_state) - pieces_by_state)[spec.sources]
-        self.first_row = np.cumsum(self.sizes) - self.sizes
+    cohort: Cohort
+    segments: Segments
+    rows: dict[int, slice]
 
-    def row(self, piece: IntArray, transition: IntArray) -> IntArray:
-        return piece + (self.first_row - self.first_piece)[transition]
+    def write(self, sources: dict[Any, np.ndarray], columns: dict[Any, np.ndarray]) -> None:
+        cohort, spec, segments, lengths = self.cohort, self.cohort.spec, self.segments, self.segments.lengths
+        spell, interval = segments.spell.repeat(lengths), runs(segments.first, lengths)
+        cell = spec.cell(interval, segments.duration_interval.repeat(lengths)) if spec.clock == "both" else interval
+        last = np.cumsum(lengths) - 1
+        first, (own, *copies) = last - lengths + 1, self.rows.values()
 
-    def spread(self, by_piece: np.ndarray) -> np.ndarray:
-        return np.concatenate(
-            [by_piece[first : first + size] for first, size in zip(self.first_piece, self.sizes, strict=True)]
-        )
+        def put(name: Any, values: np.ndarray, index: IntArray, ends: Sequence[FloatArray | None] = ()) -> None:
+            column = values.take(index, out=columns[name][own], mode="clip")
+            if spec.clock == "reset" and name in ("start", "stop"):
+                column += cohort.entered[spell]
+            for pieces, values_there in zip((first, last), ends, strict=False):
+                if values_there is not None:
+                    column[pieces] = values_there
+            for rows in copies:
+                columns[name][rows] = column
 
-    def gather(self, column: Any, index: IntArray) -> Any:
-        values = values_of(column)
-        if isinstance(values, pd.Categorical):
-            return pd.Categorical.from_codes(self.gather(values.codes, index), dtype=values.dtype, validate=False)
-        if not isinstance(values, np.ndarray):
-            return values.take(self.spread(index))
-        out, written = np.empty(self.n_rows, values.dtype), dict[tuple[int, int], np.ndarray]()
-        for first, size, row in zip(self.first_piece, self.sizes, self.first_row, strict=True):
-            if (first, size) in written:
-                out[row : row + size] = written[first, size]
-            else:
-                written[first, size] = values.take(index[first : first + size], out=out[row : row + size], mode="clip")
-        return out
+        for name in (name for name in sources if name not in (*TRANSITION_COLUMNS, *OUTCOME_COLUMNS)):
+            put(name, sources[name], cell if name in CLOCK_COLUMNS else spell)
+
+        start, stop = segments.start, segments.stop
+        if spec.clock == "reset":
+            start, stop = cohort.start[segments.spell], cohort.stop[segments.spell]
+        head, tail = segments.end_exposures
+        tail, widths = np.where(tail > 0, tail, head), np.diff(spec.cuts)
+        put("start", spec.cuts[:-1], interval, (start, None))
+        put("stop", spec.cuts[1:], interval, (None, stop))
+        put("exposure", widths, interval, (head, tail))
+        put("offset", np.log(widths), interval, (np.log(head), np.log(tail)))
+
+        for transition, rows in self.rows.items():
+            for name in TRANSITION_COLUMNS:
+                columns[name][rows] = sources[name][transition]
+            columns["event"][rows] = 0
+            columns["event"][rows][last] = segments.outcome == transition
+
+
+def _blocks(cohort: Cohort) -> tuple[list[_Block], int]:
+    """Divide each state's segments evenly among the cores. Also return the number of rows."""
+    spec, segments = cohort.spec, cohort.segments
+    state = cohort.state[segments.spell]
+    by_state = {each: segments.take(state == each) for each in np.unique(spec.sources).tolist()}
+    before = {each: np.append(0, np.cumsum(own.lengths)) for each, own in by_state.items()}  # pieces, by segment
+    first_row = np.cumsum([0, *(before[each][-1] for each in spec.sources)])
+    blocks, (fewest, most) = [], _BLOCK_PIECES
+    for each, own in by_state.items():
+        n_pieces = before[each][-1]
+        n_blocks = min(-(-n_pieces // (most * n_cores())) * n_cores(), 1 + n_pieces // fewest)
+        for first, end in pairwise(np.searchsorted(before[each], np.linspace(0, n_pieces, n_blocks + 1))):
+            rows = {exit: slice(*first_row[exit] + before[each][[first, end]]) for exit in spec.exits(each).tolist()}
+            blocks.append(_Block(cohort, own.take(slice(first, end)), rows))
+    return blocks, int(first_row[-1])
+
+
+def _allocate(dtypes: dict[Any, np.dtype[Any]], n_rows: int) -> dict[Any, np.ndarray]:
+    """Give the columns of one type one allocation, as pandas does. The system provides that in fewer, larger pages."""
+    shared = {dtype: iter(np.empty((count, n_rows), dtype)) for dtype, count in Counter(dtypes.values()).items()}
+    return {name: next(shared[dtype]) for name, dtype in dtypes.items()}

@@ -4,6 +4,7 @@ from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
+from pexreduce.arrays import is_everything, locate, runs, sum_by
 from pexreduce.caching import cached
 from pexreduce.types import BoolArray, FloatArray, IntArray
 
@@ -21,9 +22,14 @@ class Segments:
     first: IntArray  # the interval of `start`
     last: IntArray  # the interval of `stop`
 
+    @property
+    def lengths(self) -> IntArray:
+        """The number of intervals that each segment touches."""
+        return self.last - self.first + 1
+
     def pieces(self) -> tuple[IntArray, IntArray, FloatArray, FloatArray]:
         """Split at the cuts, and return the segment, interval, start and stop of each piece."""
-        counts = self.last - self.first + 1
+        counts = self.lengths
         segment, interval = np.repeat(np.arange(len(counts)), counts), runs(self.first, counts)
         start = np.maximum(self.cuts[interval], self.start[segment])
         return segment, interval, start, np.minimum(self.cuts[interval + 1], self.stop[segment])
@@ -59,6 +65,8 @@ class Segments:
 
     def take(self, rows: IntArray | BoolArray | slice) -> "Segments":
         """Select segments."""
+        if is_everything(rows):
+            return self
         return replace(self, **{each.name: getattr(self, each.name)[rows] for each in fields(self)[1:]})
 
     @classmethod
@@ -72,17 +80,5 @@ class Segments:
         stop: FloatArray,
     ) -> "Segments":
         """Find the intervals in which stretches begin and end."""
-        first, last = np.searchsorted(cuts, start, side="right") - 1, np.searchsorted(cuts, stop, side="left") - 1
+        first, last = locate(cuts, start, "right") - 1, locate(cuts, stop) - 1
         return cls(cuts, spell, duration_interval, outcome, start, stop, first, last)
-
-
-def sum_by(group: IntArray, values: FloatArray, n_groups: int) -> FloatArray:
-    """Sum values by group."""
-    return np.bincount(group, values, n_groups).astype(float, copy=False)
-
-
-def runs(first: IntArray, counts: IntArray) -> IntArray:
-    """Join the ranges ``first[i], first[i] + 1, ...`` of ``counts[i]`` numbers each."""
-    joined: IntArray = np.repeat(first - (np.cumsum(counts) - counts), counts)
-    joined += np.arange(len(joined))
-    return joined

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from pexreduce.covariates import distinct_rows
 from pexreduce.errors import DataError, listing
+from pexreduce.frames import distinct_rows
 from pexreduce.parts import Parts
 from pexreduce.resources import ensure_fits
 from pexreduce.spec import Spec

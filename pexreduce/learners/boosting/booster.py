@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from pexreduce.covariates import distinct_rows
+from pexreduce.frames import distinct_rows
 from pexreduce.hazards.source import RateSource
 from pexreduce.learners.base import Learner, Task
 from pexreduce.learners.boosting.backend import Backend, Settings

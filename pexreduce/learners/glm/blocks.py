@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pexreduce.covariates import distinct_rows
+from pexreduce.frames import distinct_rows
 from pexreduce.learners.glm.design import Design
 from pexreduce.learners.glm.exposure import DenseExposure, Exposure, Spans, StratifiedExposure
 from pexreduce.resources import in_threads
 from pexreduce.spec import Spec
 from pexreduce.table.cohort import Cohort
-from pexreduce.table.rows import count_rows
 from pexreduce.table.segments import Segments
 from pexreduce.types import FloatArray, IntArray
 
@@ -84,7 +83,7 @@ def _batches(cohort: Cohort, design: Design) -> Iterator[Cohort]:
     for state in np.unique(design.spec.sources[list(design.slices)]):
         own = cohort.take(cohort.state == state)
         if len(own):
-            costs = count_rows(own, own.segments) if design.is_mixed else None
+            costs = own.count_rows() if design.is_mixed else None
             size = max(_BLOCK_VALUES // (design.n_features + 8), _FEWEST_ROWS) * (2 if design.is_mixed else 1)
             batches = own.batches(size, costs)
             yield from [own] if len(batches) == 1 else map(own.take, batches)

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from scipy.linalg import block_diag
 
-from pexreduce.covariates import distinct_rows, sorted_rows
 from pexreduce.errors import DataError, listing
 from pexreduce.features import select_features
+from pexreduce.frames import distinct_rows, sorted_rows
 from pexreduce.learners.base import Learner, Task
 from pexreduce.learners.glm.blocks import Blocks, table_rows, with_transition
 from pexreduce.learners.glm.design import Design, cell_table
@@ -150,7 +150,7 @@ def _inputs(cohort: Cohort, factor: Factor, transitions: list[int]) -> tuple[pd.
         return _count_distinct(
             cell_table(spec, transitions)[names], rows.swapaxes(1, 2)[spec.sources[transitions]].ravel().astype(int)
         )
-    pieces = np.bincount(segments.spell, segments.last - segments.first + 1, len(cohort)).astype(int)
+    pieces = cohort.count_pieces()
     if not factor.is_mixed:
         return _count_distinct(cohort.covariates[names], pieces * n_exits)
     chosen = np.arange(len(cohort)) % (1 + pieces @ n_exits // _MIXED_SAMPLE) == 0

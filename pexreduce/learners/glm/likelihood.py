@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from scipy import sparse
 
+from pexreduce.arrays import membership
 from pexreduce.learners.glm.blocks import Block, Blocks
 from pexreduce.learners.glm.design import Design, Slice
 from pexreduce.learners.glm.exposure import Expected
@@ -124,7 +124,7 @@ def subject_scores(
     """Return the score of each of these sorted subjects, less the share that the frailties absorb."""
     scores, blocks = np.zeros((len(subjects), len(design))), Blocks(cohort, design, merge=False)
     for block in (block for batch in blocks.batches for block in blocks.open(batch)):
-        members = _membership(np.searchsorted(subjects, block.subject), len(subjects))
+        members = membership(np.searchsorted(subjects, block.subject), len(subjects))
         for transition in (each for each in block.transitions if each in point.effects):
             own, expected, (row, cell, weight) = (
                 design.slices[transition],
@@ -154,7 +154,7 @@ def _sums(blocks: Blocks, point: Point) -> dict[int, list[FloatArray]]:
                     levels, by_level = np.empty(0, dtype=int), np.empty((0, 1))
                     if block.level is not None:
                         levels, member = np.unique(block.level, return_inverse=True)
-                        by_level = _membership(member, len(levels)) @ np.column_stack(
+                        by_level = membership(member, len(levels)) @ np.column_stack(
                             [expected.totals, point.row_sums(block, transition, expected)]
                         )
                     found.append((transition, scaled.T @ scaled, expected.by_cell(block.features), levels, by_level))
@@ -187,7 +187,7 @@ def _observed(
         is_binary[is_binary] = _is_binary(block.features[:, is_binary])
         for transition in (each for each in block.transitions if each in slices):
             own, (row, cell, weight) = slices[transition], block.events[transition]
-            by_cell = _membership(cell, len(own.by_cell), weight) @ block.features[row]
+            by_cell = membership(cell, len(own.by_cell), weight) @ block.features[row]
             sums[transition] += (own.by_cell * by_cell[:, own.feature]).sum(axis=0)
             by_level += 0 if block.level is None else np.bincount(block.level[row], weight, n_levels)
     return sums, by_level, is_binary
@@ -195,9 +195,3 @@ def _observed(
 
 def _is_binary(columns: FloatArray) -> BoolArray:
     return np.asarray(((columns == 0) | (columns == 1)).all(axis=0))
-
-
-def _membership(group: IntArray, n_groups: int, weight: FloatArray | None = None) -> sparse.csc_array:
-    return sparse.csc_array(
-        (np.ones(len(group)) if weight is None else weight, group, np.arange(len(group) + 1)), (n_groups, len(group))
-    )

@@ -1,0 +1,45 @@
+"""Finding, ordering and combining the rows of frames."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pexreduce.types import IntArray
+
+
+def distinct_rows(frame: pd.DataFrame) -> tuple[IntArray, IntArray]:
+    """Number the distinct rows in order of appearance. Return each row's number, and each number's first row."""
+    number, count = np.zeros(len(frame), dtype=np.int64), 1
+    for _, column in frame.items():
+        codes, values = pd.factorize(column, use_na_sentinel=False)
+        if len(values) == len(frame):
+            return codes, codes
+        number, distinct = pd.factorize(number * len(values) + codes)
+        if (count := len(distinct)) == len(frame):
+            break
+    first = np.empty(min(count, len(frame)), dtype=np.int64)
+    first[number[::-1]] = np.arange(len(frame))[::-1]
+    return number, first
+
+
+def sorted_rows(frame: pd.DataFrame) -> IntArray:
+    """Return the order of the rows, with missing values last, also where a column mixes numbers and text."""
+    ranks = [pd.factorize(column, sort=True)[0] % (len(frame) + 1) for _, column in frame.items()]
+    return np.lexsort([np.arange(len(frame)), *ranks[::-1]])
+
+
+def values_of(column: Any) -> Any:
+    """Return a column's array, without an index to carry along."""
+    return np.asarray(column) if isinstance(column.dtype, np.dtype) else column.array
+
+
+def side_by_side(*selections: tuple[pd.DataFrame, IntArray]) -> pd.DataFrame:
+    """Join the chosen rows of several frames, on a RangeIndex."""
+    return pd.concat([frame.take(rows).reset_index(drop=True) for frame, rows in selections], axis=1)
+
+
+def column_names(names: Sequence[str] | str | None) -> list[str]:
+    """Read an argument that names one column, several or none."""
+    return [names] if isinstance(names, str) else [] if names is None else list(names)
