@@ -71,3 +71,9 @@ def locate(knots: FloatArray, values: FloatArray, side: Literal["left", "right"]
     near = np.flatnonzero(position < 0)
     position[near] = np.searchsorted(knots, values[near], side)
     return position
+
+
+def rows_by_group(group: IntArray) -> list[IntArray]:
+    """List the rows of each numbered group, in their order."""
+    narrow = group.astype(np.min_scalar_type(group.max(initial=0)))  # for a radix sort
+    return np.split(np.argsort(narrow, kind="stable"), np.cumsum(np.bincount(group))[:-1])

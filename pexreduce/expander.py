@@ -8,6 +8,7 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.exceptions import NotFittedError
 
 from pexreduce.errors import DataError
+from pexreduce.frames import column_names
 from pexreduce.hazards.grid import build_grid, read_grid
 from pexreduce.hazards.queries import Hazards
 from pexreduce.history import Summary
@@ -116,7 +117,7 @@ class Expander(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # 
         0           0     30    5955.5
         1           1     45   25998.5
         """
-        return person_time(self._encode(spells), self._fitted_spec(), [by] if isinstance(by, str) else by)
+        return person_time(self._encode(spells), self._fitted_spec(), column_names(by))
 
     def grid(self, newdata: pd.DataFrame | None = None) -> pd.DataFrame:
         """Return the rows to predict rates for: every subject, transition, interval and reachable order summary.

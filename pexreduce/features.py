@@ -9,22 +9,21 @@ from pandas.api.types import is_numeric_dtype
 
 from pexreduce.covariates import Covariate
 from pexreduce.errors import DataError, broken_rule, listing
+from pexreduce.frames import column_names
 from pexreduce.spec import CLOCK_COLUMNS, OUTCOME_COLUMNS, TRANSITION_COLUMNS
-from pexreduce.types import BoolArray
+from pexreduce.types import BoolArray, ColumnNames
 
 
-def select_features(
-    features: Sequence[str] | str | None, available: Sequence[str], required: bool = False
-) -> list[str]:
+def select_features(features: ColumnNames, available: Sequence[str], required: bool = False) -> list[str]:
     """Check the user's `features` against the covariates. The table's own columns are in use already, or forbidden."""
     if features is None and required and available:
         raise DataError(
             "Say which covariates to use, since a column such as a death date would leak the outcome. Pass "
             f"features=[...] with some of {listing(available, 30)}; features='all'; or features=[] for none."
         )
-    if isinstance(features, str):
-        features = available if features == "all" else [features]
-    names = list(dict.fromkeys([] if features is None else features))
+    names = list(
+        dict.fromkeys(available if isinstance(features, str) and features == "all" else column_names(features))
+    )
     refuse_outcomes(names)
     if unknown := [
         name for name in names if name not in available and name not in (*TRANSITION_COLUMNS, *CLOCK_COLUMNS)

@@ -1,12 +1,12 @@
 """Finding, ordering and combining the rows of frames."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from pexreduce.types import IntArray
+from pexreduce.errors import DataError, listing
+from pexreduce.types import ColumnNames, IntArray
 
 
 def distinct_rows(frame: pd.DataFrame) -> tuple[IntArray, IntArray]:
@@ -40,6 +40,13 @@ def side_by_side(*selections: tuple[pd.DataFrame, IntArray]) -> pd.DataFrame:
     return pd.concat([frame.take(rows).reset_index(drop=True) for frame, rows in selections], axis=1)
 
 
-def column_names(names: Sequence[str] | str | None) -> list[str]:
+def column_names(names: ColumnNames) -> list[str]:
     """Read an argument that names one column, several or none."""
     return [names] if isinstance(names, str) else [] if names is None else list(names)
+
+
+def grouping_columns(frame: pd.DataFrame, names: ColumnNames, argument: str = "by") -> pd.DataFrame:
+    """Return the covariates that an argument names."""
+    if absent := [name for name in column_names(names) if name not in frame]:
+        raise DataError(f"{argument}= names {listing(absent)}, which the frame lacks. It has [{listing(frame, 30)}].")
+    return frame[column_names(names)]

@@ -1,6 +1,5 @@
 """`HazardModel`: spells in, hazards out."""
 
-from collections.abc import Sequence
 from functools import partial
 from typing import Any, Literal, Self
 
@@ -12,10 +11,13 @@ from sklearn.exceptions import NotFittedError
 
 from pexreduce.errors import DataError
 from pexreduce.expander import Expander
+from pexreduce.frames import column_names
 from pexreduce.hazards.condition import read_times
-from pexreduce.hazards.forecast import Forecaster, check_future
+from pexreduce.hazards.forecast import Forecaster
+from pexreduce.hazards.future import check_future
 from pexreduce.hazards.profiles import Profiles
-from pexreduce.hazards.queries import TOLERANCE, Hazards
+from pexreduce.hazards.quantities import TOLERANCE
+from pexreduce.hazards.queries import Hazards
 from pexreduce.hazards.scoring import Fit, measure_fit
 from pexreduce.hazards.source import RateSource
 from pexreduce.inspection import Inspection
@@ -26,6 +28,7 @@ from pexreduce.spec import Spec
 from pexreduce.spells.readers import check_spells
 from pexreduce.spells.stays import SPELL_COLUMNS, Stays
 from pexreduce.table.encode import encode, encode_whole
+from pexreduce.types import ColumnNames, FloatArray
 
 
 class HazardModel(Inspection, BaseEstimator):  # type: ignore[misc]
@@ -66,7 +69,7 @@ class HazardModel(Inspection, BaseEstimator):  # type: ignore[misc]
         self,
         learner: Any = None,
         expander: Expander | None = None,
-        features: Sequence[str] | str | None = None,
+        features: ColumnNames = None,
         stacked: bool | Literal["auto"] = "auto",
     ) -> None:
         self.learner = learner
@@ -109,8 +112,12 @@ class HazardModel(Inspection, BaseEstimator):  # type: ignore[misc]
         parts = by_subject(pd.DataFrame(index=[0]) if newdata is None else newdata, "id")
         profiles = parts.map(Profiles.of).map(partial(self._plan.encode, spec=spec)).keep()
         source = self._source
-        profiles.gather(lambda part: source.check_profiles(part.features))
-        if not sum(profiles.gather(len)):
+
+        def checked_size(part: Profiles) -> int:
+            source.check_profiles(part.features)
+            return len(part)
+
+        if not sum(profiles.gather(checked_size)):
             raise DataError("newdata has no rows. Give one for each subject to predict for.")
         return Hazards(spec, source, profiles)
 
@@ -121,7 +128,7 @@ class HazardModel(Inspection, BaseEstimator):  # type: ignore[misc]
         extrapolate: bool = False,
         *,
         future: pd.DataFrame | None = None,
-        by: Sequence[str] | str | None = None,
+        by: ColumnNames = None,
         ci: float | None = None,
         tolerance: float = TOLERANCE,
     ) -> pd.DataFrame:
@@ -154,25 +161,20 @@ class HazardModel(Inspection, BaseEstimator):  # type: ignore[misc]
         0   3     0      3.0  0.740818         False
         1   3     1      3.0  0.259182         False
         """
-        spec, ahead = self._fitted_spec(), read_times(horizons, "horizons")
+        spec, ahead, groups = self._fitted_spec(), read_times(horizons, "horizons"), column_names(by)
         if ahead.min() < 0:
             raise DataError("horizons count from the end of each record, so they must be 0 or more.")
-        groups = [by] if isinstance(by, str) else list(by or ())
-        stays = check_spells(spells, spec.transitions).map(
-            partial(Stays.with_covariates, names=[*self.features_, *groups])
-        )
+        used = [*self.features_, *groups]
+        stays = check_spells(spells, spec.transitions).map(partial(Stays.with_covariates, names=used))
         if future is not None:
-            known = (
-                stays.gather(lambda part: part.ids[part.ids.isin(future["id"])]) if "id" in future else [pd.Index([])]
-            )
-            check_future(future, known[0].append(known[1:]), self.features_)
-        encoder = partial(self._plan.encode, spec=spec)
-        forecaster = Forecaster(spec, self._source, encoder, ahead, future, ci, extrapolate, tolerance)
+            check_future(future, stays, self.features_)
+        forecaster = self._forecaster(ahead, future=future, ci=ci, extrapolate=extrapolate, tolerance=tolerance)
         return stays.map(forecaster.per_subject).frame() if by is None else forecaster.averaged(stays, groups)
 
     def score(self, spells: pd.DataFrame, y: None = None) -> float:
         """Return the log-likelihood per subject over all follow-up, with the edge rates held outside the cuts."""
-        if self._fitted_spec() and self._source.jump_times is not None:
+        self._fitted_spec()
+        if self._source.jump_times is not None:
             raise DataError(
                 "Step-function hazards give new data no likelihood. Use scoring=px.metrics.brier_scorer(times)."
             )
@@ -188,6 +190,10 @@ class HazardModel(Inspection, BaseEstimator):  # type: ignore[misc]
             if hasattr(self, "_spec")
             else settings
         )
+
+    def _forecaster(self, horizons: FloatArray, **options: Any) -> Forecaster:
+        spec = self._fitted_spec()
+        return Forecaster(spec, self._source, partial(self._plan.encode, spec=spec), horizons, **options)
 
     def _measure(self, spells: pd.DataFrame) -> Parts[Fit]:
         spec, plan, source = self._fitted_spec(), self._plan, self._source

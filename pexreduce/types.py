@@ -1,6 +1,6 @@
 """Type aliases shared by the whole package."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -13,3 +13,4 @@ BoolArray: TypeAlias = NDArray[np.bool_]
 State: TypeAlias = Hashable
 Transition: TypeAlias = tuple[State, State]
 Clock: TypeAlias = Literal["forward", "reset", "both"]
+ColumnNames: TypeAlias = Sequence[str] | str | None  # one name, several or none

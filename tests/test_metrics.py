@@ -23,8 +23,8 @@ def population(n, transitions, seed=0):
     return truth, truth.sample(6, random_state=seed, from_state=0)
 
 
-def censored(spells, seed=1):
-    end = np.random.default_rng(seed).uniform(1, 7, spells["id"].max() + 1)[spells["id"]]
+def censored(spells, last=7):
+    end = np.random.default_rng(1).uniform(1, last, spells["id"].max() + 1)[spells["id"]]
     return spells.assign(
         to_state=spells["to_state"].where(spells["stop"] <= end), stop=np.minimum(spells["stop"], end)
     ).query("start < stop")
@@ -66,6 +66,54 @@ def test_weights_make_up_for_censoring_and_late_entry(transitions):
     )
     calibration = px.metrics.calibration(predicted, observed, [2], bins=4)
     assert_allclose(calibration["observed"], calibration["predicted"], atol=0.025)
+
+
+def measures(predicted, spells, **options):
+    return np.concatenate(
+        [
+            values(px.metrics.brier_score(predicted, spells, **options)),
+            values(px.metrics.concordance(predicted, spells, **options)),
+            values(px.metrics.calibration(predicted, spells, bins=1, **options), "observed"),
+        ]
+    )
+
+
+@pytest.mark.parametrize("transitions", [[(0, 1), (0, 2)], RECOVERY], ids=["causes", "states"])
+def test_strata_make_up_for_censoring_that_depends_on_a_covariate(transitions):
+    truth, complete = population(30_000, transitions)
+    predicted, complete = truth.transition_probabilities(TIMES, from_state=0), complete.assign(high=complete["x"] > 0)
+    exact = measures(predicted, complete)
+    assert_allclose(measures(predicted, complete, strata="high"), exact)
+    observed = pd.concat([complete.query("not high"), censored(complete.query("high"), last=3.5)])
+    assert_allclose(measures(predicted, observed, strata="high"), exact, atol=0.01)
+    assert np.abs(measures(predicted, observed) - exact).max() > 0.015
+
+
+@pytest.mark.parametrize("last_is_event", [False, True])
+def test_a_stratum_counts_only_while_it_is_followed(last_is_event):
+    truth, complete = population(400, [(0, 1), (0, 2)])
+    predicted, early = truth.cif([3]), complete.query("id < 200")
+    late = censored(complete.query("id >= 200"), last=2)
+    if last_is_event:
+        late = late[late["stop"] <= late.dropna()["stop"].max()]
+    spells = pd.concat([early.assign(period="early"), late.assign(period="late")])
+    assert_allclose(measures(predicted, spells, strata="period"), measures(predicted, early))
+    with pytest.raises(px.DataError, match="too small"):
+        px.metrics.brier_score(predicted, spells, strata="x")
+    with pytest.raises(px.DataError, match="strata= names 'year'"):
+        px.metrics.brier_score(predicted, spells, strata="year")
+
+
+def test_a_landmark_keeps_the_time_in_state_when_somebody_enters_at_it():
+    model = px.HazardModel(px.GLM("duration"), px.Expander(10, "reset")).fit(simulated())
+    spells = read("a,0,1,0,0.5 a,1,cens,0.5,4 b,0,cens,2,4").assign(entered=[0, 0.5, 1])
+    hazards = model.predict(pd.DataFrame({"id": ["a", "b"]}))
+    predicted = pd.concat(
+        hazards.transition_probabilities([3], start=2, from_state=state, duration=duration).query("id == @subject")
+        for subject, state, duration in [("a", 1, 1.5), ("b", 0, 1)]
+    )
+    found, expected = (px.metrics.brier_score(each, spells, [3], start=2) for each in (model, predicted))
+    assert_allclose(values(found), values(expected), atol=1e-4)
 
 
 def test_concordance_counts_rivals_as_controls():

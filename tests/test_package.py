@@ -13,9 +13,9 @@ from tests.support import ROOT, quietly, simulated
 LAYERS = [
     "types",
     "arrays",
-    "frames",
     "caching",
     "errors",
+    "frames",
     "resources",
     "parts",
     "parquet",

@@ -1,22 +1,23 @@
 """Continuing each subject from the end of their own record."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from pexreduce.arrays import following
-from pexreduce.errors import DataError, broken_rule, listing
+from pexreduce.errors import broken_rule, listing
 from pexreduce.frames import distinct_rows
 from pexreduce.hazards.condition import Condition
 from pexreduce.hazards.evaluation import Evaluation
 from pexreduce.hazards.frames import long_frame, named, state_keys
+from pexreduce.hazards.future import along_future
 from pexreduce.hazards.graph import Node, build_graph, enter
 from pexreduce.hazards.predictor import Predictor
 from pexreduce.hazards.profiles import Profiles
-from pexreduce.hazards.quantities import moving_on
+from pexreduce.hazards.quantities import TOLERANCE, moving_on
 from pexreduce.hazards.source import RateSource
 from pexreduce.parts import Parts
 from pexreduce.resources import ensure_fits
@@ -34,10 +35,10 @@ class Forecaster:
     source: RateSource
     encode: Callable[[Profiles], Profiles]
     horizons: FloatArray
-    future: pd.DataFrame | None
-    ci: float | None
-    extrapolate: bool
-    tolerance: float
+    future: pd.DataFrame | None = None
+    ci: float | None = None
+    extrapolate: bool = False
+    tolerance: float = TOLERANCE
 
     def per_subject(self, stays: Stays) -> pd.DataFrame:
         """Forecast each subject of these stays."""
@@ -86,9 +87,10 @@ class Forecaster:
             duration = np.where(stays.target[last] >= 0, 0, start - stays.entry_times(spec.transitions)[last])
         for root, own in self._by_node(stays, last):
             ids, latest = stays.ids[own], stays.covariates.iloc[last[own]].reset_index(drop=True)
+            profiles = Profiles(ids, latest.assign(id=ids), latest[[]])
             if not len(spec.exits(root.state)):
                 absorbed = self._evaluation(Condition([root], np.zeros(1), np.zeros(1)))
-                yield own, absorbed, Profiles(ids, latest, latest[[]]), np.zeros((len(own), len(elapsed)), dtype=bool)
+                yield own, absorbed, profiles, np.zeros((len(own), len(elapsed)), dtype=bool)
                 continue
             if (unknown := np.isnan(duration[own])).any():
                 raise broken_rule(
@@ -99,12 +101,9 @@ class Forecaster:
             condition = Condition([root], start[own], duration[own], self.extrapolate)
             outside = np.logical_or.reduce(list(condition.outside(spec, elapsed).values())).T
             condition.check_reach(spec, elapsed, f"The forecast for id {listing(ids[outside.any(axis=1)])}")
-            yield (
-                own,
-                self._evaluation(condition),
-                self.encode(self._profiles(ids, latest.assign(id=ids), start[own])),
-                outside,
-            )
+            if self.future is not None:
+                profiles = along_future(profiles, self.future, start[own], None if self.extrapolate else elapsed[-1])
+            yield own, self._evaluation(condition), self.encode(profiles), outside
 
     def _by_node(self, stays: Stays, last: IntArray) -> list[tuple[Node, IntArray]]:
         """Group the subjects by the state and the memories that their record ends in."""
@@ -126,55 +125,3 @@ class Forecaster:
             before = tuple(known[code] for code, (_, known) in zip(codes, memories, strict=True))
             nodes.append((Node(state, before) if target < 0 else enter(spec, before, state), own))
         return nodes
-
-    def _profiles(self, ids: pd.Index, latest: pd.DataFrame, start: FloatArray) -> Profiles:
-        """Hold each subject's latest covariates, until a row of their future path changes them."""
-        profiles = Profiles(ids, latest, latest[[]])
-        if self.future is None or not (subject := ids.get_indexer(self.future["id"]) + 1).any():
-            return profiles
-        if "stop" in self.future and not self.extrapolate:
-            self._check_coverage(self.future[subject > 0], subject[subject > 0] - 1, ids, start)
-        changes = (
-            self.future[subject > 0].drop(columns=["id", "stop"], errors="ignore").assign(id=subject[subject > 0] - 1)
-        )
-        rows = pd.concat(
-            [latest.assign(id=np.arange(len(ids)), start=min(start.min(), changes["start"].min()) - 1), changes]
-        )
-        rows = rows.sort_values(["id", "start"]).reset_index(drop=True)
-        frame = rows.groupby("id").ffill().assign(id=ids.take(rows["id"]))
-        return replace(
-            profiles,
-            frame=frame,
-            features=frame[[]],
-            subject=rows["id"].to_numpy(),
-            start=rows["start"].to_numpy(dtype=float),
-        )
-
-    def _check_coverage(self, rows: pd.DataFrame, subject: IntArray, ids: pd.Index, start: FloatArray) -> None:
-        """Refuse a path that has a gap, or stops before the last horizon."""
-        begin, stop = (
-            rows[name].to_numpy(dtype=float).clip(start[subject], start[subject] + self.horizons.max())
-            for name in ("start", "stop")
-        )
-        needed = start[subject] + self.horizons.max() - pd.Series(begin).groupby(subject).transform("min").to_numpy()
-        if (short := np.bincount(subject, stop - begin)[subject] < needed * (1 - 1e-9)).any():
-            repair = "Extend it, drop its stop column, or pass extrapolate=True to carry the last values on."
-            raise broken_rule("A future path has a gap, or stops before the horizon", ids[subject[short]], repair)
-
-
-def check_future(future: pd.DataFrame, ids: pd.Index, covariates: list[str]) -> None:
-    """Refuse a future path that would silently have no effect."""
-    if absent := [name for name in ("id", "start") if name not in future]:
-        raise DataError(f"future lacks {listing(absent)}. Give one row for each change: id, start and the new values.")
-    if not any(name in future for name in covariates):
-        raise DataError(
-            f"future has none of the model's covariates, [{listing(covariates, 30)}]. Add those that change."
-        )
-    if future["start"].dtype.kind not in "iuf" or future["start"].hasnans:
-        raise DataError("future's start must be numbers on the forward clock, none missing.")
-    for bad, rule in (
-        (~future["id"].isin(ids), "future has ids that the spells lack"),
-        (future.duplicated(["id", "start"]), "future has two rows with one start"),
-    ):
-        if bad.any():
-            raise broken_rule(rule, future["id"][bad], "Correct or drop these rows.")

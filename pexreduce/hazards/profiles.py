@@ -9,6 +9,7 @@ import pandas as pd
 
 from pexreduce.arrays import as_before, previous
 from pexreduce.errors import DataError, broken_rule, listing
+from pexreduce.frames import grouping_columns
 from pexreduce.spells.problems import raise_problems
 from pexreduce.spells.records import Records
 from pexreduce.spells.times import snap
@@ -77,12 +78,7 @@ class Profiles:
 
     def groups(self, by: Sequence[str]) -> pd.DataFrame:
         """Return each subject's values of these columns."""
-        if absent := [name for name in by if name not in self.frame]:
-            raise DataError(
-                f"by= names {listing(absent)}, which newdata lacks. Its columns are "
-                f"[{listing(self.frame.columns, 30)}]."
-            )
-        columns = self.frame[list(by)]
+        columns = grouping_columns(self.frame, by)
         if self.subject is None:
             return columns
         first = self.first_rows(np.arange(len(self)))

@@ -14,6 +14,8 @@ from pexreduce.hazards.schedule import Schedule
 from pexreduce.spec import Spec
 from pexreduce.types import FloatArray
 
+TOLERANCE = 1e-4
+
 
 def staying_put(query: str, elapsed: FloatArray, schedule: Schedule) -> FloatArray:
     """Follow subjects who have not left their state. Keys are the graph's edges, or one for survival."""

@@ -9,6 +9,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from pexreduce.errors import DataError, broken_rule, counted, warn
+from pexreduce.frames import column_names
 from pexreduce.hazards.condition import Condition, read_times
 from pexreduce.hazards.evaluation import Evaluation
 from pexreduce.hazards.frames import long_frame, named, state_keys
@@ -16,15 +17,13 @@ from pexreduce.hazards.graph import build_graph, whole_graph
 from pexreduce.hazards.markov import Quantity
 from pexreduce.hazards.predictor import Predictor
 from pexreduce.hazards.profiles import Profiles
-from pexreduce.hazards.quantities import moving_on, staying_put
+from pexreduce.hazards.quantities import TOLERANCE, moving_on, staying_put
 from pexreduce.hazards.sampling import sample_paths
 from pexreduce.hazards.source import RateSource
 from pexreduce.parts import Parts, local
 from pexreduce.spec import Spec
 from pexreduce.spells.times import snap_to
-from pexreduce.types import FloatArray, State
-
-TOLERANCE = 1e-4
+from pexreduce.types import ColumnNames, FloatArray, State
 
 
 class Keywords(TypedDict, total=False):
@@ -34,7 +33,7 @@ class Keywords(TypedDict, total=False):
     from_state: State | None
     duration: float
     path: Sequence[State] | None
-    by: Sequence[str] | str | None
+    by: ColumnNames
     ci: float | None
     extrapolate: bool
     method: str
@@ -187,7 +186,7 @@ class Hazards:
             )
 
         if (by := keywords.get("by")) is not None:
-            return to_frame(*evaluation.averaged(self._profiles, [by] if isinstance(by, str) else list(by)))
+            return to_frame(*evaluation.averaged(self._profiles, column_names(by)))
         return self._profiles.map(
             lambda part: to_frame(pd.DataFrame({"id": part.ids}), evaluation.per_subject(part))
         ).frame()

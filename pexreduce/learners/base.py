@@ -17,7 +17,7 @@ from pexreduce.parts import Parts
 from pexreduce.resources import in_threads_lazily, progress
 from pexreduce.spec import Spec
 from pexreduce.table.cohort import Cohort
-from pexreduce.types import FloatArray
+from pexreduce.types import ColumnNames, FloatArray
 
 T = TypeVar("T")
 
@@ -75,9 +75,7 @@ class Learner(BaseEstimator, ABC):  # type: ignore[misc]
         """Whether to pass it transitions without events. If not, their rate is 0."""
         return False
 
-    def choose_features(
-        self, covariates: Sequence[str], summaries: Sequence[str], features: Sequence[str] | str | None
-    ) -> list[str]:
+    def choose_features(self, covariates: Sequence[str], summaries: Sequence[str], features: ColumnNames) -> list[str]:
         """Pick the covariates and order summaries to use, given the user's `features`."""
         if features is None:
             select_features(None, covariates, required=True)

@@ -1,8 +1,9 @@
 """Measures of a model on held-out spells."""
 
+from pexreduce.metrics.brier import brier_score, brier_scorer, integrated_brier_score
+from pexreduce.metrics.calibration import calibration
 from pexreduce.metrics.concordance import concordance, concordance_scorer
 from pexreduce.metrics.likelihood import log_likelihood, observed_expected
-from pexreduce.metrics.scores import brier_score, brier_scorer, calibration, integrated_brier_score
 
 __all__ = [
     "brier_score",

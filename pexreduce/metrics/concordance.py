@@ -8,12 +8,18 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from pexreduce.metrics.outcomes import Outcomes, gather_evidence
-from pexreduce.types import FloatArray, IntArray
+from pexreduce.metrics.evidence import gather_evidence
+from pexreduce.metrics.outcomes import Outcomes, followed
+from pexreduce.types import ColumnNames, FloatArray, IntArray
 
 
 def concordance(
-    predicted: Any, spells: pd.DataFrame, times: ArrayLike | None = None, *, start: float | None = None
+    predicted: Any,
+    spells: pd.DataFrame,
+    times: ArrayLike | None = None,
+    *,
+    start: float | None = None,
+    strata: ColumnNames = None,
 ) -> pd.DataFrame:
     """Return how often a subject who met a cause by a time was given a higher probability of it than another.
 
@@ -22,7 +28,7 @@ def concordance(
 
     Parameters
     ----------
-    predicted, spells, times, start
+    predicted, spells, times, start, strata
         As in `brier_score`.
 
     Returns
@@ -37,25 +43,23 @@ def concordance(
        state   time  estimate
     0      1  120.0       0.7
     """
-    evidence = gather_evidence(predicted, spells, times, start)
-    outcomes = evidence.outcomes
+    evidence = gather_evidence(predicted, spells, times, start, strata)
+    absorbing = np.concatenate([outcomes.after[outcomes.ends] for outcomes in evidence.strata])
     rows = [
-        (state, time, _concordance(outcomes, code, time, values))
-        for state, code, by_time in zip(
-            evidence.states, evidence.codes(), evidence.predicted.transpose(1, 2, 0), strict=True
-        )
-        if code in outcomes.stays.target[outcomes.ends]
-        for time, values in zip(evidence.times, by_time, strict=True)
+        (state, time, _concordance(followed(evidence.strata, time), code, time, evidence.predicted[:, number, place]))
+        for number, (state, code) in enumerate(zip(evidence.states, evidence.codes, strict=True))
+        if code in absorbing
+        for place, time in enumerate(evidence.times)
     ]
     return pd.DataFrame(rows, columns=[evidence.key, "time", "estimate"])
 
 
-def concordance_scorer(time: float, *, start: float | None = None) -> Callable[..., float]:
+def concordance_scorer(time: float, *, start: float | None = None, strata: ColumnNames = None) -> Callable[..., float]:
     """Make a scikit-learn scorer: the concordance at a time, averaged over the absorbing states.
 
     Parameters
     ----------
-    time, start
+    time, start, strata
         As in `concordance`.
 
     Examples
@@ -64,32 +68,38 @@ def concordance_scorer(time: float, *, start: float | None = None) -> Callable[.
     >>> round(px.metrics.concordance_scorer(120)(px.HazardModel(px.GLM("age")).fit(spells), spells), 1)
     0.7
     """
-    return partial(_mean_concordance, time=time, start=start)
+    return partial(_mean_concordance, time=time, start=start, strata=strata)
 
 
-def _mean_concordance(model: Any, spells: pd.DataFrame, y: None = None, *, time: float, start: float | None) -> float:
-    return float(concordance(model, spells, [time], start=start)["estimate"].mean())
+def _mean_concordance(model: Any, spells: pd.DataFrame, y: None = None, *, time: float, **options: Any) -> float:
+    return float(concordance(model, spells, [time], **options)["estimate"].mean())
 
 
-def _concordance(outcomes: Outcomes, cause: int, horizon: float, predicted: FloatArray) -> float:
-    stays, weight = outcomes.stays, outcomes.weight
-    rank = np.unique(predicted, return_inverse=True)[1][stays.subject]
-    cases = outcomes.ends & (stays.target == cause) & (stays.stop <= horizon)
-    when, rivals = stays.stop[cases], outcomes.ends & (stays.target != cause)
+def _concordance(strata: list[tuple[float, Outcomes]], cause: int, horizon: float, predicted: FloatArray) -> float:
+    if not strata:
+        return np.nan
+    rank, cases = np.unique(predicted, return_inverse=True)[1], []
+    for share, each in strata:
+        rows = each.ends & (each.after == cause) & (each.stop <= horizon)
+        cases.append((each.stop[rows], rank[each.subject[rows]], share * each.mass[rows]))
+    when, own, mass = map(np.concatenate, zip(*cases, strict=True))
+    below, pairs = sum(share * _controls(each, rank[each.subject], cause, when, own) for share, each in strata) @ mass
+    return float(below / pairs) if pairs > 0 else np.nan
+
+
+def _controls(outcomes: Outcomes, rank: IntArray, cause: int, when: FloatArray, own: IntArray) -> FloatArray:
+    """Return for each case the share of a stratum that are controls ranked below it, and that are controls."""
+    weight, rivals = outcomes.weight, outcomes.ends & (outcomes.after != cause)
     # A row outlasts a time from just after its start until its stop, which counts unless it is absorbed then.
-    changes = np.concatenate(
-        [np.nextafter(stays.start, np.inf), np.where(outcomes.ends, stays.stop, np.nextafter(stays.stop, np.inf))]
-    )
-    later, n_later = _below(changes, np.tile(rank, 2), np.concatenate([weight, -weight]), when, rank[cases])
-    earlier, n_earlier = _below(stays.stop[rivals], rank[rivals], outcomes.mass[rivals], when, rank[cases])
-    share = np.divide(outcomes.survival(when), n_later, out=np.zeros(len(when)), where=n_later > 1e-9 * weight.mean())
-    pairs = outcomes.mass[cases] @ (share * n_later + n_earlier)
-    return float(outcomes.mass[cases] @ (share * later + earlier) / pairs) if pairs > 0 else np.nan
+    leaving = np.where(outcomes.ends, outcomes.stop, np.nextafter(outcomes.stop, np.inf))
+    changes = np.concatenate([np.nextafter(outcomes.start, np.inf), leaving])
+    later = _below(changes, np.tile(rank, 2), np.concatenate([weight, -weight]), when, own)
+    earlier = _below(outcomes.stop[rivals], rank[rivals], outcomes.mass[rivals], when, own)
+    scale = np.divide(outcomes.survival(when), later[1], out=np.zeros(len(when)), where=later[1] > 1e-9 * weight.mean())
+    return np.asarray(scale * later + earlier)
 
 
-def _below(
-    time: FloatArray, rank: IntArray, weight: FloatArray, at: FloatArray, own: IntArray
-) -> tuple[FloatArray, FloatArray]:
+def _below(time: FloatArray, rank: IntArray, weight: FloatArray, at: FloatArray, own: IntArray) -> FloatArray:
     """Sum, up to each time in `at`, the weights with a rank below its own (half if equal), and all the weights."""
     order = np.argsort(time)
     rank, weight, passed, size = (
@@ -111,4 +121,4 @@ def _below(
     below = in_block(0, own) / 2
     for shift in range(int(own.max(initial=0)).bit_length()):
         below += in_block(shift, (own >> shift) - 1) * ((own >> shift) & 1)
-    return below, np.append(0, weight.cumsum())[passed]
+    return np.array([below, np.append(0, weight.cumsum())[passed]])

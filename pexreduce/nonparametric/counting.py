@@ -35,7 +35,7 @@ class Counts:
     @cached
     def weight(self) -> FloatArray:
         """The case weight of each row."""
-        return np.ones(len(self.rows)) if self.stays.weight is None else self.stays.weight[self.rows]
+        return self.stays.weights[self.rows]
 
     @cached
     def moved(self) -> BoolArray:

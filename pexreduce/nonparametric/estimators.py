@@ -1,13 +1,12 @@
 """The Aalen-Johansen and Nelson-Aalen estimators."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from pexreduce.arrays import rows_by_group
 from pexreduce.errors import DataError, listing, warn
-from pexreduce.frames import distinct_rows, sorted_rows
+from pexreduce.frames import distinct_rows, grouping_columns, sorted_rows
 from pexreduce.hazards.condition import read_times
 from pexreduce.hazards.frames import long_frame, state_keys
 from pexreduce.hazards.intervals import normal_quantile
@@ -18,16 +17,14 @@ from pexreduce.spells.readers import check_spells
 from pexreduce.spells.states import canonical_state, transition_label
 from pexreduce.spells.stays import Stays
 from pexreduce.spells.times import snap_to
-from pexreduce.types import FloatArray, IntArray, State
-
-By = Sequence[str] | str | None
+from pexreduce.types import ColumnNames, FloatArray, IntArray, State
 
 
 def aalen_johansen(
     spells: pd.DataFrame,
     times: ArrayLike,
     start: float = 0,
-    by: By = None,
+    by: ColumnNames = None,
     ci: float | None = None,
     landmark: bool = False,
     *,
@@ -110,7 +107,7 @@ def aalen_johansen(
 
 
 def nelson_aalen(
-    spells: pd.DataFrame, times: ArrayLike, start: float = 0, by: By = None, ci: float | None = None
+    spells: pd.DataFrame, times: ArrayLike, start: float = 0, by: ColumnNames = None, ci: float | None = None
 ) -> pd.DataFrame:
     """Estimate the cumulative hazard of each transition without a model, with late entry and exact ties.
 
@@ -176,17 +173,11 @@ def _read(
     return stays, asked, snapped[0], snapped[1:]
 
 
-def _groups(stays: Stays, by: By) -> tuple[pd.DataFrame, list[IntArray]]:
-    names = [by] if isinstance(by, str) else list(by or ())
-    if absent := [name for name in names if name not in stays.covariates]:
-        raise DataError(
-            f"by= names {listing(absent)}, which the spells lack. Their covariates are "
-            f"[{listing(stays.covariates, 30)}]."
-        )
-    group, first = distinct_rows(stays.covariates[names])
-    rows = np.split(np.argsort(group, kind="stable"), np.cumsum(np.bincount(group))[:-1])
-    order = sorted_rows(stays.covariates[names].iloc[first])
-    return stays.covariates[names].iloc[first[order]], [rows[number] for number in order]
+def _groups(stays: Stays, by: ColumnNames) -> tuple[pd.DataFrame, list[IntArray]]:
+    columns = grouping_columns(stays.covariates, by)
+    group, first = distinct_rows(columns)
+    rows, order = rows_by_group(group), sorted_rows(columns.iloc[first])
+    return columns.iloc[first[order]], [rows[number] for number in order]
 
 
 def _probabilities(counts: Counts, origins: IntArray, at: FloatArray, with_variance: bool, robust: bool) -> FloatArray:

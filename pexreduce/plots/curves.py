@@ -1,26 +1,25 @@
 """Results over time, and the effects of terms."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from pexreduce.errors import DataError, listing
+from pexreduce.frames import column_names
 from pexreduce.plots.canvas import colour, describe, finish, groups, literal, panels
+from pexreduce.types import ColumnNames
 
 _VALUES = ("estimate", "se", "lower", "upper", "extrapolated")
 _OUTCOMES = ("from_state", "state", "cause", "transition")
 _MOST_LINES = 500
-
-Columns = Sequence[str] | str | None
 
 
 def plot(
     frame: pd.DataFrame,
     *,
     reference: pd.DataFrame | None = None,
-    facet: Columns = None,
+    facet: ColumnNames = None,
     ax: Any = None,
     x: str | None = None,
     ylabel: str = "estimate",
@@ -59,7 +58,7 @@ def plot(
     if facet is None:
         outcomes = [name for name in keys if name in _OUTCOMES]
         facet = [] if ax is not None and np.size(ax) == 1 else outcomes if len(outcomes) < len(keys) else outcomes[:-1]
-    facets = [facet] if isinstance(facet, str) else list(facet)
+    facets = column_names(facet)
     lines = [name for name in keys if name not in facets]
     if len(order := [key for key, _ in groups(frame, lines)]) > _MOST_LINES:
         raise DataError(

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 from numbers import Real
 from typing import Any
@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pexreduce.errors import DataError
+from pexreduce.errors import DataError, listing
 from pexreduce.types import State, Transition
 
 # Leading and trailing zeros mark a code such as "007" or "1.10", which stays text.
@@ -50,6 +50,18 @@ def canonical_transitions(transitions: Iterable[Any] | Mapping[Any, Any]) -> tup
     if not pairs or any(len(pair) != 2 or None in pair for pair in pairs):
         raise DataError(f"transitions must be (from, to) pairs, such as [(0, 1), (0, 2)], not {transitions!r}.")
     return tuple(dict.fromkeys((source, target) for source, target in pairs))
+
+
+def states_left(transitions: Iterable[Transition]) -> set[State]:
+    """Return the states that have an exit."""
+    return {source for source, _ in transitions}
+
+
+def find_state(state: State, states: Sequence[State]) -> int:
+    """Return the position of a state that the user named."""
+    if canonical_state(state) not in states:
+        raise DataError(f"There is no state {state!r}. Use one of {listing(states, 30)}.")
+    return states.index(canonical_state(state))
 
 
 def state_order(state: State) -> tuple[bool, Any]:

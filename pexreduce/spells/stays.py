@@ -31,6 +31,11 @@ class Stays:
     def __len__(self) -> int:
         return len(self.subject)
 
+    @property
+    def weights(self) -> FloatArray:
+        """The case weights, or ones."""
+        return np.ones(len(self)) if self.weight is None else self.weight
+
     @cached
     def is_first(self) -> BoolArray:
         """Whether each row is its subject's first."""

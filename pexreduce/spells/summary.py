@@ -61,6 +61,6 @@ def _totals(stays: Stays) -> tuple[tuple[State, ...], np.ndarray, np.ndarray, np
     events = np.bincount(
         (stays.source * size + stays.target)[moved], None if weight is None else weight[moved], size**2
     )
-    exposure = np.bincount(stays.source, (stays.stop - stays.start) * (1 if weight is None else weight), size)
+    exposure = np.bincount(stays.source, (stays.stop - stays.start) * stays.weights, size)
     subjects = np.bincount(pd.unique(stays.subject * size + stays.source) % size, minlength=size)
     return stays.states, events.reshape(size, size), exposure, subjects

@@ -156,7 +156,7 @@ def _evidence(stays: Stays, layout: Layout, transitions: tuple[Transition, ...])
             for name, (start, stop) in clocks.items()
         },
         {name: stop[moved] for name, (_, stop) in clocks.items()},
-        np.ones(moved.sum()) if stays.weight is None else stays.weight[moved],
+        stays.weights[moved],
         {name: Covariate.of(column) for name, column in with_summaries(stays, transitions, layout.history).items()},
         {stays.states[code] for code in np.flatnonzero(first_states)},
     )

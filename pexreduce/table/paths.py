@@ -7,7 +7,7 @@ from numbers import Real
 import numpy as np
 import pandas as pd
 
-from pexreduce.arrays import latest, previous
+from pexreduce.arrays import latest, previous, rows_by_group
 from pexreduce.caching import cached
 from pexreduce.history import Summary
 from pexreduce.spells.states import state_order
@@ -34,8 +34,7 @@ class Paths:
 
     @cached
     def _steps_by_depth(self) -> list[IntArray]:
-        narrow = self.depth.astype(np.min_scalar_type(self.depth.max(initial=0)))  # for a radix sort
-        return np.split(np.argsort(narrow, kind="stable"), np.cumsum(np.bincount(self.depth))[:-1])
+        return rows_by_group(self.depth)
 
     def memories(self, summary: Summary) -> tuple[IntArray, list[Hashable]]:
         """Return the memory of each row, as its position in a list of memories, or -1 if it is unknown."""

@@ -12,7 +12,7 @@ from pexreduce.covariates import Covariate, cast_covariates
 from pexreduce.errors import DataError, broken_rule, listing
 from pexreduce.features import check_values, select_features
 from pexreduce.spec import TABLE_COLUMNS
-from pexreduce.types import BoolArray, FloatArray
+from pexreduce.types import BoolArray, ColumnNames, FloatArray
 
 _MOST_NUMBERED_LEVELS = 8
 
@@ -61,7 +61,7 @@ class TrainingData:
     (6, 4)
     """
 
-    def __init__(self, table: pd.DataFrame, features: Sequence[str] | str | None = None) -> None:
+    def __init__(self, table: pd.DataFrame, features: ColumnNames = None) -> None:
         if absent := [name for name in ("id", "transition", "exposure", "event") if name not in table]:
             raise DataError(f"The table lacks {listing(absent)}. Pass the result of px.expand with these columns kept.")
         table = table.reset_index(drop=True)

@@ -20,7 +20,7 @@ from pexreduce.learners.glm.likelihood import Likelihood, Point, subject_scores
 from pexreduce.learners.glm.newton import Estimate, maximise
 from pexreduce.spec import CLOCK_COLUMNS, TRANSITION_COLUMNS
 from pexreduce.table.cohort import Cohort
-from pexreduce.types import FloatArray, IntArray
+from pexreduce.types import ColumnNames, FloatArray, IntArray
 
 _MIXED_SAMPLE = 300_000
 
@@ -56,9 +56,7 @@ class GLM(Learner):
         """They count, because effects may be shared between transitions."""
         return True
 
-    def choose_features(
-        self, covariates: Sequence[str], summaries: Sequence[str], features: Sequence[str] | str | None
-    ) -> list[str]:
+    def choose_features(self, covariates: Sequence[str], summaries: Sequence[str], features: ColumnNames) -> list[str]:
         """Use the columns that the formula names."""
         columns = [*summaries, *covariates]
         used = [name for name in variables_of(self._terms(columns)) if name in (*columns, "id")]
