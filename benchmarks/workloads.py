@@ -167,6 +167,24 @@ TUNING = {
         ],
         True,
     ),
+    "distance": Scenario(
+        TWO,
+        lambda x, t: [
+            -1.6 - 0.8 * np.hypot(x[0] - 0.5, x[1] + x[2] / 2),
+            -3.3 + 0.3 * np.log(t) + 0.25 * x[3:8].sum(axis=0),
+        ],
+    ),
+    "products": Scenario(
+        TWO,
+        lambda x, t: [-2.7 + 0.4 * x[0] * x[1] + 0.3 * x[2], -2.8 + 0.25 * (x[3] * x[4] - x[5] * x[6]) + 0.2 * x[0]],
+    ),
+    "either or": Scenario(
+        TWO,
+        lambda x, t: [
+            -2.9 + 0.8 * ((x[0] > 0) ^ (x[1] > 0.3)),
+            -2.6 + 0.5 * np.sign(x[2]) * np.cos(1.5 * x[3]) + 0.3 * x[4],
+        ],
+    ),
 }
 
 # These played no part in that choice.
@@ -186,11 +204,11 @@ FRESH = {
             -3.2 + 0.6 * np.cos(x[2] + t / 2) + 0.3 * x[5],
         ],
     ),
-    "distance": Scenario(
+    "ridges": Scenario(
         TWO,
         lambda x, t: [
-            -1.6 - 0.8 * np.hypot(x[0] - 0.5, x[1] + x[2] / 2),
-            -3.3 + 0.3 * np.log(t) + 0.25 * x[3:8].sum(axis=0),
+            -2.9 + 0.7 * np.abs(x[0] - x[1]) / (1 + 0.1 * t) - 0.3 * x[2],
+            -3.1 + 0.9 * (x[3] + x[4] > 0.5) * (x[5] < 1) + 0.2 * x[6] * np.minimum(x[7], 0.5),
         ],
     ),
     "progressive": Scenario(

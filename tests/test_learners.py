@@ -20,7 +20,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, SplineTransformer, StandardScaler
 
 import pexreduce as px
-from pexreduce.learners.boosting import booster
+from pexreduce.learners.boosting import booster, products
 from tests.support import (
     ARMS,
     abortion,
@@ -171,9 +171,10 @@ def awkward(n=3000, seed=0):
 
 @pytest.mark.parametrize("stacked", [False, True])
 @pytest.mark.parametrize("kind", [px.LightGBM, px.XGBoost])
-def test_boosters_learn_awkward_features_and_predict_as_their_library_does(kind, stacked):
+def test_boosters_learn_awkward_features_and_predict_as_their_library_does(kind, stacked, monkeypatch):
     frame, truth, spells = awkward()
     model = fit(kind(), spells, stacked, "all", 20)
+    monkeypatch.setattr(products, "_MOST_PRODUCTS", 0)
     start_alone = fit(kind(n_estimators=1), spells, stacked, "all", 20)
     boosted, additive = (
         np.abs(values(each.predict(frame).cif([1, 4])) - values(truth.cif([1, 4]))).mean()
@@ -199,16 +200,32 @@ def test_boosters_learn_awkward_features_and_predict_as_their_library_does(kind,
     assert_allclose(fitted.trees(subjects).ravel(), native, atol=1e-5)
 
 
+@pytest.mark.parametrize("stacked", [False, True])
+def test_a_pure_interaction_is_found(stacked):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(3000, 8)), columns=list("abcdefgh"))
+    truth = stated(
+        px.Expander([0, 5], transitions=[(0, 1), (0, 2)]),
+        lambda d: 0.1 * np.exp(0.5 * d["a"] * d["b"] * (d["cause"] == 2)),
+        frame,
+    )
+    spells, exact = truth.sample(5, random_state=0), values(truth.cif([4]))
+    model, additive = fit(px.LightGBM(), spells, stacked, "all"), fit(px.GLM("a + b"), spells, features=None)
+    found, missed = (np.abs(values(each.predict(frame).cif([4])) - exact).mean() for each in (model, additive))
+    assert found < missed / 2
+    ranked = model.feature_importances().query("transition != '0->1'")["feature"]
+    assert set(ranked.head(2)) == {"a", "b"}
+
+
 def test_thinning_keeps_the_accuracy(monkeypatch):
     monkeypatch.setattr(booster, "_WHOLE_ROWS", 0)
-    frame, truth, spells = awkward(6000)
-    thin, full = (fit(px.LightGBM(thin=each), spells, features="all", cuts=60) for each in (True, False))
-    errors = [
-        np.abs(values(each.predict(frame).cif([1, 4])) - values(truth.cif([1, 4]))).mean() for each in (thin, full)
-    ]
+    errors = np.zeros(2)
+    for frame, truth, spells in (awkward(6000, seed) for seed in range(3)):  # one fit's error varies by a tenth
+        thin, full = (fit(px.LightGBM(thin=each), spells, features="all", cuts=60) for each in (True, False))
+        exact = values(truth.cif([1, 4]))
+        errors += [np.abs(values(each.predict(frame).cif([1, 4])) - exact).mean() for each in (thin, full)]
+        assert_allclose(px.metrics.observed_expected(thin, spells)["ratio"], 1, atol=0.02)
     assert errors[0] != errors[1]
     assert errors[0] < 1.15 * errors[1]
-    assert_allclose(px.metrics.observed_expected(thin, spells)["ratio"], 1, atol=0.02)
 
 
 @pytest.mark.parametrize("kind", [px.LightGBM, px.XGBoost])

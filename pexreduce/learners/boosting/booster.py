@@ -12,12 +12,16 @@ from pexreduce.frames import distinct_rows
 from pexreduce.hazards.source import RateSource
 from pexreduce.learners.base import Learner, Task
 from pexreduce.learners.boosting.backend import Backend, Settings
+from pexreduce.learners.boosting.cluster import subsample
 from pexreduce.learners.boosting.fitted import Ensemble, FittedBoosters
-from pexreduce.learners.boosting.matrix import Columns, build_matrix
-from pexreduce.learners.boosting.rounds import choose_rounds, subsample
-from pexreduce.learners.boosting.start import Start, fit_start, sample_features
-from pexreduce.learners.rows import check_expected_events, count_events_and_rows
-from pexreduce.parts import LocalParts, local
+from pexreduce.learners.boosting.matrix import Columns, Matrix, build_matrix
+from pexreduce.learners.boosting.rounds import choose_rounds
+from pexreduce.learners.boosting.start import Start
+from pexreduce.learners.boosting.start_fitting import fit_start, sample_features
+from pexreduce.learners.rows import Rows, check_expected_events, count_events_and_rows
+from pexreduce.parts import LocalParts
+from pexreduce.table.cohort import Cohort
+from pexreduce.types import BoolArray
 
 _OWN_DEFAULTS = {"early_stopping": True, "thin": True, "additive_start": True, "random_state": 0}
 _WHOLE_ROWS = 30_000  # a transition's table is not thinned below this
@@ -57,7 +61,7 @@ class Booster(Learner):
         task = task.with_whole_weights()
         sample = sample_features(task)
         is_constrained = any("constraint" in name or name in ("mc", "monotonic_cst") for name in self.params)
-        start = fit_start(task, sample, self.params.get("additive_start", not is_constrained))
+        start = fit_start(task, sample, self.params.get("additive_start", not is_constrained), not is_constrained)
         stacked = task.stacked is True or len(task.transitions) == 1
         # Small boosters run side by side, on a thread each. Large ones do more with all threads, and hold more.
         in_parallel = (
@@ -68,42 +72,39 @@ class Booster(Learner):
 
     def _fit_one(self, task: Task, start: Start, sample: pd.DataFrame, threads: int) -> Ensemble:
         own = {name: self.params.get(name, default) for name, default in _OWN_DEFAULTS.items()}
+        params = {name: value for name, value in self.params.items() if name not in _OWN_DEFAULTS}
         seed = int(np.random.default_rng(own["random_state"]).integers(2**31 - 1))
-        events, sizes = np.sum(
-            task.cohorts.gather(partial(count_events_and_rows, transitions=task.transitions)), axis=0
-        )
+        counts = task.cohorts.gather(partial(count_events_and_rows, transitions=task.transitions))
+        events, sizes = np.sum(counts, axis=0)
         per_event = np.maximum(_ROWS_PER_EVENT, _WHOLE_ROWS / events)
         wanted = np.where(own["thin"] & (sizes > 2 * per_event * events), per_event, np.inf).tolist()
+
         columns = Columns(task, sample)
-        params = {name: value for name, value in self.params.items() if name not in _OWN_DEFAULTS}
         settings = Settings.for_data(events, len(distinct_rows(sample)[1]), seed, threads)
         backend = self.backend(params, settings, columns)
-        built = task.cohorts.map(
-            partial(build_matrix, columns=columns, start=start, totals=task.totals, per_event=wanted, seed=seed)
-        )
-        data = built.map(itemgetter(0)).keep()
-        gaps = np.any(data.gather(lambda part: np.isnan(part.X.sum(axis=0))), axis=0)[len(columns.cells) :]
-
-        rounds = backend.most_rounds if backend.rounds_given else settings.rounds or 100
         stops_early = own["early_stopping"] and (settings.rounds is None or backend.rounds_given)
-        if isinstance(built, LocalParts):
-            (matrix, rows), cohort = built.items[0], local(task.cohorts, "Boosting")
-            if stops_early:
-                rounds = choose_rounds(backend, matrix, partial(start.held_out_shifts, cohort.covariates, rows))
-            booster, expected = backend.train(matrix, rounds)
-            check_expected_events(
-                task.spec.labels,
-                rows.transition,
-                matrix.y,
-                expected,
-                matrix.weight,
-                "Lower the learning rate, or use the defaults.",
-            )
+        rounds = None if stops_early else backend.most_rounds if backend.rounds_given else settings.rounds or 100
+        build = partial(build_matrix, columns=columns, start=start, totals=task.totals, per_event=wanted, seed=seed)
+
+        if isinstance(task.cohorts, LocalParts):
+            cohort = task.cohorts.items[0]
+            booster, gaps = _train_here(backend, cohort, start, *build(cohort), rounds)
         else:
-            booster = backend.train_on_cluster(
-                data, choose_rounds(backend, subsample(data, events.sum())) if stops_early else rounds
-            )
-        typical = (
-            pd.DataFrame(columns.of_subjects(sample).T).quantile(0.5, interpolation="lower").to_numpy(dtype=np.float32)
-        )
-        return Ensemble(backend, booster, columns, np.where(gaps, np.nan, typical))
+            data = task.cohorts.map(build).map(itemgetter(0)).keep()
+            rounds = choose_rounds(backend, subsample(data, events.sum())) if rounds is None else rounds
+            booster, gaps = backend.train_on_cluster(data, rounds), np.any(data.gather(Matrix.gaps), axis=0)
+        typical = pd.DataFrame(columns.of_subjects(sample).T).quantile(0.5, interpolation="lower")
+        fill = np.where(gaps[len(columns.cells) :], np.nan, typical.to_numpy(dtype=np.float32))
+        return Ensemble(backend, booster, columns, fill)
+
+
+def _train_here(
+    backend: Backend, cohort: Cohort, start: Start, matrix: Matrix, rows: Rows, rounds: int | None
+) -> tuple[Any, BoolArray]:
+    """Return the booster, and which of its columns have gaps."""
+    if rounds is None:
+        rounds = choose_rounds(backend, matrix, partial(start.held_out_shifts, cohort.covariates, rows))
+    booster, expected = backend.train(matrix, rounds)
+    advice = "Lower the learning rate, or use the defaults."
+    check_expected_events(cohort.spec.labels, rows.transition, matrix.y, expected, matrix.weight, advice)
+    return booster, matrix.gaps()

@@ -1,11 +1,15 @@
-"""Training rows as the Dask arrays that the boosters' own Dask interfaces take."""
+"""Training rows that lie on a cluster."""
 
 from operator import attrgetter
 from typing import Any
 
+import numpy as np
+
 from pexreduce.errors import DataError, require
 from pexreduce.learners.boosting.matrix import Matrix
 from pexreduce.parts import DaskParts, Parts
+
+_FETCHED_EVENTS = 100_000
 
 
 def as_dask_arrays(data: Parts[Matrix]) -> tuple[Any, ...]:
@@ -30,3 +34,14 @@ def as_dask_arrays(data: Parts[Matrix]) -> tuple[Any, ...]:
         return array.concatenate(chunks) if chunks else None
 
     return client, *map(joined, ("X", "y", "offset", "weight"))
+
+
+def subsample(data: Parts[Matrix], events: int) -> Matrix:
+    """Fetch the rows of enough subjects to choose the rounds on one machine."""
+    share = min(1.0, _FETCHED_EVENTS / events)
+    parts = data.gather(lambda part: part.take(part.place < share))
+    X, y, offset, weight, place = (
+        None if each[0] is None else np.concatenate(each)
+        for each in zip(*(vars(part).values() for part in parts), strict=True)
+    )
+    return Matrix(X, y, offset, weight, place / share)  # type: ignore[arg-type,operator]

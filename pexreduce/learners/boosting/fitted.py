@@ -63,8 +63,7 @@ class FittedBoosters(RateSource):
         names = ensemble.columns.names
         explained = {name: ensemble.trees.gains.get(number, 0.0) for number, name in enumerate(names)}
         clocks = dict(zip(CLOCK_COLUMNS[:2], (name for name in names if name in CLOCK_COLUMNS), strict=False))
-        own = {str(name): name for name in names} | clocks
         for transition in ensemble.columns.transitions:
             for name, value in self.start.deviance_explained(transition).items():
-                explained[own[name]] += value
+                explained[clocks.get(name, name)] += value
         return explained

@@ -68,6 +68,11 @@ class Matrix:
     weight: FloatArray | None
     place: FloatArray  # a random number in [0, 1) that a subject's rows share, for splitting
 
+    def gaps(self) -> BoolArray:
+        """Mark the columns with missing values."""
+        gaps: BoolArray = np.isnan(self.X.sum(axis=0))
+        return gaps
+
     def take(self, rows: BoolArray) -> "Matrix":
         """Select rows."""
         weight = None if self.weight is None else self.weight[rows]

@@ -8,7 +8,6 @@ import numpy as np
 
 from pexreduce.learners.boosting.backend import Backend
 from pexreduce.learners.boosting.matrix import Matrix
-from pexreduce.parts import Parts
 from pexreduce.resources import progress
 from pexreduce.types import FloatArray
 
@@ -40,14 +39,3 @@ def choose_rounds(backend: Backend, data: Matrix, held_out_shifts: Callable[...,
         elif rounds > best + _PATIENCE + best // 10:
             break
     return best
-
-
-def subsample(data: Parts[Matrix], events: int) -> Matrix:
-    """Fetch the rows of enough subjects to choose the rounds on one machine."""
-    share = min(1.0, 10 * _HELD_OUT_EVENTS / events)
-    parts = data.gather(lambda part: part.take(part.place < share))
-    X, y, offset, weight, place = (
-        None if each[0] is None else np.concatenate(each)
-        for each in zip(*(vars(part).values() for part in parts), strict=True)
-    )
-    return Matrix(X, y, offset, weight, place / share)  # type: ignore[arg-type,operator]

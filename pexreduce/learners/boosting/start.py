@@ -1,32 +1,21 @@
-"""The additive model that boosting starts from. Trees are slow to learn lines and smooth curves; this is not."""
+"""The GLM that boosting starts from. Trees are slow to learn lines, smooth curves and products; this is not."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from itertools import cycle
+from operator import attrgetter
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from pexreduce.learners.base import Task
-from pexreduce.learners.boosting.bases import Bends, ByInterval, Lines
-from pexreduce.learners.glm.blocks import Blocks
-from pexreduce.learners.glm.design import Design, Penalty
-from pexreduce.learners.glm.encoders import Encoder
-from pexreduce.learners.glm.formula import Factor, Term
-from pexreduce.learners.glm.likelihood import Likelihood
-from pexreduce.learners.glm.newton import Estimate, maximise
-from pexreduce.learners.glm.splines import Spline
+from pexreduce.learners.boosting.products import Products
+from pexreduce.learners.glm.design import Design
+from pexreduce.learners.glm.formula import Term
+from pexreduce.learners.glm.newton import Estimate
 from pexreduce.learners.rows import Rows
-from pexreduce.table.cohort import Cohort
 from pexreduce.types import BoolArray, FloatArray, IntArray
-
-_SAMPLE = 20_000
-_MOST_CURVES = 40
-_TIME_BASIS = 12
-_MOST_STEPS = 250
-_MOST_DRIFT_WORK = 5e9  # products in one pass; on more data, the trees find the drift
-_OWN_PENALTY = Factor("own penalty", "column", ("interval",))
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,8 +30,9 @@ class Start:
         return next(iter(self.estimates.values())).design.spec.n_cells
 
     def features(self, profiles: pd.DataFrame) -> FloatArray:
-        """Encode subjects, alike for all transitions."""
-        return next(iter(self.estimates.values())).design.features(profiles)
+        """Encode subjects for all transitions. Any products come last, and only some designs read them."""
+        designs = (each.design for each in self.estimates.values())
+        return max(designs, key=attrgetter("n_features")).features(profiles)
 
     def log_rates(self, features: FloatArray, transition: int) -> tuple[FloatArray, FloatArray]:
         """Return the factors of a transition's log-rates: (cells, rank) and (rank, subjects)."""
@@ -76,26 +66,35 @@ class Start:
         return shifts
 
     def deviance_explained(self, transition: int) -> dict[str, float]:
-        """Return each feature's Wald statistic."""
-        estimate, explained = self.estimates[transition], {}
-        names = np.array(estimate.design.names, dtype=object)
-        for term, columns in estimate.design.terms.items():
-            if len(term) == 2:  # these count towards the feature
-                names[columns] = [name.removesuffix(":interval") for name in names[columns]]
-        for name in dict.fromkeys(names[1:]):
-            own = np.flatnonzero((names == name) & estimate.fitted)
+        """Return each feature's Wald statistic, with half that of each product that it is in."""
+        estimate, explained = self.estimates[transition], defaultdict[str, float](float)
+        design, groups = estimate.design, defaultdict[tuple[str, ...], list[int]](list)
+        for term, columns in design.terms.items():
+            for column, owners in zip(columns, _owners(design, term), strict=False):
+                groups[owners] += [column] if estimate.fitted[column] else []
+        for owners, own in groups.items():
             values = estimate.coefficients[own]
-            explained[name] = float(values @ np.linalg.pinv(estimate.covariance[np.ix_(own, own)]) @ values)
+            statistic = float(values @ np.linalg.pinv(estimate.covariance[np.ix_(own, own)]) @ values)
+            for name in owners:
+                explained[name] += statistic / len(owners)
         return explained
+
+
+def _owners(design: Design, term: Term) -> Iterable[tuple[str, ...]]:
+    """Name the features or the clock behind each column of a term. A line's drift counts towards its feature."""
+    if not term:
+        return []
+    if isinstance(encoder := design.encoders[term[0]], Products):
+        return map(tuple, encoder.owners)
+    return cycle((name,) for name in encoder.names(False))
 
 
 def _factors(
     design: Design, transition: int, features: FloatArray, coefficients: FloatArray
 ) -> tuple[FloatArray, FloatArray]:
     fixed, varying = design.effects(transition, coefficients[None])
-    return np.column_stack([np.ones(varying.shape[2]), varying[0].T]), np.vstack(
-        [features @ fixed[0], features.T[design.linked]]
-    )
+    by_subject = np.vstack([features[:, : design.n_features] @ fixed[0], features.T[design.linked]])
+    return np.column_stack([np.ones(varying.shape[2]), varying[0].T]), by_subject
 
 
 def at_rows(factors: tuple[FloatArray, FloatArray], cell: IntArray, profile: IntArray) -> FloatArray:
@@ -103,57 +102,3 @@ def at_rows(factors: tuple[FloatArray, FloatArray], cell: IntArray, profile: Int
     return np.asarray(
         sum(by_cell[cell] * by_profile[profile] for by_cell, by_profile in zip(factors[0].T, factors[1], strict=True))
     )
-
-
-def sample_features(task: Task) -> pd.DataFrame:
-    """Return the features of evenly spaced spells."""
-    step = 1 + sum(task.cohorts.gather(len)) // _SAMPLE
-
-    def of_part(cohort: Cohort) -> pd.DataFrame:
-        return cohort.covariates[list(task.features)].iloc[::step]
-
-    return pd.concat(task.cohorts.gather(of_part), ignore_index=True)
-
-
-def fit_start(task: Task, sample: pd.DataFrame, with_features: bool) -> Start:
-    """Fit smooth clocks and, if asked, shrunken additive effects that may drift over time, for each transition."""
-    spec, encoders = task.spec, dict[Factor, Encoder]()
-    for name, cuts in zip(spec.cell_frame, spec.clock_cuts.values(), strict=False):
-        numbers = np.arange(len(cuts) - 1.0)
-        if len(numbers) > 1:
-            encoders[Factor(name, "smooth", (name,))] = ByInterval(
-                name, Spline.of(numbers, _TIME_BASIS)(numbers), shrunk=True
-            )
-        if 2 < len(numbers) <= _MOST_STEPS:  # for spikes, such as those of scheduled visits
-            encoders[Factor(name, "random", (name,))] = ByInterval(name, np.eye(len(numbers)), shrunk=True)
-    terms: list[Term] = [()]
-    if with_features and (lines := Lines(spec.covariates, sample)).names(False):
-        encoders[straight := Factor("lines", "random", task.features)] = lines
-        curved = [name for name in lines.numbers if sample[name].nunique() > 5]
-        curved = curved if len(curved) <= _MOST_CURVES else []
-        encoders |= {Factor(name, "smooth", (name,)): Bends(lines, name, sample) for name in curved}
-        width = len(lines.names(False))
-        work = sum(task.cohorts.gather(len)) * spec.n_cells * width * (width + 2 * len(curved))
-        if spec.n_intervals > 2 and width <= _MOST_CURVES and work < _MOST_DRIFT_WORK:
-            place = np.linspace(-1, 1, spec.n_intervals)
-            encoders[drift := Factor("interval", "column", ("interval",))] = ByInterval(
-                "interval", np.column_stack([place, 0.75 * place**2 - 0.25]), shrunk=False
-            )
-            terms.append((straight, drift))
-        if 1 < width <= _MOST_CURVES:  # each line again, with its own penalty, so that a few strong ones stand out
-            encoders[_OWN_PENALTY] = ByInterval("interval", np.ones((spec.n_intervals, 1)), shrunk=False)
-            terms.append((straight, _OWN_PENALTY))
-    terms += [(factor,) for factor in encoders if factor.is_penalised]
-
-    estimates: dict[int, Estimate] = {}
-    for state in np.unique(spec.sources[list(task.transitions)]):
-        exits = [each for each in task.transitions if spec.sources[each] == state]
-        design = Design(spec, exits, terms, encoders)
-        for columns in (columns for term, columns in design.terms.items() if _OWN_PENALTY in term):
-            design.penalties = [each for each in design.penalties if each.columns[0] not in columns]
-            design.penalties += [Penalty("", each, each, True) for each in columns[:, None]]
-        blocks = task.cohorts.map(partial(Blocks, design=design)).keep()
-        estimates |= {
-            each: maximise(Likelihood(design, blocks, [each]), task.totals[:, [each]], enough=1e-2) for each in exits
-        }
-    return Start(estimates)

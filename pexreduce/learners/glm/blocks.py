@@ -41,6 +41,9 @@ class Blocks:
         if not design.is_mixed:
             self.batches = [block for blocks in in_threads(self.open, self.batches) for block in blocks]
 
+    def __iter__(self) -> Iterator[Block]:
+        return (block for batch in self.batches for block in self.open(batch))
+
     def open(self, batch: Cohort | Block) -> list[Block]:
         """Return the blocks of one of the `batches`."""
         if isinstance(batch, Block):

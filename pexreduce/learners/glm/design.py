@@ -122,6 +122,11 @@ class Design:
         fixed[:, self.linked] = 0
         return fixed, varying
 
+    def split_penalty(self, groups: Sequence[IntArray]) -> None:
+        """Give each group of a term's columns a ridge of its own, in place of the term's."""
+        self.penalties = [each for each in self.penalties if each.columns[0] not in np.concatenate(groups)]
+        self.penalties += [Penalty("", each, each, True) for each in groups]
+
     def _add(self, coding: Coding) -> tuple[Coding, IntArray, IntArray]:
         """Register the columns of a product. Return its cell factors, and each column's place in both products."""
         labels = [list(map(str, self.encoders[factor].names(reduced))) for factor, reduced in coding]

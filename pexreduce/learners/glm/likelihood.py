@@ -123,7 +123,7 @@ def subject_scores(
 ) -> FloatArray:
     """Return the score of each of these sorted subjects, less the share that the frailties absorb."""
     scores, blocks = np.zeros((len(subjects), len(design))), Blocks(cohort, design, merge=False)
-    for block in (block for batch in blocks.batches for block in blocks.open(batch)):
+    for block in blocks:
         members = membership(np.searchsorted(subjects, block.subject), len(subjects))
         for transition in (each for each in block.transitions if each in point.effects):
             own, expected, (row, cell, weight) = (
@@ -182,7 +182,7 @@ def _observed(
     """Sum the columns and the levels over the events, and find the features that are 0 or 1."""
     sums: dict[int, FloatArray] = {transition: np.zeros(len(own.columns)) for transition, own in slices.items()}
     by_level, is_binary = np.zeros(n_levels), np.ones(n_features, dtype=bool)
-    for block in (block for batch in blocks.batches for block in blocks.open(batch)):
+    for block in blocks:
         is_binary &= _is_binary(block.features[:100])
         is_binary[is_binary] = _is_binary(block.features[:, is_binary])
         for transition in (each for each in block.transitions if each in slices):
