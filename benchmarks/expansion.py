@@ -10,7 +10,7 @@ from harness import race, read_a, show, timed
 from workloads import END, TUNING, workload_a
 
 import pexreduce as px
-from pexreduce.resources import in_threads, n_cores
+from pexreduce.running import in_threads, n_cores
 
 CUTS = np.linspace(0, END, 51)
 INTERVALS = pd.DataFrame(

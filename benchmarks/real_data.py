@@ -1,5 +1,8 @@
 """Cross-validated integrated Brier scores on real data, averaged over the causes."""
 
+import io
+import subprocess
+
 import numpy as np
 import pandas as pd
 from harness import read_a, show
@@ -8,100 +11,144 @@ from joblib import Parallel, delayed
 from sksurv import datasets
 from sksurv.ensemble import RandomSurvivalForest
 from sksurv.linear_model import CoxPHSurvivalAnalysis
+from sksurv.tree import SurvivalTree
+from sksurv.util import Surv
 
 import pexreduce as px
 
 
+def from_r(name):
+    script = f"write.csv(survival::{name}, row.names = FALSE)"
+    return pd.read_csv(io.BytesIO(subprocess.run(["Rscript", "-e", script], capture_output=True, check=True).stdout))
+
+
+def from_scikit_survival(name):
+    X, y = getattr(datasets, f"load_{name}")()
+    return X.drop(columns="chapter", errors="ignore"), y[y.dtype.names[1]], y[y.dtype.names[0]]  # the cause of death
+
+
 def data_sets():
-    """Yield the features, the times, the causes, and the period of entry where that is a feature."""
-    mgus = px.datasets.load_mgus2()
+    """Yield a name, the features, the times and the causes."""
+    d = px.datasets.load_mgus2()
+    yield "mgus2", d[["age", "sex", "hgb", "creat", "mspike"]], d["ptime"], np.where(d["pstat"], 1, 2 * d["death"])
+    d = px.datasets.load_ebmt4()
+    yield "ebmt4", d[["year", "agecl", "proph", "match"]], d["rel"], np.where(d["rel.s"], 1, 2 * d["srv.s"])
+    for name in ("gbsg2", "whas500", "flchain", "aids"):
+        yield name, *from_scikit_survival(name)
+    d = from_r("rotterdam")
     yield (
-        "mgus2",
-        mgus[["age", "sex", "hgb", "creat", "mspike"]],
-        mgus["ptime"],
-        np.where(mgus["pstat"], 1, 2 * mgus["death"]),
-        None,
+        "rotterdam",
+        d.loc[:, "year":"chemo"],
+        d["rtime"],
+        np.where(d["recur"], 1, 2 * d["death"] * (d["dtime"] == d["rtime"])),
     )
-    ebmt = px.datasets.load_ebmt4()
-    yield (
-        "ebmt4",
-        ebmt[["year", "agecl", "proph", "match"]],
-        ebmt["rel"],
-        np.where(ebmt["rel.s"], 1, 2 * ebmt["srv.s"]),
-        ebmt["year"],
+    d = from_r("nwtco")
+    yield "nwtco", d[["instit", "histol", "stage", "study", "age"]], d["edrel"], d["rel"]
+    d = from_r("pbc")
+    yield "pbc", d.loc[:, "trt":], d["time"], d["status"]
+    d = from_r("transplant")
+    causes = d["event"].map({"censored": 0, "death": 1, "ltx": 2, "withdraw": 3})
+    yield "transplant", d[["age", "sex", "abo", "year"]], d["futime"], causes
+
+
+def prepared(X, duration, event):
+    """Return a frame that every peer can read."""
+    X = pd.get_dummies(X, drop_first=True, dtype=float).astype(float)
+    return X.fillna(X.median()).assign(duration=np.maximum(duration, 0.5), event=np.asarray(event, dtype=int))
+
+
+def censoring_strata(frame):
+    """Group the subjects by when they tend to be censored. No learner's predictions play a part."""
+    X, censoring = (
+        frame.iloc[:, :-2].to_numpy(dtype=np.float32),
+        Surv.from_arrays(frame["event"] == 0, frame["duration"]),
     )
-    for name in ("gbsg2", "whas500", "flchain"):
-        X, y = getattr(datasets, f"load_{name}")()
-        X = X.drop(columns="chapter", errors="ignore")  # the cause of death
-        yield name, X, y[y.dtype.names[1]].clip(min=0.5), y[y.dtype.names[0]] * 1, X.get("sample.yr")
+    tree = SurvivalTree(max_leaf_nodes=6, min_samples_leaf=max(len(frame) // 20, 150), random_state=0)
+    return tree.fit(X, censoring).apply(X)
 
 
-def within_periods(predicted, spells, times, period):
-    """Weight for censoring within each period of entry, over the times at which it is still followed."""
-    total = size = 0
-    for _, own in spells.groupby(period, observed=True):
-        if len(followed := times[times < own["stop"].max()]):
-            scores = px.metrics.brier_score(predicted, own, followed)["estimate"]
-            total, size = total + len(own) * scores.sum(), size + len(own) * len(scores)
-    return total / size
-
-
-def scores(frame, train, test, times, period):
-    spells, features = read_a(frame), list(frame.columns[:-2])
+def predictions(frame, train, test, times):
+    spells, X = read_a(frame), frame.iloc[:, :-2]
     fitted, held_out = spells.iloc[train], spells.iloc[test]
     learners = {
         "pexreduce": None,
         "Cox": px.SingleEvent(CoxPHSurvivalAnalysis(alpha=1e-3)),
         "Forest": px.SingleEvent(RandomSurvivalForest(min_samples_leaf=15, random_state=0)),
     }
-    predictions = {
+    found = {
         name: px.HazardModel(learner, features="all").fit(fitted).predict(held_out).cif(times)
         for name, learner in learners.items()
     }
     marginal = px.aalen_johansen(fitted, times).query("state > 0")["estimate"]
-    predictions["Aalen-Johansen"] = predictions["Cox"].assign(estimate=np.tile(marginal, len(test)))
-    peer = SurvivalBoost(show_progressbar=False, random_state=0).fit(
-        frame[features].iloc[train], frame[["event", "duration"]].iloc[train]
-    )
-    predictions["SurvivalBoost"] = predictions["Cox"].assign(
-        estimate=peer.predict_cumulative_incidence(frame[features].iloc[test], times)[:, 1:].ravel()
-    )
-    found = {
-        "pooled": {
-            name: px.metrics.integrated_brier_score(each, held_out)["estimate"].mean()
-            for name, each in predictions.items()
-        }
+    peer = SurvivalBoost(show_progressbar=False, random_state=0).fit(X.iloc[train], frame.iloc[train, -2:])
+    return found | {
+        "Aalen-Johansen": found["Cox"].assign(estimate=np.tile(marginal, len(test))),
+        "SurvivalBoost": found["Cox"].assign(
+            estimate=peer.predict_cumulative_incidence(X.iloc[test], times)[:, 1:].ravel()
+        ),
     }
-    if period is not None:
-        found["by period"] = {name: within_periods(each, held_out, times, period) for name, each in predictions.items()}
-    return pd.DataFrame(found).T
 
 
-def main():
-    rows = []
-    for name, X, duration, event, period in data_sets():
-        X = pd.get_dummies(X, drop_first=True, dtype=float).astype(float)
-        frame = X.fillna(X.median()).assign(duration=duration, event=event)  # so that every peer can read it
-        times, folds = (
-            np.linspace(*np.quantile(frame["duration"], [0.05, 0.85]), 30),
-            px.SubjectKFold().split(read_a(frame)),
-        )
-        for weights, means in (
-            sum(Parallel(-1)(delayed(scores)(frame, *fold, times, period) for fold in folds)) / 5
-        ).iterrows():
-            gap = 100 * (means["pexreduce"] / means.drop("pexreduce").min() - 1)
-            figures = {label: f"{score:.4f}" for label, score in means.items()}
-            rows.append(
-                {
-                    "Data": name,
-                    "Subjects": f"{len(frame):,}",
-                    "Weights": weights,
-                    **figures,
-                    "Against the best peer": f"{gap:+.1f}%",
-                }
-            )
-    show("Integrated Brier score, five folds (lower is better)", rows)
+def cross_predict(frame):
+    """Return each learner's predictions for every subject, from the folds that leave them out."""
+    times = np.linspace(*np.quantile(frame["duration"], [0.05, 0.85]), 30)
+    folds = Parallel(-1)(delayed(predictions)(frame, *fold, times) for fold in px.SubjectKFold().split(read_a(frame)))
+    return {name: pd.concat(fold[name] for fold in folds) for name in folds[0]}
+
+
+def scores(predicted, spells, strata=None):
+    return pd.Series(
+        {
+            name: px.metrics.integrated_brier_score(each, spells, strata=strata)["estimate"].mean()
+            for name, each in predicted.items()
+        }
+    )
+
+
+def row(means, own="pexreduce"):
+    gap = 100 * (means[own] / means.drop(own).min() - 1)
+    return {label: f"{score:.4f}" for label, score in means.items()} | {"Against the best other": f"{gap:+.1f}%"}
+
+
+def on_real_data():
+    tables = {"stratum": [], None: []}
+    for name, *columns in data_sets():
+        frame = prepared(*columns)
+        predicted, spells = cross_predict(frame), read_a(frame).assign(stratum=censoring_strata(frame))
+        for strata, rows in tables.items():
+            rows.append({"Data": name, "Subjects": f"{len(frame):,}"} | row(scores(predicted, spells, strata)))
+    show("Integrated Brier score, with censoring weights within strata (lower is better)", tables["stratum"])
+    show("The same predictions, with pooled censoring weights", tables[None])
+
+
+def with_known_truth():
+    """Simulate deaths for flchain's subjects, and censor each like a survivor of the same year of entry."""
+    frame, rng = prepared(*from_scikit_survival("flchain")), np.random.default_rng(0)
+    year = from_scikit_survival("flchain")[0]["sample.yr"]
+    alive = frame["duration"].where(frame["event"] == 0)
+    end = alive.groupby(year, observed=True).transform(lambda own: rng.choice(own.dropna(), len(own)))
+    rate = np.exp(0.1 * (frame["age"] - 64)).to_numpy() / 18_000
+    death = rng.exponential(1 / rate)
+    seen = frame.assign(duration=np.minimum(death, end), event=(death <= end) * 1)
+
+    predicted = cross_predict(seen)
+    like = predicted["Cox"]
+    predicted = {"The truth": like.assign(estimate=-np.expm1(-rate[like["id"]] * like["time"])), **predicted}
+    spells = read_a(seen).assign(stratum=censoring_strata(seen))
+    complete = px.from_competing_risks(
+        frame.assign(duration=death, event=1), time="duration", event="event", censored=[]
+    )
+    judged = {
+        "None needed: nobody censored": scores(predicted, complete),
+        "Within strata": scores(predicted, spells, "stratum"),
+        "Pooled": scores(predicted, spells),
+    }
+    show(
+        "Simulated deaths, with flchain's features and censoring",
+        [{"Weights": name} | row(each, "The truth") for name, each in judged.items()],
+    )
 
 
 if __name__ == "__main__":
-    main()
+    with_known_truth()
+    on_real_data()

@@ -64,7 +64,8 @@ class CompetingRisks(BaseEstimator):  # type: ignore[misc]
     def predict_cumulative_incidence(self, X: Any, times: ArrayLike | None = None) -> FloatArray:
         """Return the survival and then each cause's cumulative incidence: (subjects, 1 + causes, times)."""
         features = self._features(X)
-        at, start = read_times(self.time_grid_ if times is None else times), self.model_.expander_.cuts_[0]
+        at = read_times(self.time_grid_ if times is None else times)
+        start = self.model_.expander_.cuts_[0]
         frame = self.model_.predict(features).cif(np.maximum(at, start), extrapolate=True)
         incidence = frame["estimate"].to_numpy().reshape(len(features), -1, len(at))
         return np.concatenate([(1 - incidence.sum(axis=1, keepdims=True)).clip(0, 1), incidence], axis=1)
@@ -85,7 +86,7 @@ class CompetingRisks(BaseEstimator):  # type: ignore[misc]
         """Return minus the integrated Brier score, averaged over survival and the causes."""
         spells = _as_spells(self._features(X), y)
         times = self.time_grid_[(self.time_grid_ > spells["start"].min()) & (self.time_grid_ <= spells["stop"].max())]
-        return -float(integrated_brier_score(self.model_, spells, times)["estimate"].mean())
+        return -float(integrated_brier_score(self.model_, spells, times, strata=[])["estimate"].mean())
 
     def _features(self, X: Any) -> pd.DataFrame:
         check_is_fitted(self)

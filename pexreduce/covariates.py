@@ -10,6 +10,7 @@ import pandas as pd
 from pandas.api.types import is_object_dtype, is_string_dtype
 
 from pexreduce.errors import DataError, broken_rule, listing
+from pexreduce.frames import level_codes
 from pexreduce.spells.states import lookalikes, state_order
 from pexreduce.types import BoolArray
 
@@ -87,15 +88,11 @@ class Covariate:
         if self.levels is not None:
             if column.dtype == self.dtype and column.cat.categories.equals(self.levels):
                 return column
-            positions, found = pd.factorize(column)
-            known = self.levels.astype(object).get_indexer(pd.Index(found).astype(object))
-            codes = np.append(known, -1)[positions]
-            if (known < 0).any():
-                raise broken_rule(
-                    f"Column {column.name!r} has levels that the fit never saw ({listing(found[known < 0])})",
-                    ids((codes < 0) & (positions >= 0)),
-                    f"Recode them to one of {listing(self.levels, 10)}, or fit on data that include them.",
-                )
+            codes = level_codes(column, self.levels.astype(object))
+            if (unseen := (codes < 0) & column.notna().to_numpy()).any():
+                rule = f"Column {column.name!r} has levels that the fit never saw ({listing(column[unseen])})"
+                repair = f"Recode them to one of {listing(self.levels, 10)}, or fit on data that include them."
+                raise broken_rule(rule, ids(unseen), repair)
             return pd.Categorical.from_codes(codes, dtype=self.dtype, validate=False)
         if self.dtype.kind in "iufb" and column.dtype.kind not in "iufb":
             numbers = pd.to_numeric(column.astype(object), errors="coerce")

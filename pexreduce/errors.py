@@ -1,4 +1,4 @@
-"""The error and the warning that bad input gives, and the wording they share."""
+"""The errors and warnings that users meet, and the wording they share."""
 
 import warnings
 from collections.abc import Iterable
@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import psutil
 
 
 class DataError(ValueError):
@@ -78,3 +79,12 @@ def require(module: str, extra: str) -> Any:
             f"This needs {error.name}, which comes with pexreduce's '{extra}' extra. "
             f'In a clone of pexreduce, run: pip install ".[{extra}]"'
         ) from error
+
+
+def ensure_fits(n_bytes: float, what: str, repair: str) -> None:
+    """Refuse, before any work, a result that is larger than the free memory."""
+    free = psutil.virtual_memory().available
+    if n_bytes > 0.8 * free:
+        raise TooLargeError(
+            f"{what} would take {n_bytes / 2**30:,.1f} GiB, and {free / 2**30:,.1f} GiB are free. {repair}"
+        )

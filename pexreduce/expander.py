@@ -9,17 +9,19 @@ from sklearn.exceptions import NotFittedError
 
 from pexreduce.errors import DataError
 from pexreduce.frames import column_names
-from pexreduce.hazards.grid import build_grid, read_grid
+from pexreduce.hazards.given import read_grid
+from pexreduce.hazards.grid import build_grid
 from pexreduce.hazards.queries import Hazards
 from pexreduce.history import Summary
 from pexreduce.parts import Parts, local
-from pexreduce.resources import progress
+from pexreduce.running import progress
 from pexreduce.spec import Spec
-from pexreduce.spells.readers import check_spells
+from pexreduce.spells.checking import check_spells
 from pexreduce.spells.stays import Stays
 from pexreduce.table.cohort import Cohort
 from pexreduce.table.encode import encode
-from pexreduce.table.freeze import Layout, freeze
+from pexreduce.table.freeze import freeze
+from pexreduce.table.layout import Layout
 from pexreduce.table.rows import build_stack, build_table
 from pexreduce.table.totals import person_time
 from pexreduce.types import Clock, FloatArray, State, Transition

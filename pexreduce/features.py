@@ -9,7 +9,7 @@ from pandas.api.types import is_numeric_dtype
 
 from pexreduce.covariates import Covariate
 from pexreduce.errors import DataError, broken_rule, listing
-from pexreduce.frames import column_names
+from pexreduce.frames import as_floats, column_names
 from pexreduce.spec import CLOCK_COLUMNS, OUTCOME_COLUMNS, TRANSITION_COLUMNS
 from pexreduce.types import BoolArray, ColumnNames
 
@@ -51,7 +51,7 @@ def check_values(
                 raise DataError(
                     f"Column {name!r} has type {column.dtype}. Convert it to numbers or categories, or leave it out."
                 )
-            values = column.to_numpy(dtype=float, na_value=np.nan)
+            values = as_floats(column)
             if np.isfinite(values).all():
                 continue
             if (infinite := np.isinf(values)).any():

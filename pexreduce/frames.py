@@ -1,4 +1,4 @@
-"""Finding, ordering and combining the rows of frames."""
+"""Operations on frames and their columns, whatever types pandas gave them."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from pexreduce.errors import DataError, listing
-from pexreduce.types import ColumnNames, IntArray
+from pexreduce.types import ColumnNames, FloatArray, IntArray
 
 
 def distinct_rows(frame: pd.DataFrame) -> tuple[IntArray, IntArray]:
@@ -50,3 +50,17 @@ def grouping_columns(frame: pd.DataFrame, names: ColumnNames, argument: str = "b
     if absent := [name for name in column_names(names) if name not in frame]:
         raise DataError(f"{argument}= names {listing(absent)}, which the frame lacks. It has [{listing(frame, 30)}].")
     return frame[column_names(names)]
+
+
+def as_floats(column: pd.Series) -> FloatArray:
+    """Return a numeric column of any type, with NaN for its gaps."""
+    values: FloatArray = column.to_numpy(dtype=float, na_value=np.nan)
+    return values
+
+
+def level_codes(column: pd.Series, levels: pd.Index) -> IntArray:
+    """Return the position of each value among the levels, or -1. Levels of type object match values of any type."""
+    positions, found = pd.factorize(column)
+    known = levels.get_indexer(found.astype(object) if levels.dtype == object else np.asarray(found))
+    codes: IntArray = np.append(known, -1)[positions]
+    return codes

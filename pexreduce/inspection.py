@@ -11,9 +11,10 @@ from pexreduce.errors import DataError, listing
 from pexreduce.hazards.queries import Hazards, Keywords
 from pexreduce.hazards.source import RateSource
 from pexreduce.learners.boosting.fitted import Ensemble, FittedBoosters
-from pexreduce.learners.glm import reports
+from pexreduce.learners.glm import effects, reports
 from pexreduce.learners.glm.fitted import FittedGLM
 from pexreduce.learners.regressor import FittedRegressor
+from pexreduce.learners.separate import Separate
 from pexreduce.learners.single_event import FittedSingleEvent
 from pexreduce.spec import Spec
 
@@ -27,7 +28,7 @@ class WrongLearnerError(DataError, AttributeError):
 class Inspection(ABC):
     """The part of `HazardModel` that reports on the fit."""
 
-    _source: RateSource
+    _source: Separate
 
     @abstractmethod
     def predict(self, newdata: pd.DataFrame | None = None) -> Hazards:
@@ -62,11 +63,11 @@ class Inspection(ABC):
             multiplies it is held at 1.
         """
         fits = self._glms("term_effects()")
-        frames = [frame for fit in fits if len(frame := reports.term_effects(fit, term, ci))]
+        frames = [frame for fit in fits if len(frame := effects.term_effects(fit, term, ci))]
         if not frames:
             raise DataError(
                 f"There is no term {term!r}. Use one of "
-                f"{listing([name for fit in fits for name in reports.term_names(fit)], 30)}."
+                f"{listing([name for fit in fits for name in effects.term_names(fit)], 30)}."
             )
         return pd.concat(frames, ignore_index=True)
 
@@ -165,7 +166,8 @@ class Inspection(ABC):
         return {label: fit.estimator for label, fit in fits.items()}
 
     def _ensembles(self, asked: str) -> dict[str, tuple[FittedBoosters, Ensemble]]:
-        fits, spec = self._fits(FittedBoosters, asked, "px.LightGBM or px.XGBoost").values(), self._fitted_spec()
+        fits = self._fits(FittedBoosters, asked, "px.LightGBM or px.XGBoost").values()
+        spec = self._fitted_spec()
         return {spec.label_of(each.columns.transitions): (fit, each) for fit in fits for each in fit.ensembles}
 
     def _glms(self, asked: str) -> list[FittedGLM]:
@@ -173,7 +175,7 @@ class Inspection(ABC):
 
     def _fits(self, kind: type[F] | tuple[type[F], ...], asked: str, needed: str) -> dict[str, F]:
         spec, owners = self._fitted_spec(), dict[F, list[int]]()
-        for transition, fit in getattr(self._source, "fits", {}).items():
+        for transition, fit in self._source.fits.items():
             if isinstance(fit, kind):
                 owners.setdefault(fit, []).append(transition)
         if not owners:

@@ -19,13 +19,12 @@ from pexreduce.hazards.profiles import Profiles
 from pexreduce.hazards.quantities import TOLERANCE
 from pexreduce.hazards.queries import Hazards
 from pexreduce.hazards.scoring import Fit, measure_fit
-from pexreduce.hazards.source import RateSource
 from pexreduce.inspection import Inspection
 from pexreduce.learners.boosting import LightGBM
 from pexreduce.learners.plan import Plan
 from pexreduce.parts import Parts, by_subject
 from pexreduce.spec import Spec
-from pexreduce.spells.readers import check_spells
+from pexreduce.spells.checking import check_spells
 from pexreduce.spells.stays import SPELL_COLUMNS, Stays
 from pexreduce.table.encode import encode, encode_whole
 from pexreduce.types import ColumnNames, FloatArray
@@ -95,7 +94,7 @@ class HazardModel(Inspection, BaseEstimator):  # type: ignore[misc]
         plan = Plan.of(self.learner, self.features, self.stacked, covariates, list(expander.history or ()))
         stays = stays.map(partial(Stays.with_covariates, names=plan.features)).keep()
         spec = plan.adapt(expander._freeze(stays).spec_)
-        self._source: RateSource = plan.fit(spec, encode(stays, spec))
+        self._source = plan.fit(spec, encode(stays, spec))
         self._plan, self._spec, self.expander_, self.features_ = plan, spec, expander, plan.features
         return self
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from pexreduce.errors import DataError
 from pexreduce.parts import local
-from pexreduce.spells.readers import check_spells
+from pexreduce.spells.checking import check_spells
 from pexreduce.types import IntArray
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from pexreduce.errors import DataError, require
+from pexreduce.frames import level_codes
 from pexreduce.parts import is_dask
 
 _KEY = b"pexreduce"
@@ -104,7 +105,5 @@ def _restore(frame: pd.DataFrame, dtypes: dict[str, pd.CategoricalDtype]) -> pd.
     restored = {}
     for name, dtype in dtypes.items():
         stored = dtype.categories.map(str) if dtype.categories.dtype == object else dtype.categories
-        codes, found = pd.factorize(frame[name])
-        positions = pd.Series([*stored.astype(object).get_indexer(pd.Index(found).astype(object)), -1]).to_numpy()
-        restored[name] = pd.Categorical.from_codes(positions[codes], dtype=dtype)
+        restored[name] = pd.Categorical.from_codes(level_codes(frame[name], stored.astype(object)), dtype=dtype)
     return frame.assign(**restored)

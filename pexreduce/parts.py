@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 import pandas as pd
 
 from pexreduce.errors import DataError, listing, require
-from pexreduce.resources import in_threads
+from pexreduce.running import in_threads
 
 T = TypeVar("T", covariant=True)
 U = TypeVar("U")
@@ -81,9 +81,11 @@ class DaskParts(Parts[T]):
 
     def frame(self) -> Any:
         """Join the parts as a Dask DataFrame, with the categories of the first."""
-        (meta,) = DaskParts[Any](self.items[:1]).gather(lambda part: part.iloc[:0])
+        first = DaskParts[Any](self.items[:1]).keep()
+        (meta,) = first.gather(lambda part: part.iloc[:0])
+        items = [*first.items, *self.items[1:]]
         with require("dask", "dask").config.set({"dataframe.convert-string": False}):
-            return require("dask.dataframe", "dask").from_delayed(list(self.items), meta=meta, verify_meta=False)
+            return require("dask.dataframe", "dask").from_delayed(items, meta=meta, verify_meta=False)
 
 
 def _run_pickled(function: bytes, item: Any) -> Any:

@@ -13,12 +13,12 @@ from joblib import Parallel, delayed
 from pexreduce.arrays import runs
 from pexreduce.errors import DataError, DataWarning
 from pexreduce.hazards.source import RateSource, move_jumps
-from pexreduce.learners.base import Separate
 from pexreduce.learners.plan import Plan
+from pexreduce.learners.separate import Separate
 from pexreduce.model import HazardModel
 from pexreduce.parts import LocalParts, local
-from pexreduce.resources import progress
-from pexreduce.spells.readers import check_spells
+from pexreduce.running import progress
+from pexreduce.spells.checking import check_spells
 from pexreduce.table.cohort import Cohort
 from pexreduce.table.encode import encode
 from pexreduce.types import FloatArray
@@ -61,14 +61,14 @@ def bootstrap(
     cohort = local(encode(check_spells(spells, spec.transitions), spec), "bootstrap")
     seeds = np.random.default_rng(random_state).integers(2**63, size=n)
     refits = Parallel(n_jobs, return_as="generator")(delayed(_refit)(model._plan, cohort, seed) for seed in seeds)
-    assert isinstance(fitted, Separate)
     model._source = _Resampled(fitted.fits, list(progress(refits, "Bootstrap", n)))
     return model
 
 
 def _refit(plan: Plan, cohort: Cohort, seed: int) -> RateSource:
     n = len(cohort.ids)
-    drawn, sizes = np.sort(np.random.default_rng(seed).integers(n, size=n)), np.bincount(cohort.subject, minlength=n)
+    drawn = np.sort(np.random.default_rng(seed).integers(n, size=n))
+    sizes = np.bincount(cohort.subject, minlength=n)
     # Copies keep their subject, so that a booster never holds one out against another. Each has its own frailty.
     sample = cohort.take(runs((np.cumsum(sizes) - sizes)[drawn], sizes[drawn]))
     if "id" in sample.covariates:

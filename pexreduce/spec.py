@@ -8,9 +8,9 @@ import pandas as pd
 
 from pexreduce.caching import cached
 from pexreduce.covariates import Covariate
-from pexreduce.errors import DataError, counted, listing
+from pexreduce.errors import counted, listing
 from pexreduce.history import Summary
-from pexreduce.spells.states import canonical_state, transition_label
+from pexreduce.spells.states import find_state, find_transition, transition_label
 from pexreduce.spells.times import snap_to
 from pexreduce.types import Clock, FloatArray, IntArray, State, Transition
 
@@ -123,17 +123,8 @@ class Spec:
 
     def state_position(self, state: State) -> int:
         """Find a state that the user named."""
-        if canonical_state(state) not in self.states:
-            raise DataError(f"There is no state {state!r}. Use one of {listing(self.states, 30)}.")
-        return self.states.index(canonical_state(state))
+        return find_state(state, self.states)
 
     def transition_position(self, transition: Transition | str) -> int:
         """Find a transition that the user named, by its label or as a (from, to) pair."""
-        label = (
-            transition_label(tuple(map(canonical_state, transition)))
-            if isinstance(transition, tuple | list)
-            else transition
-        )
-        if label not in self.labels:
-            raise DataError(f"There is no transition {transition!r}. Use one of {listing(self.transitions, 30)}.")
-        return self.labels.index(label)
+        return find_transition(transition, self.transitions)

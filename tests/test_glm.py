@@ -9,6 +9,7 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 from scipy.optimize import minimize_scalar
+from scipy.stats import chi2
 
 import pexreduce as px
 from pexreduce.learners.glm import blocks, newton
@@ -257,9 +258,30 @@ def test_cells_without_events_or_exposure(formula):
         b.cif([5])
     assert_allclose(values(b.hazard([6], extrapolate=True)), 1 / 3)
     assert np.isfinite(b.cif([4], ci=0.95)[["lower", "upper"]]).all(axis=None)
-    with pytest.raises(px.DataError, match="no events"):
-        b.hazard([1], ci=0.95)
+    assert_allclose(b.hazard([1], ci=0.95)[["lower", "upper"]], [[0, chi2.ppf(0.975, 2) / 2 / 4]], rtol=0.01)
     assert (model.summary()["note"] != "").sum() >= 2
+
+
+@pytest.mark.parametrize("level", ["a", "b"], ids=["the reference", "another"])
+@pytest.mark.parametrize("weight", [None, 0.01, 50.0])
+def test_a_level_without_events_gets_the_exact_poisson_limit(level, weight):
+    spells = read("a,0,1,0,2 b,0,2,0,1 c,0,1,0,4 d,0,2,0,3").merge(pd.DataFrame({"copy": range(60)}), how="cross")
+    spells = spells.assign(id=range(240), g=np.where(spells["id"].isin(["b", "d"]) & (spells["copy"] < 50), level, "c"))
+    spells.loc[spells["g"] == "c", "g"] = "ab".replace(level, "")
+    model = fit("g", spells if weight is None else spells.assign(case_weight=weight), [0, 4])
+    hazards, most = model.predict(pd.DataFrame({"g": [level]})), chi2.ppf(0.975, 2) / 2 / 200
+    for query, time, expected in [
+        ("hazard", 1, most),
+        ("cumulative_hazard", 3, 3 * most),
+        ("cif", 3, most / 0.5 * (1 - np.exp(-1.5))),
+        ("expected_transitions", 3, most / 0.5 * (1 - np.exp(-1.5))),
+    ]:
+        found = getattr(hazards, query)([time], ci=0.95).iloc[0]
+        assert_allclose(found[["estimate", "lower", "upper"]].astype(float), [0, 0, expected], rtol=0.01)
+    entered = hazards.transition_probabilities([3], ci=0.95).query("state == 1")
+    assert_allclose(values(entered, "upper"), expected, rtol=0.01)
+    inverse = model.hazard_ratio({"g": "ab".replace(level, "")}, {"g": level}, [1])
+    assert_allclose(values(inverse, "lower")[0], 120 / 400 / most, rtol=0.01)
 
 
 def test_aliased_columns():

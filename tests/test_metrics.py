@@ -1,3 +1,5 @@
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -87,6 +89,13 @@ def test_strata_make_up_for_censoring_that_depends_on_a_covariate(transitions):
     observed = pd.concat([complete.query("not high"), censored(complete.query("high"), last=3.5)])
     assert_allclose(measures(predicted, observed, strata="high"), exact, atol=0.01)
     assert np.abs(measures(predicted, observed) - exact).max() > 0.015
+
+    model = px.HazardModel(px.GLM("x")).fit(observed)
+    with pytest.warns(px.DataWarning, match="Censoring depends on 'x'"):
+        px.metrics.brier_score(model, observed, TIMES)
+    with warnings.catch_warnings(action="error"):
+        px.metrics.brier_score(model, observed, TIMES, strata="high")
+        px.metrics.brier_score(model, truncated(censored(complete)), TIMES)
 
 
 @pytest.mark.parametrize("last_is_event", [False, True])

@@ -16,7 +16,7 @@ LAYERS = [
     "caching",
     "errors",
     "frames",
-    "resources",
+    "running",
     "parts",
     "parquet",
     "datasets",

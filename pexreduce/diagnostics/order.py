@@ -14,13 +14,14 @@ from pexreduce.learners.glm.fitted import FittedGLM
 from pexreduce.learners.glm.formula import parse, variables_of
 from pexreduce.learners.plan import Plan
 from pexreduce.parts import LocalParts, local
-from pexreduce.spells.readers import check_spells
-from pexreduce.spells.states import canonical_state, canonical_states, transition_label
+from pexreduce.spells.checking import check_spells
+from pexreduce.spells.states import canonical_state, canonical_states, find_transition, transition_label
 from pexreduce.spells.stays import Stays
 from pexreduce.table.cohort import Cohort
 from pexreduce.table.cuts import choose_cuts, given_cuts
 from pexreduce.table.encode import encode
-from pexreduce.table.freeze import Layout, freeze, observed_transitions
+from pexreduce.table.freeze import freeze, observed_transitions
+from pexreduce.table.layout import Layout, check_history
 from pexreduce.table.paths import Paths
 from pexreduce.table.totals import cell_totals
 from pexreduce.types import Transition
@@ -45,8 +46,10 @@ class OrderEffect:
 
     Examples
     --------
-    >>> "hazard_ratio" in px.OrderEffect.__annotations__
-    True
+    >>> spells = px.from_mstate(px.datasets.load_prothr().query("Tstart < Tstop"))
+    >>> effect = px.order_effect(spells, px.history.Previous(), (2, 3), contrast=(1, "none"))
+    >>> int(effect.overlap["events"].sum()), effect.lower < effect.hazard_ratio < effect.upper
+    (181, True)
     """
 
     transition: str
@@ -122,14 +125,10 @@ def order_effect(
       rate ratio 1.62 (1.15 to 2.27), p = 0.006
       change with duration: p = 0.73
     """
-    stays, pair = (
-        local(check_spells(spells), "order_effect"),
-        tuple(canonical_states(transition.split("->") if isinstance(transition, str) else transition)),
-    )
+    stays = local(check_spells(spells), "order_effect")
     transitions = observed_transitions(LocalParts([stays]))
-    if pair not in transitions:
-        raise DataError(f"Nobody makes the transition {transition!r}. Use one of {listing(transitions, 30)}.")
-    Layout(1, "reset", None, None, {"summary": summary}).spec(transitions, [np.array([0.0, 1.0])])
+    pair = transitions[find_transition(transition, transitions)]
+    check_history({"summary": summary}, stays.states)
     stays = _compared(stays, summary, pair, contrast, transitions)
 
     columns = [*stays.covariates, "interval", "duration"]
@@ -157,16 +156,11 @@ def order_effect(
         return plan.fit(plan.adapt(cohort.spec), LocalParts([cohort])).fits[0]
 
     def test(small: FittedGLM, large: FittedGLM, term: str) -> tuple[pd.Series, float, float]:
-        row, ratio = (
-            reports.coefficient_table(large, ci).set_index("term").loc[term],
-            reports.likelihood_ratio([small], [large], df=1),
-        )
+        row = reports.coefficient_table(large, ci).set_index("term").loc[term]
+        ratio = reports.likelihood_ratio([small], [large], df=1)
         is_aliased = row["note"] == "aliased"
-        return (
-            row,
-            np.nan if is_aliased else ratio["lr_statistic"],
-            row["p_value"] if is_aliased or large.robust is not None else ratio["p_value"],
-        )
+        p_value = row["p_value"] if is_aliased or large.robust is not None else ratio["p_value"]
+        return row, np.nan if is_aliased else float(ratio["lr_statistic"]), float(p_value)
 
     trend = f"{_GROUP}:np.log(duration)"
     null, constant, changing = fit(base), fit(f"{base} + {_GROUP}"), fit(f"{base} + {_GROUP} + {trend}")
@@ -176,16 +170,18 @@ def order_effect(
             "The two groups are never at risk at the same duration and covariates, so they cannot be compared. Use "
             "fewer cuts or terms."
         )
-    effect = row[["estimate", "se", "hazard_ratio", "lower", "upper"]].astype(float)
+    _, duration_statistic, duration_p_value = test(constant, changing, trend)
     return OrderEffect(
-        transition_label(pair),
-        contrast,
-        *effect,
-        float(statistic),
-        float(p_value),
-        *map(float, test(constant, changing, trend)[1:]),
-        overlap,
-    )  # type: ignore[call-arg]
+        transition=transition_label(pair),
+        contrast=contrast,
+        log_hazard_ratio=float(row["estimate"]),
+        **{name: float(row[name]) for name in ("se", "hazard_ratio", "lower", "upper")},
+        lr_statistic=statistic,
+        p_value=p_value,
+        duration_statistic=duration_statistic,
+        duration_p_value=duration_p_value,
+        overlap=overlap,
+    )
 
 
 def _compared(

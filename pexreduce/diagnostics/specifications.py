@@ -13,8 +13,9 @@ from pexreduce.learners.glm import GLM
 from pexreduce.model import HazardModel
 from pexreduce.model_selection import SubjectKFold
 from pexreduce.parts import local
-from pexreduce.resources import progress
-from pexreduce.spells.readers import check_spells
+from pexreduce.running import progress
+from pexreduce.spells.checking import check_spells
+from pexreduce.spells.states import states_left
 from pexreduce.spells.stays import SPELL_COLUMNS
 from pexreduce.table.freeze import observed_transitions
 from pexreduce.types import Clock
@@ -63,9 +64,7 @@ def compare_specifications(
     """
     transitions = observed_transitions(check_spells(spells))
     names = select_features(features, [name for name in spells if name not in SPELL_COLUMNS])
-    passed_through = dict.fromkeys(
-        target for _, target in transitions if any(target == source for source, _ in transitions)
-    )
+    passed_through = dict.fromkeys(target for _, target in transitions if target in states_left(transitions))
     specifications: dict[str, tuple[Clock, dict[str, Summary]]] = {
         "Markov": ("forward", {}),
         "semi-Markov": ("reset", {}),

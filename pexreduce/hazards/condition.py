@@ -40,7 +40,8 @@ class Condition:
     ) -> "Condition":
         """Read a query's keywords. Without a state, the roots are all the candidates."""
         origin = 0.0 if spec.clock == "reset" else spec.cuts[0]
-        begin, elapsed = read_times(origin if start is None else start, "start"), read_times(duration, "duration")
+        begin = read_times(origin if start is None else start, "start")
+        elapsed = read_times(duration, "duration")
         if len(begin) > 1 or len(elapsed) > 1 or elapsed[0] < 0:
             raise DataError("start and duration must be single numbers, and duration 0 or more.")
         roots = _roots(spec, from_state, path, at_origin=begin[0] - elapsed[0] <= min(origin, 0) or begin[0] <= origin)
@@ -72,7 +73,8 @@ class Condition:
         """Refuse to go where no data stand behind the rates, unless asked to."""
         for clock, outside in self.outside(spec, elapsed).items():
             if outside.any() and not self.extrapolate:
-                begin, (first, last) = self.start if clock == "time" else self.duration, spec.support(clock)
+                begin = self.start if clock == "time" else self.duration
+                first, last = spec.support(clock)
                 raise DataError(
                     f"{who} spans {clock} {begin.min():g} to {begin.max() + elapsed.max():g}, but no data stand "
                     f"behind the rates outside the cuts {first:g} and {last:g}. Stay between them, or pass "

@@ -9,14 +9,20 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from pexreduce.errors import DataError, listing
+from pexreduce.arrays import membership
+from pexreduce.errors import DataError, ensure_fits, listing
 from pexreduce.frames import distinct_rows, sorted_rows
-from pexreduce.hazards.intervals import delta_limits, normal_quantile, percentile_limits
-from pexreduce.hazards.predictor import Predictor, unknown_subjects, with_unknown_as
+from pexreduce.hazards.intervals import (
+    check_level,
+    delta_limits,
+    percentile_limits,
+    with_unseen_events,
+)
+from pexreduce.hazards.predictor import Predictor
 from pexreduce.hazards.profiles import Profiles
 from pexreduce.hazards.schedule import Schedule
 from pexreduce.parts import Parts
-from pexreduce.resources import ensure_fits, in_threads_lazily, n_cores, progress, serial_algebra
+from pexreduce.running import in_threads_lazily, n_cores, progress, serial_algebra
 from pexreduce.types import FloatArray, IntArray
 
 T = TypeVar("T")
@@ -37,7 +43,10 @@ class Evaluation:
     steps_through_time: bool = False  # such a solver loops in Python, and needs larger batches to pay for that
 
     def __post_init__(self) -> None:
-        if self.ci is not None and normal_quantile(self.ci) and not self.predictor.source.n_draws:
+        if self.ci is None:
+            return
+        check_level(self.ci)
+        if not self.predictor.source.n_draws:
             raise DataError(
                 "Intervals need draws, and this model has none. Use px.GLM, or model = px.bootstrap(model, spells)."
             )
@@ -69,9 +78,8 @@ class Evaluation:
         """Merge the results of `group_sums` into sorted groups and their means."""
         labels = pd.concat(groups, ignore_index=True)
         group, first = distinct_rows(labels)
-        means = _sum_columns(np.concatenate(sums, axis=-1), _membership(group, np.arange(len(group)))) / np.bincount(
-            group, np.concatenate(sizes)
-        )
+        totals = _sum_columns(np.concatenate(sums, axis=-1), membership(group, len(first)))
+        means = totals / np.bincount(group, np.concatenate(sizes))
         labels = labels.iloc[first].reset_index(drop=True)
         order = sorted_rows(labels)
         return labels.iloc[order], self.summarise(means[..., order]).transpose(0, 3, 1, 2)
@@ -87,7 +95,8 @@ class Evaluation:
             "Group by fewer values, or ask for fewer times.",
         )
         twin, distinct = self._distinct(profiles)
-        members, sums = _membership(group, twin), np.zeros(shape)
+        members = sparse.csc_array((np.ones(len(group)), (group, twin)), (len(first), len(distinct)))
+        sums = np.zeros(shape)
 
         def add(batch: slice) -> tuple[IntArray, FloatArray]:
             present = np.unique(members[:, batch].indices)
@@ -139,11 +148,11 @@ class Evaluation:
 
     def _solve_known(self, schedule: Schedule) -> FloatArray:
         """Solve, with NaN for each value that changes with a rate that is unknown."""
-        if not len(unknown := unknown_subjects(schedule)):
+        if not len(unknown := schedule.unknown_subjects()):
             return self.solve(schedule)
-        values = self.solve(with_unknown_as(schedule, 0.0))
+        values = self.solve(schedule.with_unknown_as(0.0))
         trial = 0.01 if schedule.jumps else 1 / (self.predictor.elapsed[-1] or 1)
-        own, other = values[..., unknown], self.solve(with_unknown_as(schedule.take(unknown), trial))
+        own, other = values[..., unknown], self.solve(schedule.take(unknown).with_unknown_as(trial))
         values[..., unknown] = np.where(
             np.abs(own - other) > 1e-9 * np.abs(own).max(axis=0) + 1e-12 * trial, np.nan, own
         )
@@ -173,13 +182,10 @@ class Evaluation:
         elif self.predictor.source.draws_are_refits:
             summary = percentile_limits(values[0], values[1:], self.ci)
         else:
-            summary = delta_limits(values[0], values[1:], self.ci, self.most)
+            draws, is_boundary = values[1:], self.predictor.source.boundary_draws
+            summary = delta_limits(values[0], draws[~is_boundary], self.ci, self.most)
+            summary = with_unseen_events(summary, draws[is_boundary], self.ci)
         return np.clip(summary, 0, self.most, out=summary)
-
-
-def _membership(group: IntArray, column: IntArray) -> sparse.csc_array:
-    shape = (group.max(initial=-1) + 1, column.max(initial=-1) + 1)
-    return sparse.csc_array((np.ones(len(group)), (group, column)), shape=shape)
 
 
 def _sum_columns(values: FloatArray, members: sparse.csc_array) -> FloatArray:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from pexreduce.arrays import following
-from pexreduce.errors import broken_rule, listing
+from pexreduce.errors import broken_rule, ensure_fits, listing
 from pexreduce.frames import distinct_rows
 from pexreduce.hazards.condition import Condition
 from pexreduce.hazards.evaluation import Evaluation
@@ -20,7 +20,6 @@ from pexreduce.hazards.profiles import Profiles
 from pexreduce.hazards.quantities import TOLERANCE, moving_on
 from pexreduce.hazards.source import RateSource
 from pexreduce.parts import Parts
-from pexreduce.resources import ensure_fits
 from pexreduce.spec import Spec
 from pexreduce.spells.stays import Stays
 from pexreduce.table.paths import Paths
@@ -48,7 +47,8 @@ class Forecaster:
             f"A forecast of {np.prod(shape):,} rows",
             "Average with by=, or ask for fewer horizons.",
         )
-        values, extrapolated = np.zeros((1 if self.ci is None else 3, *shape)), np.zeros(shape[::2], dtype=bool)
+        values = np.zeros((1 if self.ci is None else 3, *shape))
+        extrapolated = np.zeros(shape[::2], dtype=bool)
         for own, evaluation, profiles, outside in self._queries(stays):
             values[:, own], extrapolated[own] = evaluation.per_subject(profiles), outside
         return self._frame(pd.DataFrame({"id": stays.ids}), values, extrapolated)
@@ -81,7 +81,9 @@ class Forecaster:
 
     def _queries(self, stays: Stays) -> Iterator[tuple[IntArray, Evaluation, Profiles, BoolArray]]:
         """Yield the subjects who end alike, their query, their covariates, and which of their horizons are outside."""
-        spec, elapsed, last = self.spec, np.unique(self.horizons), np.flatnonzero(following(stays.is_first, True))
+        spec = self.spec
+        elapsed = np.unique(self.horizons)
+        last = np.flatnonzero(following(stays.is_first, True))
         start, duration = stays.stop[last], np.zeros(len(last))
         if spec.clock != "forward":
             duration = np.where(stays.target[last] >= 0, 0, start - stays.entry_times(spec.transitions)[last])
@@ -115,10 +117,8 @@ class Forecaster:
         group, first = distinct_rows(ends)
         nodes: list[tuple[Node, IntArray]] = []
         for number, (source, target, *codes) in enumerate(ends.iloc[first].to_numpy().tolist()):
-            state, own = (
-                spec.state_position(stays.states[source if target < 0 else target]),
-                np.flatnonzero(group == number),
-            )
+            state = spec.state_position(stays.states[source if target < 0 else target])
+            own = np.flatnonzero(group == number)
             if -1 in codes and len(spec.exits(state)):
                 rule = "The path is unknown after a late entry or a gap, and the order summaries need it"
                 raise broken_rule(rule, stays.ids[own], "Leave these subjects out.")

@@ -8,10 +8,15 @@ from pexreduce.hazards.source import NUDGE
 from pexreduce.types import FloatArray
 
 
-def normal_quantile(ci: float) -> float:
-    """Return the number of standard errors on each side of an interval."""
+def check_level(ci: float) -> None:
+    """Refuse a level such as 95."""
     if not 0 < ci < 1:
         raise DataError(f"ci={ci!r} must lie between 0 and 1, such as 0.95.")
+
+
+def normal_quantile(ci: float) -> float:
+    """Return the number of standard errors on each side of an interval."""
+    check_level(ci)
     return float(ndtri((1 + ci) / 2))
 
 
@@ -37,13 +42,19 @@ def delta_limits(estimate: FloatArray, nudged: FloatArray, ci: float, most: Floa
             factor = np.exp(normal_quantile(ci) * np.linalg.norm(np.log(nudged / estimate), axis=0) / NUDGE)
             limits = np.stack([estimate / factor, estimate * factor])
         else:
-            share, margin = (
-                (estimate / most).clip(0, 1),
-                normal_quantile(ci) * np.linalg.norm(nudged - estimate, axis=0) / NUDGE,
-            )
+            share = (estimate / most).clip(0, 1)
+            margin = normal_quantile(ci) * np.linalg.norm(nudged - estimate, axis=0) / NUDGE
             limits = most * expit(logit(share) + np.multiply.outer([-1, 1], margin / most / (share * (1 - share))))
-            limits = limits.clip(
-                estimate - 10 * margin, estimate + 10 * margin
-            )  # at the bounds, the logit magnifies rounding error
+            # At the bounds, the logit magnifies rounding error.
+            limits = limits.clip(estimate - 10 * margin, estimate + 10 * margin)
     lower, upper = np.where(np.isnan(limits), estimate, limits)
     return np.stack([estimate, np.minimum(lower, estimate), np.maximum(upper, estimate)])
+
+
+def with_unseen_events(limits: FloatArray, lifted: FloatArray, ci: float) -> FloatArray:
+    """Widen limits to allow, at any one place without events, as many as Poisson's exact limit for a count of 0."""
+    estimate, lower, upper = limits
+    factor = -np.log((1 - ci) / 2) / NUDGE
+    with np.errstate(invalid="ignore"):  # a ratio is infinite where the rate that divides is 0
+        reach = np.where(np.isinf(estimate), lifted / factor, estimate + (lifted - estimate) * factor)
+    return np.stack([estimate, np.fmin.reduce([lower, *reach]), np.fmax.reduce([upper, *reach])])

@@ -76,7 +76,8 @@ class _Stepper:
         mean, after = self._by_series(probability, amount * ~stiff, load.max(initial=0, where=~stiff), self.n_rows)
         before = probability[..., stiff].T
         mean_matrix, matrix = self._by_squaring(amount[..., stiff], load[stiff])
-        mean[..., stiff], after[..., stiff] = (before @ mean_matrix).T[: self.n_rows], (before @ matrix).T
+        mean[..., stiff] = (before @ mean_matrix).T[: self.n_rows]
+        after[..., stiff] = (before @ matrix).T
         return mean, after
 
     def _apply(self, change: FloatArray, probability: FloatArray, amount: FloatArray) -> FloatArray:

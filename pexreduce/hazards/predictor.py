@@ -1,7 +1,7 @@
 """From a source of rates to the schedule of a batch of subjects."""
 
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -67,10 +67,8 @@ class Predictor:
         if self.spec.clock == "reset":
             forward, duration_cuts, values = np.empty((0, 1)), cuts, values[:, None]
         else:
-            forward, duration_cuts = (
-                cuts[:, None],
-                np.empty(0) if self.spec.duration_cuts is None else self.spec.duration_cuts[1:-1],
-            )
+            forward = cuts[:, None]
+            duration_cuts = np.empty(0) if self.spec.duration_cuts is None else self.spec.duration_cuts[1:-1]
             values = values.reshape(len(values), len(cuts) + 1, len(duration_cuts) + 1, values.shape[-1])
         if profiles.start is not None and counts.max() > 1:
             if self.jumps and self.spec.clock == "reset":
@@ -119,10 +117,8 @@ class Predictor:
         """Return the times of the jumps, and their sizes with a last one of 0 that never comes."""
         times, outflow = self.source.jump_times, self.graph.outflow
         if times is None:  # an interval's whole hazard comes at its end; nobody at risk, no jump
-            cuts, begin = (
-                self.spec.cuts,
-                self.condition.duration if self.spec.clock == "reset" else self.condition.start,
-            )
+            cuts = self.spec.cuts
+            begin = self.condition.duration if self.spec.clock == "reset" else self.condition.start
             beyond = int(max(np.ceil((begin.max() + self.elapsed[-1] - cuts[-1]) / (cuts[-1] - cuts[-2])), 0))
             times = np.append(cuts[1:], cuts[-1] + (cuts[-1] - cuts[-2]) * np.arange(1, beyond + 1))
             values = np.where(np.isnan(values) & ~np.isnan(values).all(axis=1, keepdims=True), 0, values)
@@ -156,13 +152,3 @@ class Predictor:
         if self.jumps:  # only an interval that ends at one of the model's own times has a jump
             picked *= np.tile(np.diff(interval, axis=0, append=interval[-1:]) > 0, copies)[:, None]
         return np.tile(merged, copies), picked
-
-
-def with_unknown_as(schedule: Schedule, value: float) -> Schedule:
-    """Give the unknown rates a value."""
-    return replace(schedule, values=np.where(np.isnan(schedule.values), value, schedule.values))
-
-
-def unknown_subjects(schedule: Schedule) -> IntArray:
-    """List the subjects with any unknown rate."""
-    return np.flatnonzero(np.isnan(schedule.values.sum(axis=(0, 1, 2))))

@@ -23,7 +23,7 @@ from pexreduce.hazards.source import RateSource
 from pexreduce.parts import Parts, local
 from pexreduce.spec import Spec
 from pexreduce.spells.times import snap_to
-from pexreduce.types import ColumnNames, FloatArray, State
+from pexreduce.types import BoolArray, ColumnNames, FloatArray, State
 
 
 class Keywords(TypedDict, total=False):
@@ -161,29 +161,14 @@ class Hazards:
     def _answer(self, query: str, times: ArrayLike, keywords: Keywords) -> pd.DataFrame:
         asked = read_times(times)
         distinct, place = np.unique(asked, return_inverse=True)
-        evaluation, keys = (self._moving_on if query in get_args(Quantity) else self._staying_put)(
-            query, distinct, keywords
-        )
+        prepare = self._moving_on if query in get_args(Quantity) else self._staying_put
+        evaluation, keys = prepare(query, distinct, keywords)
 
         def to_frame(subjects: pd.DataFrame, values: FloatArray) -> pd.DataFrame:
-            if query == "hazard" and len(values) > 1 and not values[2].all():
-                raise DataError(
-                    "The data have no events behind some of these rates, so they have no interval. Use fewer cuts or "
-                    "a smooth term."
-                )
-            later = evaluation.predictor.elapsed > 0
-            if (
-                query in ("survival", "cif")
-                and len(values) > 1
-                and np.isin(values[1:, ..., later].sum(axis=0), (0, 2)).any()
-            ):
-                warn(
-                    "Some probabilities are 0 or 1 because no event was seen. Their intervals have no width, and "
-                    "understate the doubt."
-                )
-            return long_frame(
-                subjects, keys, asked, named(values if np.array_equal(asked, distinct) else values[..., place])
-            )
+            if len(values) > 1:
+                _check_widths(query, values[1:], evaluation.predictor.elapsed > 0)
+            in_order = values if np.array_equal(asked, distinct) else values[..., place]
+            return long_frame(subjects, keys, asked, named(in_order))
 
         if (by := keywords.get("by")) is not None:
             return to_frame(*evaluation.averaged(self._profiles, column_names(by)))
@@ -196,29 +181,27 @@ class Hazards:
             raise DataError(
                 "This model's cumulative hazards are step functions, which have no rate. Use cumulative_hazard."
             )
-        spec, condition = self._spec, self._condition(keywords | {"method": "exact"} if query == "hazard" else keywords)
+        spec = self._spec
+        condition = self._condition(keywords | {"method": "exact"} if query == "hazard" else keywords)
         if is_probability := query in ("survival", "cif"):
             condition = condition.single(spec, query)
-        graph, elapsed = build_graph(spec, condition.roots, first_exits_only=True), self._elapsed(condition, times)
+        graph = build_graph(spec, condition.roots, first_exits_only=True)
+        elapsed = self._elapsed(condition, times)
         if not graph.slots:
             raise DataError(f"State {spec.states[condition.roots[0].state]!r} has no exits. Pass another from_state.")
         column = {"survival": [], "cif": ["cause"]}.get(query, ["transition"])
         keys = spec.transition_frame.iloc[[0] if query == "survival" else [slot.transition for slot in graph.slots]][
             column
         ]
-        predictor, most = (
-            Predictor(spec, self._source, graph, condition, elapsed),
-            np.ones((1, 1)) if is_probability else None,
-        )
+        predictor = Predictor(spec, self._source, graph, condition, elapsed)
+        most = np.ones((1, 1)) if is_probability else None
         return Evaluation(predictor, partial(staying_put, query, elapsed), len(keys), keywords.get("ci"), most), keys
 
     def _moving_on(self, quantity: Any, times: FloatArray, keywords: Keywords) -> tuple[Evaluation, pd.DataFrame]:
         spec, condition = self._spec, self._condition(keywords)
         if quantity == "flow":
-            condition, keys = (
-                condition.single(spec, "expected_transitions", prefer_initial=True),
-                spec.transition_frame[["transition"]],
-            )
+            condition = condition.single(spec, "expected_transitions", prefer_initial=True)
+            keys = spec.transition_frame[["transition"]]
         else:
             keys = state_keys(spec.states, [root.state for root in condition.roots])
         predictor = Predictor(
@@ -250,3 +233,17 @@ class Hazards:
                         rule, ids, "Extend them, or pass extrapolate=True to carry the nearest values on."
                     )
         return elapsed
+
+
+def _check_widths(query: str, limits: FloatArray, after_start: BoolArray) -> None:
+    """Refits cannot vary where there are no events to resample."""
+    if query == "hazard" and not limits[1].all():
+        raise DataError(
+            "The data have no events behind some of these rates, so they have no interval. Use px.GLM, which bounds "
+            "them."
+        )
+    if query in ("survival", "cif") and np.isin(limits[..., after_start].sum(axis=0), (0, 2)).any():
+        warn(
+            "Some probabilities are 0 or 1 because no event was seen. Their intervals have no width, and understate "
+            "the doubt."
+        )

@@ -81,7 +81,9 @@ class _Problem:
 
         solver = _Solver(self, schedule, at[:, None])
         coarse = solver(mesh)
-        values, agreed, active = coarse[:, :, own], np.zeros_like(wanted), np.arange(schedule.n_subjects)
+        values = coarse[:, :, own]
+        agreed = np.zeros_like(wanted)
+        active = np.arange(schedule.n_subjects)
         while True:
             mesh = np.insert(mesh, range(1, len(mesh)), (mesh[1:] + mesh[:-1]) / 2, axis=0)
             if len(mesh) > _MOST_CELLS + 1:

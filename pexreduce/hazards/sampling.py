@@ -10,10 +10,10 @@ import pandas as pd
 from pexreduce.arrays import as_before
 from pexreduce.errors import broken_rule
 from pexreduce.hazards.evaluation import BATCH_VALUES
-from pexreduce.hazards.predictor import Predictor, unknown_subjects, with_unknown_as
+from pexreduce.hazards.predictor import Predictor
 from pexreduce.hazards.profiles import Profiles
 from pexreduce.hazards.schedule import Schedule
-from pexreduce.resources import progress
+from pexreduce.running import progress
 from pexreduce.spells.measurements import add_covariates
 from pexreduce.spells.stays import SPELL_COLUMNS, Stays
 from pexreduce.spells.times import snap_to
@@ -31,7 +31,8 @@ def sample_paths(predictor: Predictor, profiles: Profiles, end: float, random_st
         steps += _walk(predictor, schedule, seed, first, ids)
     columns = [np.concatenate(each) for each in zip(*steps, strict=True)]
     subject, source, target, start, stop = (each[np.argsort(columns[0], kind="stable")] for each in columns)
-    start, stop = condition.start + start, np.where(target < 0, end, np.minimum(condition.start + stop, end))
+    start = condition.start + start
+    stop = np.where(target < 0, end, np.minimum(condition.start + stop, end))
     if (jump_times := predictor.source.jump_times) is not None and predictor.spec.clock == "forward":
         start, stop = snap_to(start, jump_times), snap_to(stop, jump_times)
 
@@ -54,7 +55,7 @@ def _walk(
     """Yield the subjects, states and times of each round of stays."""
     graph, horizon, n = predictor.graph, predictor.elapsed[-1], schedule.n_subjects
     state = np.array([node.state for node in graph.nodes])
-    known = with_unknown_as(schedule, 0.0) if len(unknown_subjects(schedule)) else schedule
+    known = schedule.with_unknown_as(0.0) if len(schedule.unknown_subjects()) else schedule
     node, now, active = np.full(n, graph.roots[0]), np.zeros(n), np.arange(n)
     for stay in count():
         if not len(active):

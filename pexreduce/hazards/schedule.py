@@ -33,6 +33,14 @@ class Schedule:
         cuts, values, duration = (subset(each, subjects) for each in (self.cuts, self.values, self.duration))
         return replace(self, cuts=cuts, values=values, duration=duration)
 
+    def unknown_subjects(self) -> IntArray:
+        """List the subjects with any unknown rate."""
+        return np.flatnonzero(np.isnan(self.values.sum(axis=(0, 1, 2))))
+
+    def with_unknown_as(self, value: float) -> "Schedule":
+        """Give the unknown rates a value."""
+        return replace(self, values=np.where(np.isnan(self.values), value, self.values))
+
     def sojourn(self, edges: slice, horizon: float, entry: FloatArray | None = None) -> Sojourn:
         """Follow a stay for `horizon`: the one under way at the start, or one that begins at `entry`."""
         duration = self.duration if entry is None else np.zeros((1, 1))

@@ -10,7 +10,7 @@ from pexreduce.errors import broken_rule
 from pexreduce.frames import distinct_rows
 from pexreduce.hazards.evaluation import BATCH_VALUES
 from pexreduce.hazards.source import RateSource, hold_known
-from pexreduce.resources import in_threads_lazily, progress
+from pexreduce.running import in_threads_lazily, progress
 from pexreduce.table.cohort import Cohort
 from pexreduce.types import FloatArray, IntArray
 
@@ -48,7 +48,9 @@ def measure_fit(cohort: Cohort, source: RateSource) -> Fit:
 
     def of_batch(rows: IntArray) -> tuple[IntArray, FloatArray, FloatArray]:
         own = wide.take(rows)
-        exits, segments, (twin, first) = spec.exits(own.state[0]), own.segments, distinct_rows(own.covariates)
+        exits = spec.exits(own.state[0])
+        segments = own.segments
+        twin, first = distinct_rows(own.covariates)
         values = source.rates(own.covariates.iloc[first].reset_index(drop=True), exits.tolist())
         if source.jump_times is not None:
             totals = np.pad(values.cumsum(axis=1), ((0, 0), (1, 0), (0, 0)))
@@ -68,14 +70,10 @@ def measure_fit(cohort: Cohort, source: RateSource) -> Fit:
         exposure = segments.exposure(segments.spell * n_durations + segments.duration_interval, len(own) * n_durations)
         exposure = exposure.reshape(len(own), n_durations, -1).T.reshape(-1, len(own))
         ended, log_rate = segments.take(segments.outcome >= 0), np.zeros(len(own))
+        exit = np.searchsorted(exits, ended.outcome)
+        cell = spec.cell(ended.last, ended.duration_interval)
         with np.errstate(divide="ignore"):
-            log_rate[ended.spell] = np.log(
-                rates[
-                    np.searchsorted(exits, ended.outcome),
-                    ended.last * n_durations + ended.duration_interval,
-                    twin[ended.spell],
-                ]
-            )
+            log_rate[ended.spell] = np.log(rates[exit, cell, twin[ended.spell]])
         return exits, np.einsum("kcn,cn->kn", rates if len(first) == len(own) else rates[..., twin], exposure), log_rate
 
     by_spell, expected, weights = np.zeros(len(cohort)), np.zeros(len(spec.transitions)), cohort.weights

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from pexreduce.spec import Spec
-from pexreduce.types import FloatArray
+from pexreduce.types import BoolArray, FloatArray
 
 # A parametric draw moves the coefficients by this share of one independent source of their error. The squared effects
 # of all draws on any result then sum to its variance, by the delta method, times the square of this.
@@ -41,6 +41,11 @@ class RateSource(ABC):
     def draws_are_refits(self) -> bool:
         """Whether each draw is a whole refit. If not, see `NUDGE`."""
         return False
+
+    @property
+    def boundary_draws(self) -> BoolArray:
+        """Mark the draws that instead lift some rates from 0, until `NUDGE` events are expected where none was seen."""
+        return np.zeros(self.n_draws, dtype=bool)
 
     def rate_draws(self, profiles: pd.DataFrame, transitions: Sequence[int], draws: range) -> FloatArray:
         """Return draws of `rates`, of shape (transitions, cells, draws, profiles). Draw i is the same in every call."""

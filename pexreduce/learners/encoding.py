@@ -8,6 +8,8 @@ import pandas as pd
 from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import Pipeline
 
+from pexreduce.frames import as_floats
+
 
 def last_step(estimator: Any) -> tuple[Any, str]:
     """Return the estimator at the end of any pipelines, and the prefix of its fit arguments."""
@@ -24,14 +26,7 @@ def columns_handled(estimator: Any, columns: Collection[str]) -> tuple[set[str],
     for step in _steps(estimator):
         if isinstance(step, ColumnTransformer):
             for _, _, chosen in step.transformers:
-                names = (
-                    [chosen]
-                    if isinstance(chosen, str)
-                    else []
-                    if callable(chosen) or isinstance(chosen, slice)
-                    else list(chosen)
-                )
-                named |= {name for name in names if isinstance(name, str)}
+                named |= {name for name in np.ravel(np.array(chosen, dtype=object)) if isinstance(name, str)}
                 by_type |= set(columns) if callable(chosen) else set()
         elif type(step).__name__.endswith("Encoder"):
             by_type |= set(columns)
@@ -43,7 +38,7 @@ def as_numbers(frame: pd.DataFrame, kept: Collection[str] = (), drop_first: bool
     columns = {}
     for name, column in frame.items():
         if not isinstance(column.dtype, pd.CategoricalDtype):
-            columns[name] = column.to_numpy(dtype=float, na_value=np.nan)
+            columns[name] = as_floats(column)
         elif name in kept:
             columns[name] = column.array
         else:

@@ -13,9 +13,10 @@ from pexreduce.errors import DataError, listing
 from pexreduce.features import check_values
 from pexreduce.hazards.profiles import Profiles
 from pexreduce.hazards.source import RateSource
-from pexreduce.learners.base import Constant, Learner, Separate, Task
+from pexreduce.learners.base import Learner, Task
 from pexreduce.learners.boosting import LightGBM
 from pexreduce.learners.regressor import Regressor
+from pexreduce.learners.separate import Constant, Separate
 from pexreduce.parts import Parts
 from pexreduce.spec import Spec
 from pexreduce.table.cohort import Cohort

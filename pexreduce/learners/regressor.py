@@ -7,17 +7,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from sklearn import config_context
-from sklearn.base import clone, is_classifier
+from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 from sklearn.utils.validation import has_fit_parameter
 
-from pexreduce.errors import DataError, warn
+from pexreduce.errors import DataError
+from pexreduce.frames import side_by_side
 from pexreduce.hazards.source import RateSource
 from pexreduce.learners.base import Learner, Task
-from pexreduce.learners.boosting.lightgbm import checked_params
 from pexreduce.learners.encoding import as_numbers, columns_handled, last_step
-from pexreduce.learners.rows import check_expected_events, training_rows
+from pexreduce.learners.expected import check_expected_events
+from pexreduce.learners.rows import training_rows
+from pexreduce.learners.vetting import booster_library, vetted
 from pexreduce.parts import local
 from pexreduce.spec import TRANSITION_COLUMNS, Spec
 from pexreduce.table.training import feature_names
@@ -42,7 +44,7 @@ class Regressor(Learner):
 
     def fit_rates(self, task: Task) -> RateSource:
         """Fit one model for each transition, unless told otherwise or the pipeline names the transition."""
-        estimator = _prepared(self.estimator, task.spec)
+        estimator = vetted(self.estimator, task.spec)
         named, _ = columns_handled(estimator, TRANSITION_COLUMNS)
         stacked = bool(named) if task.stacked == "auto" else task.stacked
         return task.fit_each(lambda own: _fit(clone(estimator), own), stacked)
@@ -78,14 +80,16 @@ class FittedRegressor(RateSource):
             (clocks, cell),
             (covariates[list(self.features)], row),
         )
-        frame = pd.concat(
-            [as_numbers(part, named | by_type).take(rows).reset_index(drop=True) for part, rows in parts], axis=1
+        frame = side_by_side(*((as_numbers(part, named | by_type), rows) for part, rows in parts))
+        return (
+            frame.set_axis(feature_names(list(frame)), axis=1)
+            if booster_library(self.estimator) and not named
+            else frame
         )
-        return frame.set_axis(feature_names(list(frame)), axis=1) if _library(self.estimator) and not named else frame
 
     def relative_rates(self, inputs: pd.DataFrame) -> FloatArray:
         """Predict the rates as multiples of the crude ones."""
-        library = _library(self.estimator)
+        library = booster_library(self.estimator)
         raw: dict[str, dict[str, Any]] = {
             "lightgbm": {"raw_score": True},
             "xgboost": {"output_margin": True, "base_margin": np.zeros(len(inputs))},
@@ -112,21 +116,24 @@ class FittedRegressor(RateSource):
 
 
 def _fit(estimator: Any, task: Task) -> FittedRegressor:
-    cohort, (events, exposure) = local(task.cohorts, "A scikit-learn regressor"), task.totals.sum(axis=2)
+    cohort = local(task.cohorts, "A scikit-learn regressor")
+    events, exposure = task.totals.sum(axis=2)
     rows = training_rows(cohort, task.totals, dict.fromkeys(task.transitions, np.inf), np.random.default_rng(0))
     fitted = FittedRegressor(
         estimator, task.spec, task.features, len(task.transitions) > 1, events / np.where(exposure > 0, exposure, 1)
     )
     inputs = fitted.inputs(cohort.covariates, rows.spell, rows.transition, rows.cell)
-    expected, weight = _rounded(rows.exposure * fitted.crude[rows.transition]), cohort.weights[rows.spell]
-    (final, prefix), library = last_step(estimator), _library(estimator)
+    expected = _rounded(rows.exposure * fitted.crude[rows.transition])
+    weight = cohort.weights[rows.spell]
+    (final, prefix), library = last_step(estimator), booster_library(estimator)
     y: FloatArray = rows.event / expected
     arguments: dict[str, FloatArray] = {"sample_weight": expected * weight}
     if library:
-        y, arguments = (
-            rows.event,
-            {"sample_weight": weight, "init_score" if library == "lightgbm" else "base_margin": np.log(expected)},
-        )
+        y = rows.event
+        arguments = {
+            "sample_weight": weight,
+            "init_score" if library == "lightgbm" else "base_margin": np.log(expected),
+        }
     with config_context(enable_metadata_routing=False):
         if getattr(final, "early_stopping", None) is True and has_fit_parameter(final, "X_val") and not prefix:
             held = np.random.default_rng(0).random(len(cohort.ids))[cohort.subject[rows.spell]] < (
@@ -147,62 +154,6 @@ def _fit(estimator: Any, task: Task) -> FittedRegressor:
         task.spec.labels, rows.transition, rows.event, expected * fitted.relative_rates(inputs), weight, _ADVICE
     )
     return fitted
-
-
-def _prepared(estimator: Any, spec: Spec) -> Any:
-    """Return a copy whose settings suit a Poisson table, or refuse the estimator."""
-    final, _ = last_step(estimator := clone(estimator))
-    name, params, library = type(final).__name__, final.get_params(deep=False), _library(estimator)
-    if "cv" in params:
-        raise DataError(
-            f"{name} would split a subject's rows. Tune the HazardModel instead, with cv=px.SubjectKFold()."
-        )
-    if is_classifier(final) or not has_fit_parameter(final, "sample_weight"):
-        raise DataError(
-            f"{name} is not a regressor that takes sample_weight, so it would ignore the exposure. Use another."
-        )
-    if library and any(value for key, value in params.items() if key.startswith("early_stopping")):
-        raise DataError(f"{name} has no held-out subjects to stop early on. Use px.LightGBM or px.XGBoost, which do.")
-    if library == "lightgbm":
-        given = checked_params(params)
-        final.set_params(
-            objective="poisson", max_bin=max(given.get("max_bin", 255), spec.n_intervals + 2), min_data_in_bin=1
-        )
-        final.set_params(**({} if "verbosity" in given else {"verbosity": -1}))
-    elif library == "xgboost":
-        if params["objective"] not in ("count:poisson", "reg:squarederror"):
-            raise DataError("XGBoost's objective must be 'count:poisson' here. Leave it out.")
-        final.set_params(
-            objective="count:poisson", base_score=1.0, max_bin=max(params["max_bin"] or 256, 2 * spec.n_intervals)
-        )
-    if params.get("early_stopping") == "auto":
-        final.set_params(early_stopping=False)
-    if params.get("max_bins", np.inf) < spec.n_intervals:
-        warn(
-            f"{name} has {params['max_bins']} bins for {spec.n_intervals} intervals, so some will share a rate. Use "
-            "fewer cuts.",
-            UserWarning,
-        )
-    if params.get("bootstrap"):
-        warn(
-            f"{name} is fitted with bootstrap=False, because drawing weighted rows loses events. Vary its trees with "
-            "max_features < 1.",
-            UserWarning,
-        )
-        final.set_params(bootstrap=False, oob_score=False, max_samples=type(final)().max_samples)
-    if name == "PoissonRegressor" and params["alpha"] == 1:
-        warn(
-            "PoissonRegressor's default alpha=1 halves typical effects. Use alpha=0, solver='newton-cholesky' for "
-            "none.",
-            UserWarning,
-        )
-    return estimator
-
-
-def _library(estimator: Any) -> str:
-    """Name the booster library that takes true offsets, if the estimator is from one."""
-    modules = {each.__module__.partition(".")[0] for each in type(last_step(estimator)[0]).__mro__}
-    return next(iter(modules & {"lightgbm", "xgboost"}), "")
 
 
 def _rounded(values: Any) -> FloatArray:

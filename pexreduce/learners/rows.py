@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from pexreduce.arrays import runs
-from pexreduce.errors import DataError, warn
-from pexreduce.resources import ensure_fits
+from pexreduce.errors import ensure_fits
 from pexreduce.table.cohort import Cohort
 from pexreduce.table.segments import Segments
 from pexreduce.types import FloatArray, IntArray
@@ -48,17 +47,15 @@ def training_rows(cohort: Cohort, totals: FloatArray, wanted: dict[int, float], 
         segments = everything.take(at_risk)
         if per_event == np.inf:
             segment, interval, start, stop = segments.pieces()
-            exposure, event = (
-                stop - start,
-                (interval == segments.last[segment]) & (segments.outcome[segment] == transition),
-            )
+            exposure = stop - start
+            event = (interval == segments.last[segment]) & (segments.outcome[segment] == transition)
         else:
             events, time = totals[:, transition].reshape(2, spec.n_intervals, -1).sum(axis=2)
             crude = events.sum() / time.sum()
             segment, interval, exposure, event = _thinned(
                 segments, transition, (events + 5) / (time + 5 / crude), per_event, phase[at_risk]
             )
-        cell = interval * spec.n_duration_intervals + segments.duration_interval[segment]
+        cell = spec.cell(interval, segments.duration_interval[segment])
         parts.append(
             (
                 segments.spell[segment],
@@ -95,23 +92,3 @@ def _thinned(
         np.append(share / rate[interval], (segments.stop - stop)[happened]),
         np.arange(len(segment) + len(happened)) >= len(segment),
     )
-
-
-def check_expected_events(
-    labels: Sequence[str],
-    transitions: IntArray,
-    events: FloatArray,
-    expected: FloatArray,
-    weight: FloatArray | None,
-    advice: str,
-) -> None:
-    """Compare the events that a fit expects on its training rows with those observed, by transition."""
-    weight = np.ones(1) if weight is None else weight
-    fitted, observed = (np.bincount(transitions, each * weight) for each in (expected, events))
-    for transition in np.flatnonzero(observed).tolist():
-        ratio = fitted[transition] / observed[transition]
-        message = f"The fit expects {ratio:.3g} times the observed events of {labels[transition]}. {advice}"
-        if not 0.5 < ratio < 2:
-            raise DataError(message)
-        if abs(np.log(ratio)) > 0.1 + (observed[transition] / weight.mean()) ** -0.5:
-            warn(message)

@@ -1,10 +1,8 @@
 """Survival models for one event, from scikit-survival or lifelines, as learners."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass
-from functools import partial
-from inspect import signature
 from typing import Any
 
 import numpy as np
@@ -12,17 +10,15 @@ import pandas as pd
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
-from pexreduce.errors import DataError, broken_rule
+from pexreduce.errors import DataError
 from pexreduce.hazards.source import RateSource
 from pexreduce.learners.base import Learner, Task
-from pexreduce.learners.encoding import as_numbers, columns_handled, last_step
-from pexreduce.nonparametric.counting import at_risk, count_events
+from pexreduce.learners.encoding import as_numbers, columns_handled
+from pexreduce.learners.survival_libraries import CumulativeHazard, UncutData, fit_cumulative_hazard, is_continuous
 from pexreduce.parts import local
 from pexreduce.spec import Spec
-from pexreduce.spells.times import snap, time_resolution
-from pexreduce.types import BoolArray, FloatArray, IntArray
-
-CumulativeHazard = Callable[[pd.DataFrame], FloatArray]  # of shape (times, rows)
+from pexreduce.spells.times import snap
+from pexreduce.types import FloatArray, IntArray
 
 
 class SingleEvent(Learner):
@@ -110,42 +106,6 @@ class FittedSingleEvent(RateSource):
         return steps / np.diff(self.inputs.spec.cuts)[:, None] if self.is_continuous else steps
 
 
-@dataclass(frozen=True, eq=False)
-class _Data:
-    """One row for each spell and exit, with no negative times."""
-
-    X: pd.DataFrame
-    start: FloatArray
-    stop: FloatArray
-    event: BoolArray
-    weight: FloatArray | None
-    ids: pd.Index
-
-    def check(self, name: str, takes_entry: bool, takes_weights: bool) -> None:
-        if not takes_entry and self.start.any():
-            rule = (
-                f"{name} cannot take a late entry (into the study, a state or a new row), and ignoring it would bias "
-                "the fit"
-            )
-            raise broken_rule(
-                rule,
-                self.ids[self.start > 0],
-                "Use px.SingleEvent(lifelines.CoxPHFitter()), px.GLM or px.LightGBM; for later states, clock='reset'.",
-            )
-        if not takes_weights and self.weight is not None:
-            raise DataError(
-                f"{name} cannot take case weights. Use px.SingleEvent(lifelines.CoxPHFitter()), px.GLM or px.LightGBM."
-            )
-
-    def breslow(self, risk: FloatArray) -> FloatArray:
-        """Return the baseline cumulative hazard at the event times, with late entry."""
-        weight, times = np.ones(len(risk)) if self.weight is None else self.weight, np.unique(self.stop[self.event])
-        return np.cumsum(
-            count_events(times, self.stop[self.event], weight[self.event])
-            / at_risk(times, self.start, self.stop, weight * risk)
-        )
-
-
 def _fit(estimator: Any, task: Task) -> FittedSingleEvent:
     spec, cohort = task.spec, local(task.cohorts, "SingleEvent")
     position, spell = np.nonzero(spec.sources[list(task.transitions), None] == cohort.state)
@@ -158,99 +118,11 @@ def _fit(estimator: Any, task: Task) -> FittedSingleEvent:
     X = X if inputs.kept else X.loc[:, X.nunique() > 1]
     weight = None if cohort.weight is None else cohort.weight[spell]
     origin = min(spec.cuts[0], 0)
-    data = _Data(
+    data = UncutData(
         X, start - origin, stop - origin, cohort.outcome[spell] == transition, weight, cohort.ids[cohort.subject[spell]]
     )
 
-    times = np.unique(stop[data.event])
-    kinds = {each.__name__ for each in type(estimator).__mro__}
-    is_continuous = (
-        bool(kinds & {"ParametricRegressionFitter", "ParametricUnivariateFitter"})
-        or getattr(estimator, "baseline_estimation_method", "breslow") != "breslow"
-    )
-    if is_continuous:
-        times = cuts
-    if X.columns.empty and not is_continuous:  # without covariates, all these models are Nelson-Aalen
-        hazard: CumulativeHazard = partial(_proportional, None, data.breslow(np.ones(len(X))))
-    else:
-        hazard = (_fit_lifelines if "BaseFitter" in kinds else _fit_scikit_survival)(estimator, data, times - origin)
-    if is_continuous:
-        hazard, times = partial(_from_first, hazard), times[1:]
-    return FittedSingleEvent(estimator, inputs, list(X), hazard, times, is_continuous)
-
-
-def _fit_scikit_survival(estimator: Any, data: _Data, times: FloatArray) -> CumulativeHazard:
-    final, prefix = last_step(estimator)
-    if not hasattr(type(final), "predict_cumulative_hazard_function"):
-        raise DataError(
-            f"{type(final).__name__} gives no cumulative hazard. Use a Cox model, a survival tree, forest or booster, "
-            "or a lifelines model."
-        )
-    data.check(type(final).__name__, False, "sample_weight" in signature(final.fit).parameters)
-    final.set_params(**({"fit_baseline_model": True} if "fit_baseline_model" in final.get_params() else {}))
-    y = pd.DataFrame({"event": data.event, "time": data.stop}).to_records(index=False)
-    estimator.fit(data.X, y, **({} if data.weight is None else {f"{prefix}sample_weight": data.weight}))
-    return partial(_scikit_survival_hazard, estimator, times)
-
-
-def _fit_lifelines(estimator: Any, data: _Data, times: FloatArray) -> CumulativeHazard:
-    accepted = signature(estimator.fit).parameters
-    roles = {
-        "stop": ("duration_col", "stop_col", "durations"),
-        "event": ("event_col", "event_observed"),
-        "start": ("entry_col", "start_col", "entry"),
-        "case_weight": ("weights_col", "weights"),
-    }
-    names = {column: next((name for name in options if name in accepted), "") for column, options in roles.items()}
-    data.check(type(estimator).__name__, bool(names["start"]), bool(names["case_weight"]))
-    columns = {"stop": data.stop, "event": data.event} | ({} if data.weight is None else {"case_weight": data.weight})
-    if data.start.any() or names["start"] == "start_col":
-        # Some lifelines models count a subject as at risk at the moment of entry.
-        columns["start"] = data.start + (data.start > 0) * 1e-6 * time_resolution(np.append(data.start, data.stop))
-    if "durations" in accepted:
-        if len(data.X.columns):
-            raise DataError(
-                f"{type(estimator).__name__} takes no covariates. Pass features=[], or use a regression model."
-            )
-        estimator.fit(**{names[column]: values for column, values in columns.items()})
-        return partial(_proportional, None, estimator.cumulative_hazard_at_times(times.clip(min=1e-300)).to_numpy())
-    estimator.fit(data.X.assign(**columns), **{names[column]: column for column in columns})
-    if (
-        hasattr(estimator, "predict_log_partial_hazard")
-        and getattr(estimator, "baseline_estimation_method", "breslow") == "breslow"
-    ):
-        if getattr(estimator, "strata", None):
-            raise DataError(
-                "A stratified Cox model is not supported. Use px.GLM with a term such as s(time, by=stratum)."
-            )
-        # lifelines' own baseline hazard ignores late entry.
-        return partial(_proportional, estimator, data.breslow(_proportional(estimator, np.ones(1), data.X)[0]))
-    return partial(_lifelines_hazard, estimator, times)
-
-
-def _proportional(estimator: Any, baseline: FloatArray, X: pd.DataFrame) -> FloatArray:
-    return np.outer(baseline, np.ones(len(X)) if estimator is None else np.exp(estimator.predict_log_partial_hazard(X)))
-
-
-def _scikit_survival_hazard(estimator: Any, times: FloatArray, X: pd.DataFrame) -> FloatArray:
-    while isinstance(estimator, Pipeline):
-        X, estimator = estimator[:-1].transform(X) if len(estimator) > 1 else X, estimator[-1]
-    hazards: FloatArray = estimator.predict_cumulative_hazard_function(X, return_array=True)
-    return hazards[:, np.searchsorted(estimator.unique_times_, times)].T
-
-
-def _lifelines_hazard(estimator: Any, times: FloatArray, X: pd.DataFrame) -> FloatArray:
-    at = (
-        {"times": times.clip(min=1e-300)}
-        if "times" in signature(estimator.predict_cumulative_hazard).parameters
-        else {}
-    )
-    curves = estimator.predict_cumulative_hazard(X, **at)
-    return np.asarray(
-        curves.iloc[(np.searchsorted(curves.index, times.clip(min=1e-300), side="right") - 1).clip(min=0)], dtype=float
-    )
-
-
-def _from_first(hazard: CumulativeHazard, X: pd.DataFrame) -> FloatArray:
-    values = hazard(X)
-    return values[1:] - values[:1]
+    continuous = is_continuous(estimator)
+    times = cuts if continuous else np.unique(stop[data.event])
+    hazard = fit_cumulative_hazard(estimator, data, times - origin)
+    return FittedSingleEvent(estimator, inputs, list(X), hazard, times[int(continuous) :], continuous)

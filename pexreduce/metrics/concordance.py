@@ -102,16 +102,15 @@ def _controls(outcomes: Outcomes, rank: IntArray, cause: int, when: FloatArray, 
 def _below(time: FloatArray, rank: IntArray, weight: FloatArray, at: FloatArray, own: IntArray) -> FloatArray:
     """Sum, up to each time in `at`, the weights with a rank below its own (half if equal), and all the weights."""
     order = np.argsort(time)
-    rank, weight, passed, size = (
-        rank[order],
-        weight[order],
-        np.searchsorted(time[order], at, side="right"),
-        len(order) + 1,
-    )
+    rank = rank[order]
+    weight = weight[order]
+    passed = np.searchsorted(time[order], at, side="right")
+    size = len(order) + 1
 
     def in_block(shift: int, block: IntArray) -> FloatArray:
         by_block = np.argsort(rank >> shift, kind="stable")
-        keys, sums = (rank[by_block] >> shift) * size + by_block, np.append(0, weight[by_block].cumsum())
+        keys = (rank[by_block] >> shift) * size + by_block
+        sums = np.append(0, weight[by_block].cumsum())
         within: FloatArray = (
             sums[np.searchsorted(keys, block * size + passed)] - sums[np.searchsorted(keys, block * size)]
         )

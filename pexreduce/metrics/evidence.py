@@ -13,10 +13,11 @@ from pexreduce.arrays import latest, previous, rows_by_group, sum_by
 from pexreduce.errors import DataError, broken_rule, counted, listing
 from pexreduce.frames import distinct_rows, grouping_columns
 from pexreduce.hazards.condition import read_times
+from pexreduce.metrics.censoring import warn_of_dependent_censoring
 from pexreduce.metrics.outcomes import Outcomes, followed
 from pexreduce.model import HazardModel
 from pexreduce.parts import local
-from pexreduce.spells.readers import check_spells
+from pexreduce.spells.checking import check_spells
 from pexreduce.spells.states import canonical_state, states_left
 from pexreduce.spells.stays import Stays
 from pexreduce.spells.times import snap_to
@@ -66,6 +67,8 @@ def gather_evidence(
         stays = stays.take(latest(stays.is_first | (previous(stays.target, -1) >= 0)) == latest(stays.is_first))
 
     outcomes = _outcomes(stays, key, transitions or ())
+    if transitions and strata is None:
+        warn_of_dependent_censoring(outcomes, stays.with_covariates(predicted.features_).covariates[stays.is_first])
     by_stratum = [outcomes.take(rows) for rows in _strata(stays, strata)]
     at = snap_to(asked, np.unique(stays.stop))
     for time in at[at > stays.start.min()]:
@@ -139,7 +142,8 @@ def _from_landmark(model: HazardModel, stays: Stays, times: FloatArray, start: f
 
 def _as_array(frame: pd.DataFrame, key: str, ids: pd.Index, asked: FloatArray) -> tuple[list[State], FloatArray]:
     state, states = pd.factorize(frame[key], sort=True)
-    subject, time = ids.get_indexer(frame["id"]), pd.Index(asked).get_indexer(frame["time"].astype(float))
+    subject = ids.get_indexer(frame["id"])
+    time = pd.Index(asked).get_indexer(frame["time"].astype(float))
     used, shape = (subject >= 0) & (time >= 0), (len(ids), len(states), len(asked))
     place = np.ravel_multi_index((subject[used], state[used], time[used]), shape)
     values = sum_by(place, frame["estimate"].to_numpy(dtype=float)[used], math.prod(shape)).reshape(shape)

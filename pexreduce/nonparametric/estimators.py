@@ -5,16 +5,15 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from pexreduce.arrays import rows_by_group
-from pexreduce.errors import DataError, listing, warn
+from pexreduce.errors import DataError, ensure_fits, warn
 from pexreduce.frames import distinct_rows, grouping_columns, sorted_rows
 from pexreduce.hazards.condition import read_times
 from pexreduce.hazards.frames import long_frame, state_keys
 from pexreduce.hazards.intervals import normal_quantile
 from pexreduce.nonparametric.counting import Counts, running_product
 from pexreduce.parts import local
-from pexreduce.resources import ensure_fits
-from pexreduce.spells.readers import check_spells
-from pexreduce.spells.states import canonical_state, transition_label
+from pexreduce.spells.checking import check_spells
+from pexreduce.spells.states import find_state, transition_label
 from pexreduce.spells.stays import Stays
 from pexreduce.spells.times import snap_to
 from pexreduce.types import ColumnNames, FloatArray, IntArray, State
@@ -67,11 +66,7 @@ def aalen_johansen(
     2          0     2   3.0      0.25
     """
     stays, asked, begin, at = _read(spells, times, start, "aalen_johansen")
-    origins = np.unique(stays.source)
-    if from_state is not None:
-        if canonical_state(from_state) not in stays.states:
-            raise DataError(f"There is no state {from_state!r}. Use one of {listing(stays.states, 30)}.")
-        origins = np.array([stays.states.index(canonical_state(from_state))])
+    origins = np.unique(stays.source) if from_state is None else np.array([find_state(from_state, stays.states)])
     present = (stays.start <= begin) & (begin < stays.stop)
     labels, groups = _groups(stays, by)
     if not landmark and sum(len(np.unique(stays.subject[rows])) for rows in groups) > len(stays.ids):
@@ -190,10 +185,8 @@ def _probabilities(counts: Counts, origins: IntArray, at: FloatArray, with_varia
     )
     identity, jumps = np.eye(size)[None], counts.jumps
     steps = jumps + identity * (1 - jumps.sum(axis=2, keepdims=True)).clip(min=0)
-    products, passed = (
-        np.concatenate([identity, running_product(steps)]),
-        np.searchsorted(counts.times, at, side="right"),
-    )
+    products = np.concatenate([identity, running_product(steps)])
+    passed = np.searchsorted(counts.times, at, side="right")
     result = np.zeros((2, len(origins), size, len(at)))
     result[0] = products[passed][:, origins].transpose(1, 2, 0)
     for n in np.unique(passed[passed > 0]) if with_variance else ():

@@ -1,4 +1,4 @@
-"""Results over time, and the effects of terms."""
+"""Results over time."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from pexreduce.frames import column_names
 from pexreduce.plots.canvas import colour, describe, finish, groups, literal, panels
 from pexreduce.types import ColumnNames
 
-_VALUES = ("estimate", "se", "lower", "upper", "extrapolated")
+VALUE_COLUMNS = ("estimate", "se", "lower", "upper", "extrapolated")
 _OUTCOMES = ("from_state", "state", "cause", "transition")
 _MOST_LINES = 500
 
@@ -93,10 +93,10 @@ def _draw_reference(
         reference = reference.rename(columns={"state": "cause"})
     elif "state" in reference and not any(name in part for name in _OUTCOMES):  # survival
         reference = reference[reference["state"].astype(str) == reference["from_state"].astype(str)]
-    shared = [name for name in part if name in reference and name not in (x, *_VALUES)]
+    shared = [name for name in part if name in reference and name not in (x, *VALUE_COLUMNS)]
     for name in shared:
         reference = reference[reference[name].astype(str).isin(part[name].astype(str))]
-    for _, curve in groups(reference.sort_values(x), [name for name in reference if name not in (x, *_VALUES)]):
+    for _, curve in groups(reference.sort_values(x), [name for name in reference if name not in (x, *VALUE_COLUMNS)]):
         label = (
             describe(lines, [curve[name].iloc[0] for name in lines])
             if set(lines) <= set(shared) and len(curve)
@@ -127,7 +127,8 @@ def plot_occupation(frame: pd.DataFrame, *, ax: Any = None) -> Any:
     (np.float64(0.0), np.float64(1.0))
     """
     x, keys = _keys(frame, None)
-    facets, states = [name for name in keys if name != "state"], [key for key, _ in groups(frame, ["state"])]
+    facets = [name for name in keys if name != "state"]
+    states = [key for key, _ in groups(frame, ["state"])]
     parts, legend = groups(frame, facets), {}
     axes = panels(ax, len(parts))
     for panel, (title, part) in zip(axes, parts, strict=True):
@@ -144,56 +145,6 @@ def plot_occupation(frame: pd.DataFrame, *, ax: Any = None) -> Any:
     return finish(axes, dict(reversed(legend.items())), x, "probability", outside=True)
 
 
-def plot_effect(frame: pd.DataFrame, *, ratio: bool = False, ax: Any = None) -> Any:
-    """Draw a term's effect or a hazard ratio, with a panel for each transition and a line at no effect.
-
-    Parameters
-    ----------
-    frame : DataFrame
-        From `HazardModel.term_effects`, or from `HazardModel.hazard_ratio` with ``ratio=True``.
-    ratio : bool, default False
-        Whether the values are ratios, to be drawn on a log scale.
-    ax : Axes or array of Axes, optional
-        Where to draw.
-
-    Returns
-    -------
-    Axes, or an array of them
-
-    Examples
-    --------
-    >>> spells = px.from_competing_risks(px.datasets.load_mgus2(), time="futime", event="death")
-    >>> px.plot_effect(px.HazardModel(px.GLM("s(age)")).fit(spells).term_effects("s(age)")).get_xlabel()
-    'age'
-    """
-    columns = [name for name in frame if name not in (*_VALUES, "transition")]
-    if not columns:
-        raise DataError("This effect is one number. Read it in summary().")
-    x = max(columns, key=lambda name: (frame[name].dtype.kind == "f", frame[name].nunique()))
-    label = "hazard ratio" if ratio else "effect on the log rate"
-    if frame[x].dtype.kind == "f":
-        result = plot(
-            frame, x=x, facet=None if ax is not None and np.size(ax) == 1 else "transition", ax=ax, ylabel=label
-        )
-    else:
-        parts = groups(frame, ["transition"])
-        axes = panels(ax, len(parts))
-        for panel, (title, part) in zip(axes, parts, strict=True):
-            names = [literal(", ".join(map(str, row))) for row in part[columns].to_numpy()]
-            panel.errorbar(
-                names, part["estimate"], [part["estimate"] - part["lower"], part["upper"] - part["estimate"]], fmt="o"
-            )
-            panel.tick_params("x", labelrotation=90 if len(names) > 5 else 0, labelbottom=len(names) <= 40)
-            panel.set_title(describe(["transition"], title), fontsize="medium")
-        result = finish(axes, {}, ", ".join(columns), label)
-    for panel in np.ravel(result):
-        panel.axhline(int(ratio), color="grey", linewidth=0.8, zorder=0)
-        if ratio:
-            panel.set_yscale("log", base=2)
-            panel.yaxis.set_major_formatter("{x:g}")
-    return result
-
-
 def _keys(frame: pd.DataFrame, x: str | None) -> tuple[str, list[str]]:
     """Return the column for the horizontal axis, and the columns that tell curves apart."""
     x = x or ("horizon" if "horizon" in frame else "time")
@@ -202,4 +153,4 @@ def _keys(frame: pd.DataFrame, x: str | None) -> tuple[str, list[str]]:
             f"A plot needs rows with {x!r} and 'estimate', and the frame has {listing(frame.columns, 30)}. Pass a "
             "query's result."
         )
-    return x, [name for name in frame if name not in (x, *_VALUES) and frame[name].nunique(dropna=False) > 1]
+    return x, [name for name in frame if name not in (x, *VALUE_COLUMNS) and frame[name].nunique(dropna=False) > 1]

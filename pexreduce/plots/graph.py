@@ -8,7 +8,7 @@ import pandas as pd
 
 from pexreduce.errors import DataError
 from pexreduce.plots.canvas import colour, literal, panels
-from pexreduce.spells.states import state_order
+from pexreduce.spells.states import state_order, states_left
 from pexreduce.spells.summary import totals_by_transition
 from pexreduce.types import FloatArray, State, Transition
 
@@ -40,7 +40,7 @@ def plot_transitions(spells: pd.DataFrame, *, ax: Any = None) -> Any:
     places, ax = _places(pairs), panels(ax, 1)[0]
     boxes = {}
     for state, place in places.items():
-        fill = colour(0) if any(state == source for source, _ in pairs) else "grey"
+        fill = colour(0) if state in states_left(pairs) else "grey"
         box = {"boxstyle": "round,pad=0.6", "facecolor": fill, "edgecolor": "none"}
         boxes[state] = ax.text(
             *place, literal(state), ha="center", va="center", color="white", bbox=box

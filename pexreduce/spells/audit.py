@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from pexreduce.spells.problems import PROBLEM_COLUMNS, ProblemsError
-from pexreduce.spells.readers import from_spells
+from pexreduce.spells.stay_rows import from_spells
 
 
 def find_problems(df: pd.DataFrame, reader: Callable[..., Any] = from_spells, **arguments: Any) -> pd.DataFrame:

@@ -6,10 +6,9 @@ import numpy as np
 import pandas as pd
 
 from pexreduce.spells.draft import Censoring, Default, Draft
-from pexreduce.spells.pipeline import Options, read
+from pexreduce.spells.pipeline import Options, read_frame
 from pexreduce.spells.records import Records
 from pexreduce.spells.states import canonical_state
-from pexreduce.spells.stays import Stays
 from pexreduce.spells.timescale import Timescale
 from pexreduce.types import State
 
@@ -79,6 +78,4 @@ def from_competing_risks(
             final=True,
         )
 
-    return (
-        read(df, id, draft, Options(origin, unit, entered, case_weight, resolution), entry).map(Stays.to_frame).frame()
-    )
+    return read_frame(df, id, draft, Options(origin, unit, entered, case_weight, resolution), entry)

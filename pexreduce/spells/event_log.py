@@ -8,10 +8,9 @@ import pandas as pd
 
 from pexreduce.arrays import as_before, following
 from pexreduce.spells.draft import Censoring, Draft
-from pexreduce.spells.pipeline import Options, read
-from pexreduce.spells.readers import Repeats, apply_repeats
+from pexreduce.spells.pipeline import Options, read_frame
 from pexreduce.spells.records import NOTHING, Records
-from pexreduce.spells.stays import Stays
+from pexreduce.spells.stay_rows import Repeats, apply_repeats
 from pexreduce.spells.ties import TIE_REPAIR, TIE_RULE, Move, order_ties
 from pexreduce.spells.times import snap
 from pexreduce.spells.timescale import Timescale
@@ -92,7 +91,7 @@ def from_event_log(
             source != NOTHING
         )
 
-    return read(df, id, draft, options, time).map(Stays.to_frame).frame()
+    return read_frame(df, id, draft, options, time)
 
 
 def _log_order(records: Records, states: IntArray, times: FloatArray, options: Options) -> IntArray:

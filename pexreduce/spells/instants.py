@@ -24,7 +24,8 @@ def widen_instants(draft: Draft, resolution: float) -> Draft:
     has_before, has_after = draft.has_before, following(draft.has_before, False)
     adjoins = has_before & (start == previous(stop, np.nan))
     continues = instant & adjoins & previous(instant, False)
-    first, last = np.flatnonzero(instant & ~continues), np.flatnonzero(instant & ~following(continues, False))
+    first = np.flatnonzero(instant & ~continues)
+    last = np.flatnonzero(instant & ~following(continues, False))
     time, width = start[first], np.full(len(first), resolution / 2)
 
     # A chain never takes more than half of a neighbour's time, nor reaches over a gap into the next stay.

@@ -9,8 +9,8 @@ import pandas as pd
 from pexreduce.arrays import as_before, following
 from pexreduce.errors import DataError, counted, listing, warn
 from pexreduce.parts import local
+from pexreduce.spells.checking import check_spells
 from pexreduce.spells.problems import raise_problems
-from pexreduce.spells.readers import check_spells
 from pexreduce.spells.records import Records
 from pexreduce.spells.stays import SPELL_COLUMNS, Stays
 from pexreduce.spells.times import snap, snap_to

@@ -8,9 +8,8 @@ import pandas as pd
 
 from pexreduce.arrays import as_before
 from pexreduce.spells.draft import Draft
-from pexreduce.spells.pipeline import Options, read
+from pexreduce.spells.pipeline import Options, read_frame
 from pexreduce.spells.records import NOTHING, Records
-from pexreduce.spells.stays import Stays
 from pexreduce.spells.timescale import Timescale
 from pexreduce.types import State
 
@@ -75,8 +74,4 @@ def from_mstate(
         target[stay[happened[order]]] = exit[order][happened[order]]
         return Draft(records, row, source[row], target, start[row], stop[row])
 
-    return (
-        read(df, "id", draft, Options(origin, unit, entered, case_weight, resolution, ties), "Tstart")
-        .map(Stays.to_frame)
-        .frame()
-    )
+    return read_frame(df, "id", draft, Options(origin, unit, entered, case_weight, resolution, ties), "Tstart")

@@ -5,6 +5,7 @@ import pandas as pd
 from pandas.api.types import infer_dtype
 
 from pexreduce.errors import DataError
+from pexreduce.frames import as_floats
 from pexreduce.types import BoolArray, FloatArray
 
 _SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86400, "week": 604800, "month": 2629800, "year": 31557600}
@@ -45,8 +46,7 @@ def to_numbers(column: pd.Series) -> FloatArray:
         return np.asarray(column.to_numpy(dtype=np.float32, na_value=np.nan).astype(str), dtype=float)
     if column.dtype.kind not in "iuf":
         column = pd.to_numeric(_text(column), errors="coerce")
-    numbers: FloatArray = column.to_numpy(dtype=float, na_value=np.nan)
-    return numbers
+    return as_floats(column)
 
 
 def to_dates(column: pd.Series) -> tuple[FloatArray, bool]:

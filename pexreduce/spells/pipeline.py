@@ -12,16 +12,19 @@ import pandas as pd
 from pexreduce.errors import DataError, counted, listing, warn
 from pexreduce.frames import side_by_side
 from pexreduce.parts import Parts, by_subject
-from pexreduce.spells.draft import Censoring, Default, Draft
+from pexreduce.spells.draft import Default, Draft
 from pexreduce.spells.instants import merge_instants, widen_instants
 from pexreduce.spells.problems import Problem, raise_problems
 from pexreduce.spells.records import NOTHING, Records
 from pexreduce.spells.sequence import check_sequence, put_in_order
-from pexreduce.spells.states import canonical_states, canonical_transitions, lookalikes, state_order
+from pexreduce.spells.states import canonical_states, canonical_transitions, state_order, states_left
 from pexreduce.spells.stays import SPELL_COLUMNS, Stays
+from pexreduce.spells.survey import label_problems, survey_of
 from pexreduce.spells.times import time_resolution
 from pexreduce.spells.timescale import Timescale
 from pexreduce.types import FloatArray, State, Transition
+
+Drafter = Callable[[Records, Timescale], Draft]
 
 
 @dataclass(frozen=True)
@@ -46,38 +49,23 @@ class Options:
         return tuple(records.labels[state] for state in canonical_states(self.ties or []) if state in records.labels)
 
 
-@dataclass(frozen=True)
-class _Survey:
-    """What one part knows that concerns the whole."""
-
-    size: int
-    has_weight: bool
-    labels: list[State]
-    left: set[State]  # states that somebody leaves
-    censoring: Censoring | None
-    has_censored: bool
-    unreached: Counter[State]
-
-
-def read(
-    frame: Any, id: str | None, drafter: Callable[[Records, Timescale], Draft], options: Options, opening: Any = None
-) -> Parts[Stays]:
+def read(frame: Any, id: str | None, drafter: Drafter, options: Options, opening: Any = None) -> Parts[Stays]:
     """Check and repair the stays that `drafter` finds in a pandas or Dask frame."""
     if options.resolution is not None and not 0 < options.resolution < np.inf:
         raise DataError(f"resolution={options.resolution!r} must be a positive number, in the unit of the times.")
     drafts = by_subject(frame, id).map(partial(_draft, id=id, drafter=drafter, options=options, opening=opening)).keep()
-    surveys = drafts.gather(_survey)
+    surveys = drafts.gather(survey_of)
     if not any(survey.size for survey in surveys):
         raise DataError("There are no rows. Check the file, and any filter applied to it.")
     if not any(survey.has_weight for survey in surveys):
         raise DataError("All case weights are 0, so nobody counts. Check the column.")
     labels = list(dict.fromkeys(label for survey in surveys for label in survey.labels))
     initial = 0 if all(not isinstance(label, str) for label in labels) else "start"
-    left = {source for source, _ in options.declared or ()} or set().union(*(survey.left for survey in surveys))
+    left = states_left(options.declared or ()) or set().union(*(survey.left for survey in surveys))
 
     checked = drafts.map(partial(_check, options=options, initial=initial, left=left)).keep()
     problems, instants, dropped = zip(*checked.gather(_findings), strict=True)
-    raise_problems([*_label_problems(labels, initial, surveys), *(problem for part in problems for problem in part)])
+    raise_problems([*label_problems(labels, initial, surveys), *(problem for part in problems for problem in part)])
 
     resolution = options.resolution or 1.0
     if sum(instants) and options.resolution is None:
@@ -88,9 +76,12 @@ def read(
     return checked.map(lambda part: _finish(part[0], states, resolution))
 
 
-def _draft(
-    frame: pd.DataFrame, id: str | None, drafter: Callable[[Records, Timescale], Draft], options: Options, opening: Any
-) -> Draft:
+def read_frame(frame: Any, id: str | None, drafter: Drafter, options: Options, opening: Any = None) -> pd.DataFrame:
+    """Do as `read`, and return the spells in a frame of the user's kind."""
+    return read(frame, id, drafter, options, opening).map(Stays.to_frame).frame()
+
+
+def _draft(frame: pd.DataFrame, id: str | None, drafter: Drafter, options: Options, opening: Any) -> Draft:
     records = Records(frame, id)
     timescale = Timescale(records, options.origin, options.unit, opening)
     draft = drafter(records, timescale)
@@ -109,51 +100,6 @@ def _draft(
             Problem(f"Covariates are named like columns of the spells ({listing(clashes)})", repair)
         )
     return draft
-
-
-def _survey(draft: Draft) -> _Survey:
-    labels = list(draft.records.labels)
-    left = {
-        labels[code] for code in np.flatnonzero(np.bincount(draft.source[(draft.target >= 0) & (draft.source >= 0)]))
-    }
-    return _Survey(
-        len(draft.records),
-        draft.weight is None or bool(draft.weight.any()),
-        labels,
-        left,
-        draft.censoring,
-        bool((draft.target == NOTHING).any()),
-        Counter(draft.unreached),
-    )
-
-
-def _label_problems(labels: list[State], initial: State, surveys: list[_Survey]) -> list[Problem]:
-    problems, censoring = [], surveys[0].censoring
-    named = [label for label in labels if label is not Default.INITIAL]
-    if censoring and censoring.is_default and not any(survey.has_censored for survey in surveys):
-        default = "a blank" if censoring.labels == [None] else "0 or False"
-        rule = (
-            f"No row of column {censoring.column!r} has {default}, the default mark of censoring; the states are "
-            f"{listing(named, 20)}"
-        )
-        problems.append(
-            Problem(rule, "Pass censored=<the value>, or censored=[] if nobody is censored.", censoring.column)
-        )
-    if twins := lookalikes(
-        dict.fromkeys([*named, *(label for label in (censoring.labels if censoring else ()) if label is not None)])
-    ):
-        where = f" (column {censoring.column!r})" if censoring else ""
-        problems.append(
-            Problem(
-                f"State labels{where} differ only in case, spaces or spelling: {listing(twins, 20)}",
-                "Spell each state one way.",
-            )
-        )
-    if Default.INITIAL in labels and initial in named:
-        problems.append(
-            Problem(f"A cause has the initial state's default label, {initial!r}", "Pass another as initial=.")
-        )
-    return problems
 
 
 def _check(draft: Draft, options: Options, initial: State, left: set[State]) -> tuple[Draft, FloatArray]:

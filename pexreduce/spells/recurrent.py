@@ -6,9 +6,8 @@ import numpy as np
 import pandas as pd
 
 from pexreduce.spells.draft import Draft
-from pexreduce.spells.pipeline import Options, read
+from pexreduce.spells.pipeline import Options, read_frame
 from pexreduce.spells.records import NOTHING, Records
-from pexreduce.spells.stays import Stays
 from pexreduce.spells.timescale import Timescale
 
 
@@ -68,6 +67,4 @@ def from_recurrent(
             records, row, np.full(len(row), alive), target, starts, stops[row], chained=start is None, final=True
         )
 
-    return (
-        read(df, id, draft, Options(origin, unit, entered, case_weight, resolution), start).map(Stays.to_frame).frame()
-    )
+    return read_frame(df, id, draft, Options(origin, unit, entered, case_weight, resolution), start)

@@ -8,6 +8,7 @@ from pexreduce.arrays import as_before, latest, previous
 from pexreduce.errors import listing
 from pexreduce.spells.draft import Draft
 from pexreduce.spells.records import NOTHING, UNREADABLE
+from pexreduce.spells.states import states_left
 from pexreduce.spells.ties import TIE_REPAIR, TIE_RULE, Move, order_ties
 from pexreduce.spells.times import snap
 from pexreduce.types import BoolArray, Transition
@@ -55,11 +56,9 @@ def check_sequence(draft: Draft, transitions: tuple[Transition, ...] | None) -> 
     if not (same := draft.has_before).any():
         return
 
-    last_stop, last_source, last_target = (
-        previous(draft.stop, np.nan),
-        previous(draft.source, 0),
-        previous(draft.target, 0),
-    )
+    last_stop = previous(draft.stop, np.nan)
+    last_source = previous(draft.source, 0)
+    last_target = previous(draft.target, 0)
     repair = "Start each at or after the previous stop; drop duplicates; give different people different ids."
     draft.flag(
         overlaps := same & (draft.start < last_stop), "Stays overlap, so time at risk would count twice", repair, True
@@ -85,7 +84,7 @@ def check_sequence(draft: Draft, transitions: tuple[Transition, ...] | None) -> 
 
 def _absorbs(draft: Draft, transitions: tuple[Transition, ...] | None) -> BoolArray:
     """Mark the codes of the states known to be final, with room for the negative codes."""
-    left = {source for source, _ in transitions or ()}
+    left = states_left(transitions or ())
     known = [draft.final or (transitions is not None and label not in left) for label in draft.records.labels]
     return np.array([*known, False, False])
 
@@ -94,7 +93,7 @@ def _check_transitions(draft: Draft, transitions: tuple[Transition, ...]) -> Non
     labels = list(draft.records.labels)
     allowed = np.ones((len(labels), len(labels) + 2), dtype=bool)
     allowed[:, :-2] = np.reshape([(a, b) in transitions for a in labels for b in labels], (len(labels), len(labels)))
-    stuck = ~np.array([any(label == source for source, _ in transitions) for label in labels], dtype=bool)[draft.source]
+    stuck = ~np.array([label in states_left(transitions) for label in labels], dtype=bool)[draft.source]
     names = listing([labels[code] for code in np.unique(draft.source[stuck])])
     draft.flag(
         stuck,

@@ -80,6 +80,15 @@ def lookalikes(labels: Iterable[Any]) -> list[Any]:
     return [label for group in spellings.values() if len(group) > 1 for label in group]
 
 
+def find_transition(transition: Transition | str, transitions: Sequence[Transition]) -> int:
+    """Return the position of a transition that the user named, by its label or as a (from, to) pair."""
+    labels = [transition_label(each) for each in transitions]
+    label = transition_label(canonical_states(transition)) if isinstance(transition, tuple | list) else transition
+    if label not in labels:
+        raise DataError(f"There is no transition {transition!r}. Use one of {listing(transitions, 30)}.")
+    return labels.index(label)
+
+
 def transition_label(transition: Iterable[State]) -> str:
     """Name a (from, to) pair, as in '1->2'."""
     return "->".join(map(str, transition))

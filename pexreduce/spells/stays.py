@@ -8,6 +8,8 @@ import pandas as pd
 
 from pexreduce.arrays import as_before, latest, previous
 from pexreduce.caching import cached
+from pexreduce.errors import broken_rule
+from pexreduce.spells.states import states_left
 from pexreduce.types import BoolArray, FloatArray, IntArray, State, Transition
 
 SPELL_COLUMNS = ("id", "from_state", "to_state", "start", "stop", "entered", "case_weight")
@@ -56,7 +58,7 @@ class Stays:
 
     def at_risk(self, transitions: Sequence[Transition]) -> BoolArray:
         """Tell for each row whether its state has an exit."""
-        left = {source for source, _ in transitions}
+        left = states_left(transitions)
         return np.array([state in left for state in self.states], dtype=bool)[self.source]
 
     def path_is_known(self, transitions: Sequence[Transition]) -> BoolArray:
@@ -73,6 +75,15 @@ class Stays:
         return self.follow_entries(
             assumed if self.entered is None else np.where(np.isnan(self.entered), assumed, self.entered)
         )
+
+    def known_entries(self, transitions: Sequence[Transition]) -> FloatArray:
+        """Return `entry_times` for a clock that needs them all."""
+        entered = self.entry_times(transitions)
+        if (unknown := np.isnan(entered) & self.at_risk(transitions)).any():
+            rule = "The time in the current state is unknown after a late entry or a gap, and the reset clock needs it"
+            repair = "Give the reader entered=, drop these rows, or use clock='forward'."
+            raise broken_rule(rule, self.row_ids(unknown), repair)
+        return entered
 
     def follow_entries(self, claimed: FloatArray) -> FloatArray:
         """Date each stay by the transition into it or, where none was seen, by the claim on its first row."""

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from pexreduce.spells.readers import check_spells
+from pexreduce.spells.checking import check_spells
 from pexreduce.spells.states import transition_label
 from pexreduce.spells.stays import Stays
 from pexreduce.types import State
@@ -37,10 +37,8 @@ def transition_summary(spells: pd.DataFrame) -> pd.DataFrame:
 def totals_by_transition(spells: pd.DataFrame) -> pd.DataFrame:
     """Return `transition_summary`, indexed by the (from, to) pairs."""
     parts = check_spells(spells).gather(_totals)
-    states, (events, exposure, subjects) = (
-        parts[0][0],
-        (np.sum(each, axis=0) for each in list(zip(*parts, strict=True))[1:]),
-    )
+    states = parts[0][0]
+    events, exposure, subjects = (np.sum(each, axis=0) for each in list(zip(*parts, strict=True))[1:])
     source, target = np.nonzero(events)
     pairs = [(states[a], states[b]) for a, b in zip(source, target, strict=True)]
     return pd.DataFrame(

@@ -9,10 +9,9 @@ import pandas as pd
 
 from pexreduce.errors import DataError, listing
 from pexreduce.spells.draft import Draft
-from pexreduce.spells.pipeline import Options, read
+from pexreduce.spells.pipeline import Options, read_frame
 from pexreduce.spells.records import NOTHING, Records
 from pexreduce.spells.states import canonical_state, canonical_transitions
-from pexreduce.spells.stays import Stays
 from pexreduce.spells.ties import TIE_REPAIR, TIE_RULE, Move, possible_orders, settle
 from pexreduce.spells.times import snap
 from pexreduce.spells.timescale import Timescale
@@ -86,7 +85,8 @@ def from_wide(
     admissible = np.array([[(source, target) in pairs for target in states] for source in states])
 
     def draft(records: Records, timescale: Timescale) -> Draft:
-        when, happened = np.full((len(states), len(records)), np.nan), np.zeros((len(states), len(records)), dtype=bool)
+        when = np.full((len(states), len(records)), np.nan)
+        happened = np.zeros((len(states), len(records)), dtype=bool)
         for code, state in zip(map(records.code, states), states, strict=True):
             if (name := time_columns.get(state)) is not None:
                 when[code] = timescale.read(name, required=False)
@@ -110,10 +110,9 @@ def from_wide(
         return walk.follow(states.index(initial), start, ends)
 
     if isinstance(df, pd.DataFrame) and set(df.columns) <= set(time_columns.values()):
-        df = df.assign(
-            id=df.index if df.index.is_unique else range(len(df))
-        )  # here a blank row is a subject without events
-    return read(df, id, draft, options, entry).map(Stays.to_frame).frame()
+        # Here a blank row is a subject without events, which an id keeps from being dropped.
+        df = df.assign(id=df.index if df.index.is_unique else range(len(df)))
+    return read_frame(df, id, draft, options, entry)
 
 
 def _initial_state(
@@ -138,7 +137,11 @@ class _Walk:
     def __init__(
         self, records: Records, admissible: BoolArray, when: FloatArray, pending: BoolArray, ties: tuple[int, ...]
     ) -> None:
-        self.records, self.admissible, self.when, self.pending, self.ties = records, admissible, when, pending, ties
+        self.records = records
+        self.admissible = admissible
+        self.when = when
+        self.pending = pending
+        self.ties = ties
 
     def follow(self, initial: int, start: FloatArray, ends: FloatArray) -> Draft:
         row, steps = np.arange(len(self.records)), list[tuple[np.ndarray, ...]]()

@@ -12,7 +12,6 @@ from pexreduce.spec import Spec
 from pexreduce.spells.stays import Stays
 from pexreduce.spells.times import snap_to
 from pexreduce.table.cohort import Cohort
-from pexreduce.table.freeze import known_entries
 from pexreduce.table.paths import with_summaries
 
 
@@ -52,7 +51,7 @@ def encode_whole(stays: Stays, spec: Spec) -> Cohort:
     start, stop = stays.start, stays.stop
     if spec.clock != "reset":
         start, stop = snap_to(start, spec.cuts), snap_to(stop, spec.cuts)
-    entered = np.zeros(len(stays)) if spec.clock == "forward" else known_entries(stays, spec.transitions)
+    entered = np.zeros(len(stays)) if spec.clock == "forward" else stays.known_entries(spec.transitions)
     columns = with_summaries(stays, spec.transitions, spec.history)
     if "id" in spec.covariates:  # for a frailty
         columns = columns.assign(id=stays.ids.take(stays.subject))

@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 
 from pexreduce.arrays import runs
+from pexreduce.errors import ensure_fits
 from pexreduce.frames import values_of
-from pexreduce.resources import ensure_fits, in_threads, n_cores
+from pexreduce.running import in_threads, n_cores
 from pexreduce.spec import CLOCK_COLUMNS, OUTCOME_COLUMNS, TRANSITION_COLUMNS
 from pexreduce.table.cohort import Cohort
 from pexreduce.table.segments import Segments
@@ -76,7 +77,10 @@ class _Block:
     rows: dict[int, slice]
 
     def write(self, sources: dict[Any, np.ndarray], columns: dict[Any, np.ndarray]) -> None:
-        cohort, spec, segments, lengths = self.cohort, self.cohort.spec, self.segments, self.segments.lengths
+        cohort = self.cohort
+        spec = self.cohort.spec
+        segments = self.segments
+        lengths = self.segments.lengths
         spell, interval = segments.spell.repeat(lengths), runs(segments.first, lengths)
         cell = spec.cell(interval, segments.duration_interval.repeat(lengths)) if spec.clock == "both" else interval
         last = np.cumsum(lengths) - 1

@@ -43,7 +43,8 @@ class Segments:
     def rows(self, group: IntArray, n_groups: int, weight: FloatArray | None = None, margin: int = 0) -> FloatArray:
         """Sum weights by group and by each interval that a segment touches, but for `margin` intervals at its ends."""
         size, offset = n_groups * len(self.cuts), group * len(self.cuts)
-        first, end = offset + self.first + margin, offset + np.maximum(self.last + 1 - margin, self.first + margin)
+        first = offset + self.first + margin
+        end = offset + np.maximum(self.last + 1 - margin, self.first + margin)
         weight = None if weight is None else weight * (end > first)
         changes = np.bincount(first, weight, size) - np.bincount(end, weight, size)
         return changes.reshape(n_groups, len(self.cuts)).cumsum(axis=1, dtype=float)[:, :-1]

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from pexreduce.errors import DataError, listing
-from pexreduce.frames import distinct_rows
+from pexreduce.errors import DataError, ensure_fits, listing
+from pexreduce.frames import distinct_rows, side_by_side
 from pexreduce.parts import Parts
-from pexreduce.resources import ensure_fits
 from pexreduce.spec import Spec
 from pexreduce.table.cohort import Cohort
 from pexreduce.types import FloatArray, IntArray
@@ -48,12 +47,11 @@ def person_time(cohorts: Parts[Cohort], spec: Spec, by: Sequence[str]) -> pd.Dat
         ensure_fits(100 * size, f"Sums for {len(first):,} groups", "Group continuous columns with pd.cut first.")
         events, exposure = cell_totals(cohort, group, max(len(first), 1))
         transition, stratum, cell = at_risk = np.nonzero(exposure)
-        sources = (
+        frame = side_by_side(
             (spec.transition_frame, transition),
             (spec.cell_frame, cell),
             (cohort.covariates[covariates], first[stratum]),
         )
-        frame = pd.concat([source.iloc[rows].reset_index(drop=True) for source, rows in sources], axis=1)
         counts = events[at_risk] if cohort.weight is not None else events[at_risk].astype(np.int64)
         return summed(frame.assign(event=counts, exposure=exposure[at_risk]))
 

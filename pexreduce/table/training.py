@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from pexreduce.covariates import Covariate, cast_covariates
 from pexreduce.errors import DataError, broken_rule, listing
 from pexreduce.features import check_values, select_features
+from pexreduce.frames import as_floats
 from pexreduce.spec import TABLE_COLUMNS
 from pexreduce.types import BoolArray, ColumnNames, FloatArray
 
@@ -66,7 +67,7 @@ class TrainingData:
             raise DataError(f"The table lacks {listing(absent)}. Pass the result of px.expand with these columns kept.")
         table = table.reset_index(drop=True)
         chosen = select_features(features, [name for name in table if name not in TABLE_COLUMNS], required=True)
-        exposure, self.y = (table[name].to_numpy(dtype=float, na_value=np.nan) for name in ("exposure", "event"))
+        exposure, self.y = (as_floats(table[name]) for name in ("exposure", "event"))
         self.weight = table["case_weight"].to_numpy(dtype=float) if "case_weight" in table else np.ones(len(table))
         if (
             bad := ~((exposure > 0) & (self.y >= 0) & (self.weight >= 0) & np.isfinite(exposure + self.y + self.weight))
@@ -125,4 +126,4 @@ def _for_booster(column: pd.Series) -> Any:
         if len(column.cat.categories) > _MOST_NUMBERED_LEVELS:
             return column
         column = column.astype(float)
-    return column.to_numpy(dtype=float, na_value=np.nan)
+    return as_floats(column)

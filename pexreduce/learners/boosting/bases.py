@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from pexreduce.covariates import Covariate
+from pexreduce.frames import as_floats
 from pexreduce.learners.glm.encoders import Encoder
 from pexreduce.types import FloatArray
 
@@ -98,9 +99,3 @@ class Bends(Encoder):
     def __call__(self, frame: pd.DataFrame, reduced: bool) -> FloatArray:
         """Return the columns."""
         return self._raw(self.lines.standardised(frame, self.name)) @ self.mixing
-
-
-def as_floats(column: pd.Series) -> FloatArray:
-    """Return a numeric column of any type, with NaN for its gaps."""
-    values: FloatArray = column.to_numpy(dtype=float, na_value=np.nan)
-    return values

@@ -18,7 +18,8 @@ from pexreduce.learners.boosting.matrix import Columns, Matrix, build_matrix
 from pexreduce.learners.boosting.rounds import choose_rounds
 from pexreduce.learners.boosting.start import Start
 from pexreduce.learners.boosting.start_fitting import fit_start, sample_features
-from pexreduce.learners.rows import Rows, check_expected_events, count_events_and_rows
+from pexreduce.learners.expected import check_expected_events
+from pexreduce.learners.rows import Rows, count_events_and_rows
 from pexreduce.parts import LocalParts
 from pexreduce.table.cohort import Cohort
 from pexreduce.types import BoolArray
@@ -92,7 +93,8 @@ class Booster(Learner):
         else:
             data = task.cohorts.map(build).map(itemgetter(0)).keep()
             rounds = choose_rounds(backend, subsample(data, events.sum())) if rounds is None else rounds
-            booster, gaps = backend.train_on_cluster(data, rounds), np.any(data.gather(Matrix.gaps), axis=0)
+            booster = backend.train_on_cluster(data, rounds)
+            gaps = np.any(data.gather(Matrix.gaps), axis=0)
         typical = pd.DataFrame(columns.of_subjects(sample).T).quantile(0.5, interpolation="lower")
         fill = np.where(gaps[len(columns.cells) :], np.nan, typical.to_numpy(dtype=np.float32))
         return Ensemble(backend, booster, columns, fill)

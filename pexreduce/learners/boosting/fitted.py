@@ -46,7 +46,8 @@ class FittedBoosters(RateSource):
 
     def rates(self, profiles: pd.DataFrame, transitions: Sequence[int]) -> FloatArray:
         """Predict in double precision."""
-        features, additive = self.ensembles[0].columns.of_subjects(profiles), self.start.features(profiles)
+        features = self.ensembles[0].columns.of_subjects(profiles)
+        additive = self.start.features(profiles)
         rates = np.empty((len(transitions), self.start.n_cells, len(profiles)))
         for ensemble in self.ensembles:
             if own := [each for each in ensemble.columns.transitions if each in transitions]:

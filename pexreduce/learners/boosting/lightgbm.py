@@ -13,7 +13,7 @@ from pexreduce.learners.boosting.cluster import as_dask_arrays
 from pexreduce.learners.boosting.matrix import Columns, Matrix
 from pexreduce.learners.boosting.trees import Branch, Split
 from pexreduce.parts import Parts
-from pexreduce.resources import progress
+from pexreduce.running import progress
 from pexreduce.table.training import feature_names
 from pexreduce.types import FloatArray
 
@@ -99,10 +99,12 @@ class _LightGBM(Backend):
         params = {
             name: value for name, value in params.items() if not name.startswith(("early_stopping", "n_iter_no_change"))
         }
-        self.rounds_given, self.most_rounds = "num_iterations" in params, params.pop("num_iterations", self.most_rounds)
+        self.rounds_given = "num_iterations" in params
+        self.most_rounds = params.pop("num_iterations", self.most_rounds)
         if "monotone_constraints" in params:
             params["monotone_constraints"] = columns.constraints(params["monotone_constraints"])
-        self.names, self.categories = feature_names(columns.names), np.flatnonzero(columns.is_category).tolist()
+        self.names = feature_names(columns.names)
+        self.categories = np.flatnonzero(columns.is_category).tolist()
         bins = params.get("max_bin", 63)
         self.params = {
             "objective": "poisson",

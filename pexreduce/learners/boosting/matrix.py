@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from pexreduce.errors import DataError, listing
+from pexreduce.frames import as_floats
 from pexreduce.learners.base import Task
-from pexreduce.learners.boosting.bases import as_floats
 from pexreduce.learners.boosting.start import Start, at_rows
 from pexreduce.learners.rows import Rows, training_rows
 from pexreduce.table.cohort import Cohort

@@ -20,7 +20,7 @@ from pexreduce.learners.glm.encoders import Encoder
 from pexreduce.learners.glm.formula import Factor
 from pexreduce.learners.glm.likelihood import Likelihood, Point
 from pexreduce.learners.glm.newton import Estimate
-from pexreduce.resources import in_threads_lazily
+from pexreduce.running import in_threads_lazily
 from pexreduce.types import FloatArray, IntArray
 
 _MOST_PRODUCTS = 120
@@ -43,7 +43,8 @@ class Candidates:
         additive = self._additive(sample)
         self.centres, self.scales = additive.mean(axis=0), additive.std(axis=0).clip(min=1e-6)
         self.stepped = np.flatnonzero(is_line & np.isin(owners, owners[~is_line]))
-        self.owners, self.is_line = np.append(owners, owners[self.stepped]), np.pad(is_line, (0, len(self.stepped)))
+        self.owners = np.append(owners, owners[self.stepped])
+        self.is_line = np.pad(is_line, (0, len(self.stepped)))
 
     def __call__(self, frame: pd.DataFrame) -> FloatArray:
         """Return the candidates: (rows, columns)."""
@@ -67,7 +68,9 @@ class Candidates:
         features = _pair_of_features(self.owners[[first[found], second[found]]])
         turns = pd.Series(features).groupby(features).cumcount().to_numpy()
 
-        pairs, kept, room = set[tuple[int, int]](), list[int](), min(_MOST_PRODUCTS, _MOST_VALUES / n_spells)
+        pairs = set[tuple[int, int]]()
+        kept = list[int]()
+        room = min(_MOST_PRODUCTS, _MOST_VALUES / n_spells)
         for turn, each in sorted(zip(turns, found, strict=True), key=itemgetter(0)):  # each pair's best comes first
             left, right = self._with_levels(first[each]), self._with_levels(second[each])
             # A product for every level costs many coefficients, where a tree would pool the levels.
@@ -99,7 +102,8 @@ class Candidates:
 
         def of_block(block: Block) -> FloatArray:
             row, _, weight = block.events[transition]
-            observed, expected = sum_by(row, weight, len(block.features)), point.expected(block, transition).totals
+            observed = sum_by(row, weight, len(block.features))
+            expected = point.expected(block, transition).totals
             columns = self._derive(block.features[:, positions])
             score = columns.T * (observed - expected) @ columns
             columns *= columns

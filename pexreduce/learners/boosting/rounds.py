@@ -8,7 +8,7 @@ import numpy as np
 
 from pexreduce.learners.boosting.backend import Backend
 from pexreduce.learners.boosting.matrix import Matrix
-from pexreduce.resources import progress
+from pexreduce.running import progress
 from pexreduce.types import FloatArray
 
 _FOLD_EVENTS = 1_500  # with fewer events than this, five folds choose the rounds

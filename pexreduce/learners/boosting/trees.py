@@ -58,9 +58,8 @@ class Trees:
     def __call__(self, columns: np.ndarray) -> FloatArray:
         """Return the scores (cells, subjects), for subjects' features of shape (those features, subjects)."""
         n = columns.shape[1]
-        tests = np.full(
-            (2 * len(self._splits) + 1, -(-n // 8)), 255, dtype=np.uint8
-        )  # passes, fails, and last 'always'
+        # A bit for each subject says who passes each split and who fails it. The last row holds for everybody.
+        tests = np.full((2 * len(self._splits) + 1, -(-n // 8)), 255, dtype=np.uint8)
         for split, number in self._splits.items():
             tests[2 * number] = np.packbits(
                 split._replace(feature=split.feature - self.n_cell_features).passes(columns)

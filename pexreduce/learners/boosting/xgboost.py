@@ -14,7 +14,7 @@ from pexreduce.learners.boosting.cluster import as_dask_arrays
 from pexreduce.learners.boosting.matrix import Columns, Matrix
 from pexreduce.learners.boosting.trees import Branch, Split
 from pexreduce.parts import Parts
-from pexreduce.resources import progress
+from pexreduce.running import progress
 from pexreduce.table.training import feature_names
 from pexreduce.types import FloatArray
 
@@ -52,10 +52,8 @@ class _XGBoost(Backend):
         if params.get("objective", "count:poisson") != "count:poisson" or params.get("booster", "gbtree") != "gbtree":
             raise DataError("px.XGBoost needs the objective 'count:poisson' and the booster 'gbtree'. Leave both out.")
         params.pop("early_stopping_rounds", None)
-        self.rounds_given, self.most_rounds = (
-            "num_boost_round" in params,
-            params.pop("num_boost_round", self.most_rounds),
-        )
+        self.rounds_given = "num_boost_round" in params
+        self.most_rounds = params.pop("num_boost_round", self.most_rounds)
         if "monotone_constraints" in params:
             params["monotone_constraints"] = tuple(columns.constraints(params["monotone_constraints"]))
         version = tuple(map(int, require("xgboost", "xgboost").__version__.split(".")[:2]))
@@ -116,7 +114,8 @@ class _XGBoost(Backend):
             value = np.float32(tree["split_conditions"][node])
             if tree["left_children"][node] < 0:
                 return float(value)
-            left, right = read(tree, tree["left_children"][node]), read(tree, tree["right_children"][node])
+            left = read(tree, tree["left_children"][node])
+            right = read(tree, tree["right_children"][node])
             feature, missing_left = tree["split_indices"][node], bool(tree["default_left"][node])
             gain = 2 * self.params["learning_rate"] * tree["loss_changes"][node]
             if not tree["split_type"][node]:  # a row goes left if it is strictly below the value

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pexreduce.frames import distinct_rows
+from pexreduce.frames import distinct_rows, side_by_side
 from pexreduce.learners.glm.design import Design
 from pexreduce.learners.glm.exposure import DenseExposure, Exposure, Spans, StratifiedExposure
-from pexreduce.resources import in_threads
+from pexreduce.running import in_threads
 from pexreduce.spec import Spec
 from pexreduce.table.cohort import Cohort
 from pexreduce.table.segments import Segments
@@ -52,7 +52,7 @@ class Blocks:
         exits = [each for each in design.slices if design.spec.sources[each] == batch.state[0]]
         if not design.is_mixed:
             return _blocks(design, exits, batch.covariates, batch, segments, self.merge)
-        spell, segments, frame = table_rows(batch, segments)
+        spell, segments, frame = table_rows(batch)
         pieces = batch.take(spell)
         return [
             block
@@ -63,23 +63,19 @@ class Blocks:
         ]
 
 
-def table_rows(cohort: Cohort, segments: Segments) -> tuple[IntArray, Segments, pd.DataFrame]:
+def table_rows(cohort: Cohort) -> tuple[IntArray, Segments, pd.DataFrame]:
     """Split spells at every cut. Return each piece's spell, the pieces, and their clock columns and covariates."""
+    spec, segments = cohort.spec, cohort.segments
     segment, interval, start, stop = segments.pieces()
     spell, duration = segments.spell[segment], segments.duration_interval[segment]
     outcome = np.where(interval == segments.last[segment], segments.outcome[segment], -1)
-    cells = cohort.spec.cell_frame.iloc[interval * cohort.spec.n_duration_intervals + duration]
-    frame = pd.concat([cells.reset_index(drop=True), cohort.covariates.iloc[spell].reset_index(drop=True)], axis=1)
-    return (
-        spell,
-        Segments(segments.cuts, np.arange(len(spell)), duration, outcome, start, stop, interval, interval),
-        frame,
-    )
+    pieces = Segments(segments.cuts, np.arange(len(spell)), duration, outcome, start, stop, interval, interval)
+    return spell, pieces, side_by_side((spec.cell_frame, spec.cell(interval, duration)), (cohort.covariates, spell))
 
 
 def with_transition(frame: pd.DataFrame, spec: Spec, transition: int) -> pd.DataFrame:
     """Add the columns of one transition."""
-    return pd.concat([frame, spec.transition_frame.iloc[np.full(len(frame), transition)].set_axis(frame.index)], axis=1)
+    return side_by_side((frame, np.arange(len(frame))), (spec.transition_frame, np.full(len(frame), transition)))
 
 
 def _batches(cohort: Cohort, design: Design) -> Iterator[Cohort]:
@@ -121,7 +117,7 @@ def _blocks(
             if stratified
             else DenseExposure(spans, own_features[:, design.linked])
         )
-        cell = own.last * spec.n_duration_intervals + own.duration_interval
+        cell = spec.cell(own.last, own.duration_interval)
         happened = {each: np.flatnonzero(own.outcome == each) for each in transitions}
         events: dict[int, Any] = {each: (row[at], cell[at], weight[at]) for each, at in happened.items()}
         return Block(

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from pexreduce.caching import cached
+from pexreduce.errors import ensure_fits
 from pexreduce.learners.glm.encoders import Encoder, Levels
 from pexreduce.learners.glm.formula import Factor, Term
-from pexreduce.resources import ensure_fits
 from pexreduce.spec import Spec
 from pexreduce.types import BoolArray, FloatArray, IntArray
 
@@ -112,7 +112,8 @@ class Design:
     ) -> tuple[FloatArray, FloatArray]:
         """Sum coefficients (sets, columns) into effects: fixed (sets, features), varying (sets, linked, cells)."""
         own = self.slices[transition]
-        by_cell, coefficients = np.abs(own.by_cell) if absolute else own.by_cell, coefficients[:, own.columns]
+        by_cell = np.abs(own.by_cell) if absolute else own.by_cell
+        coefficients = coefficients[:, own.columns]
         fixed = np.zeros((len(coefficients), self.n_features))
         np.add.at(fixed.T, own.feature[~own.varies], (coefficients * by_cell[0]).T[~own.varies])
         varying = np.stack(
@@ -131,9 +132,8 @@ class Design:
         """Register the columns of a product. Return its cell factors, and each column's place in both products."""
         labels = [list(map(str, self.encoders[factor].names(reduced))) for factor, reduced in coding]
         sizes = [len(each) for each in labels]
-        index = np.indices(sizes[::-1]).reshape(len(sizes), int(np.prod(sizes)))[
-            ::-1
-        ]  # the first factor varies fastest
+        # The first factor varies fastest.
+        index = np.indices(sizes[::-1]).reshape(len(sizes), int(np.prod(sizes)))[::-1]
         first = len(self.names)
         self.names += [":".join(combination[::-1]) or "Intercept" for combination in product(*labels[::-1])]
 

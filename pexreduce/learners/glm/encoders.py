@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from pexreduce.errors import DataError, listing
+from pexreduce.frames import level_codes
 from pexreduce.learners.glm.formula import Factor
 from pexreduce.learners.glm.splines import Spline
 from pexreduce.types import FloatArray, IntArray
@@ -65,8 +66,7 @@ class Levels(Encoder):
         """Return each row's level, or -1."""
         if self.factor.variables[0] not in frame:
             return np.full(len(frame), -1)
-        positions, found = pd.factorize(frame[self.factor.variables[0]])
-        return np.asarray(np.append(self.levels.get_indexer(np.asarray(found)), -1)[positions])
+        return level_codes(frame[self.factor.variables[0]], self.levels)
 
     def __call__(self, frame: pd.DataFrame, reduced: bool) -> FloatArray:
         """Return the indicators."""

@@ -9,6 +9,7 @@ from scipy.linalg import block_diag
 
 from pexreduce.caching import cached
 from pexreduce.errors import listing, warn
+from pexreduce.frames import side_by_side
 from pexreduce.hazards.source import NUDGE, RateSource
 from pexreduce.learners.glm.blocks import with_transition
 from pexreduce.learners.glm.design import Design
@@ -27,6 +28,7 @@ class FittedGLM(RateSource):
     estimates: Sequence[Estimate]
     robust: FloatArray | None  # the cluster-robust covariance of all their coefficients together
     ranges: dict[str, tuple[float, float]]  # of the numeric covariates
+    mean_weight: float
 
     @cached
     def spans(self) -> list[slice]:
@@ -46,6 +48,11 @@ class FittedGLM(RateSource):
     def n_draws(self) -> int:
         """The number of draws of the coefficients."""
         return len(self._errors)
+
+    @property
+    def boundary_draws(self) -> BoolArray:
+        """These come first."""
+        return np.arange(self.n_draws) < len(self._lifts)
 
     def rates(self, profiles: pd.DataFrame, transitions: Sequence[int]) -> FloatArray:
         """Return the estimated rates."""
@@ -73,10 +80,9 @@ class FittedGLM(RateSource):
 
     def _rates(self, profiles: pd.DataFrame, transitions: Sequence[int], draws: range | None) -> FloatArray:
         n_cells = self.estimates[0].design.spec.n_cells
-        rates, shared = (
-            np.empty((len(transitions), n_cells, 1 if draws is None else len(draws), len(profiles))),
-            dict[Design, FloatArray](),
-        )
+        rates = np.empty((len(transitions), n_cells, 1 if draws is None else len(draws), len(profiles)))
+        shared = dict[Design, FloatArray]()
+        is_lifted = np.zeros((1, 1), dtype=bool) if draws is None else self.boundary_draws[draws, None]
         for out, transition in zip(rates, transitions, strict=True):
             number = next(number for number, each in enumerate(self.estimates) if transition in each.transitions)
             estimate, design = self.estimates[number], self.estimates[number].design
@@ -94,13 +100,10 @@ class FittedGLM(RateSource):
             if estimate.vanished.any():
                 point, (events, exposure) = np.empty((n_cells, 1, len(profiles))), estimate.totals
                 rows.rates(estimate.coefficients[None], 0.0, point)
-                np.copyto(
-                    out,
-                    np.where(point * exposure < 1e-5 * max(events, 1), 0, np.nan),
-                    where=rows.move_along(estimate.vanished),
-                )
+                limit = np.where(point * exposure < 1e-5 * max(events, 1), out * is_lifted, np.nan)
+                np.copyto(out, limit, where=rows.move_along(estimate.vanished))
             if estimate.eventless.any():
-                np.copyto(out, 0, where=rows.move_along(estimate.eventless * 1.0))
+                np.copyto(out, 0, where=rows.move_along(estimate.eventless * 1.0) & ~is_lifted)
             if estimate.aliased.any():
                 np.copyto(out, np.nan, where=rows.move_along(estimate.aliased))
         return rates
@@ -125,6 +128,10 @@ class FittedGLM(RateSource):
         return np.where(level >= 0, values, 0.0)
 
     @cached
+    def _lifts(self) -> FloatArray:
+        return np.asarray(block_diag(*(each.lifts(NUDGE * self.mean_weight) for each in self.estimates)))
+
+    @cached
     def _errors(self) -> FloatArray:
         """The nudges of all coefficients: (draws, coefficients)."""
         covariances = [each.covariance for each in self.estimates] if self.robust is None else [self.robust]
@@ -132,7 +139,7 @@ class FittedGLM(RateSource):
         if len(roots) > _MOST_DRAWS:
             roots = np.random.default_rng(0).choice([-1, 1], (_MOST_DRAWS, len(roots))) @ roots / np.sqrt(_MOST_DRAWS)
         spare = _FRAILTY_DRAWS if any(each.design.frailty for each in self.estimates) else int(not len(roots))
-        return np.vstack([NUDGE * roots, np.zeros((spare, roots.shape[1]))])
+        return np.vstack([self._lifts, NUDGE * roots, np.zeros((spare, roots.shape[1]))])
 
 
 def _square_root(covariance: FloatArray) -> FloatArray:
@@ -149,14 +156,8 @@ def _features(design: Design, transition: int, profiles: pd.DataFrame) -> FloatA
     if not design.is_mixed:
         return design.features(profiles).T[None]
     cell, row = np.divmod(np.arange(design.spec.n_cells * len(profiles)), len(profiles))
-    frame = pd.concat(
-        [design.spec.cell_frame.iloc[cell].reset_index(drop=True), profiles.iloc[row].reset_index(drop=True)], axis=1
-    )
-    return (
-        design.features(with_transition(frame, design.spec, transition))
-        .reshape(design.spec.n_cells, len(profiles), -1)
-        .swapaxes(1, 2)
-    )
+    frame = with_transition(side_by_side((design.spec.cell_frame, cell), (profiles, row)), design.spec, transition)
+    return design.features(frame).reshape(design.spec.n_cells, len(profiles), -1).swapaxes(1, 2)
 
 
 @dataclass(frozen=True, eq=False)
@@ -171,9 +172,8 @@ class _Rows:
         fixed, varying = self.design.effects(self.transition, coefficients)
         by_row, by_cell = fixed @ self.features + frailties, varying.transpose(2, 0, 1)
         shift = by_row[0, :, :1]
-        if (
-            len(self.design.linked) == 1 and np.abs(by_row - shift).max() < 300
-        ):  # one product in place of an exponential
+        if len(self.design.linked) == 1 and np.abs(by_row - shift).max() < 300:
+            # One product does in place of an exponential.
             np.multiply(np.exp(np.minimum(by_cell + shift, 300)), np.exp(by_row - shift), out=out)
         else:
             np.exp(np.minimum(by_cell @ self.features[:, self.design.linked] + by_row, 600), out=out)

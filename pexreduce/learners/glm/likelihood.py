@@ -10,7 +10,7 @@ from pexreduce.learners.glm.blocks import Block, Blocks
 from pexreduce.learners.glm.design import Design, Slice
 from pexreduce.learners.glm.exposure import Expected
 from pexreduce.parts import Parts
-from pexreduce.resources import in_threads_lazily
+from pexreduce.running import in_threads_lazily
 from pexreduce.table.cohort import Cohort
 from pexreduce.types import BoolArray, FloatArray, IntArray
 
@@ -116,29 +116,6 @@ class Likelihood:
             if self.n_levels:
                 by_level[:, np.append(0, 1 + own.columns)] += levels
         return Moments(total, first, second, by_level[:, 0], by_level[:, 1:], cell_moments)
-
-
-def subject_scores(
-    cohort: Cohort, design: Design, point: Point, absorbed: FloatArray, subjects: IntArray
-) -> FloatArray:
-    """Return the score of each of these sorted subjects, less the share that the frailties absorb."""
-    scores, blocks = np.zeros((len(subjects), len(design))), Blocks(cohort, design, merge=False)
-    for block in blocks:
-        members = membership(np.searchsorted(subjects, block.subject), len(subjects))
-        for transition in (each for each in block.transitions if each in point.effects):
-            own, expected, (row, cell, weight) = (
-                design.slices[transition],
-                point.expected(block, transition),
-                block.events[transition],
-            )
-            residuals = -point.row_sums(block, transition, expected)
-            residuals[row] += weight[:, None] * own.by_cell[cell] * block.features[row][:, own.feature]
-            scores[:, own.columns] += members @ residuals
-            if block.level is not None:
-                scores -= members @ (
-                    (np.bincount(row, weight, len(residuals)) - expected.totals)[:, None] * absorbed[block.level]
-                )
-    return scores
 
 
 def _sums(blocks: Blocks, point: Point) -> dict[int, list[FloatArray]]:

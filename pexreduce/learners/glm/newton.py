@@ -1,6 +1,7 @@
 """Maximising the penalised likelihood."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,13 +10,22 @@ from pexreduce.learners.glm.design import Design
 from pexreduce.learners.glm.estimability import independent_columns, split_off_vanished
 from pexreduce.learners.glm.likelihood import Likelihood, Moments
 from pexreduce.learners.glm.quadratic import Quadratic
-from pexreduce.resources import progress, serial_algebra
+from pexreduce.running import progress, serial_algebra
 from pexreduce.types import BoolArray, FloatArray
 
 _MOST_STEPS = 200
 _TUNED_STEPS = 60  # after these the smoothness stays put, so that it cannot circle for ever
+_FADING_GAIN = 1e-6  # small enough for all else to have converged, and well above rounding error
 _LARGE_DESIGN = 500
 _NEVER = -200.0  # the coefficient of an indicator without events
+
+
+class Fading(NamedTuple):
+    """A late Newton step. It lowers the log of each vanishing rate by 1, and gains the events that they expect."""
+
+    coefficients: FloatArray
+    step: FloatArray
+    events: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +40,8 @@ class Estimate:
     eventless: BoolArray  # indicators without events, whose rate is 0
     aliased: FloatArray  # a direction in which no row with exposure changes
     vanished: FloatArray  # a direction in which only rows without events change
+    expected: FloatArray  # the events that each indicator expects
+    fading: Fading
     totals: FloatArray  # the events and the exposure
     frailties: FloatArray
     level_precision: FloatArray
@@ -39,6 +51,20 @@ class Estimate:
     freedom: FloatArray  # likewise
     edf: float
     log_likelihood: float
+
+    @property
+    def label(self) -> str:
+        """The name of its one transition, or "all"."""
+        return self.design.spec.label_of(self.transitions)
+
+    def lifts(self, events: float) -> FloatArray:
+        """Return changes of the coefficients that each make some rates of 0 expect so many events: (any, columns)."""
+        lifted = self.eventless & (self.expected > 0)
+        lifts: FloatArray = np.eye(len(lifted))[lifted] * np.log(events / self.expected[lifted, None])
+        if self.vanished.any() and self.fading.events > 0:
+            coefficients, step, expected = self.fading
+            return np.vstack([lifts, coefficients - self.coefficients - step * np.log(events / expected)])
+        return lifts
 
 
 def maximise(likelihood: Likelihood, totals: FloatArray, enough: float = 1e-13) -> Estimate:
@@ -56,9 +82,8 @@ class _Search:
     def __init__(self, likelihood: Likelihood, totals: FloatArray) -> None:
         self.likelihood, self.totals, design = likelihood, totals, likelihood.design
         events, exposure = totals
-        self.unit = (
-            min(1.0, events.sum() / np.count_nonzero(events)) if events.any() else 1.0
-        )  # small if the case weights are
+        # One event counts for this much, which is small if the case weights are.
+        self.unit = min(1.0, events.sum() / np.count_nonzero(events)) if events.any() else 1.0
         prior = 0.1 * min(self.unit, events.sum() / np.count_nonzero(exposure) or self.unit)
         offsets = np.log((events + prior) / np.where(exposure > 0, exposure, exposure.max()))
         self.coefficients: FloatArray = np.zeros(len(design))
@@ -81,28 +106,24 @@ class _Search:
         for number in progress(iter(range(_MOST_STEPS)), "Fitting"):
             if not np.isfinite(self.moments.second).all():
                 break
-            local, own, frailties = (
-                self._quadratic(self.moments, self.local.smoothness),
-                self.coefficients[fitted],
-                self.frailties,
-            )
-            score, level_score = (
-                (likelihood.observed - self.moments.first)[fitted],
-                likelihood.observed_by_level - self.moments.by_level,
-            )
+            local = self._quadratic(self.moments, self.local.smoothness)
+            own = self.coefficients[fitted]
+            frailties = self.frailties
+            score = (likelihood.observed - self.moments.first)[fitted]
+            level_score = likelihood.observed_by_level - self.moments.by_level
             if (self.shrunk or len(frailties)) and number < _TUNED_STEPS:
                 pulls = (
                     score + local.information @ own + frailties @ local.cross,
                     level_score + local.cross @ own + local.by_level * frailties,
                 )
                 local = local.tuned(*pulls, self.guess, enough**0.5)
-            self.local, score, level_score = (
-                local,
-                score - local.ridge * own,
-                level_score - local.smoothness[-1] * frailties,
-            )
+            self.local = local
+            score = score - local.ridge * own
+            level_score = level_score - local.smoothness[-1] * frailties
             step, level_step = local.solve(score, level_score)
             gain = (score @ step + level_score @ level_step) / self.unit
+            if last_gain > _FADING_GAIN:
+                self.fading = Fading(self.coefficients, self._widened(step), gain * self.unit)
             if gain < enough or self._is_settled(step, gain, last_gain):
                 return self._estimate(self._widened(step), level_step)
             self._advance(self._widened(step), level_step)
@@ -122,11 +143,9 @@ class _Search:
 
     def _choose_columns(self, offsets: FloatArray) -> None:
         """Set aside the aliased columns, the indicators without events, and what only their rows told apart."""
-        likelihood, start, shrunk = (
-            self.likelihood,
-            self.start,
-            [each.shrunk for each in self.likelihood.design.penalties],
-        )
+        likelihood = self.likelihood
+        start = self.start
+        shrunk = [each.shrunk for each in self.likelihood.design.penalties]
         ridge = Quadratic(start.second, start.by_level, start.cross, shrunk, self.guess).ridge
         self.fitted, self.aliased = independent_columns(start.second + np.diag(ridge), np.ones(len(ridge), dtype=bool))
         self.rank = self.fitted.sum()
@@ -161,7 +180,8 @@ class _Search:
             np.abs(self.likelihood.observed) @ np.abs(coefficients) + self.moments.total
         )
         for share in 0.5 ** np.arange(60):
-            self.coefficients, self.frailties = coefficients + share * step, frailties + share * level_step
+            self.coefficients = coefficients + share * step
+            self.frailties = frailties + share * level_step
             self.moments = self.likelihood.moments(self.coefficients, self.frailties)
             if self._objective() >= floor:
                 break
@@ -181,6 +201,8 @@ class _Search:
             eventless=self.eventless,
             aliased=self.aliased,
             vanished=self.vanished + self._widened(vanished),
+            expected=self.moments.first,
+            fading=self.fading,
             totals=self.totals.sum(axis=(1, 2)),
             frailties=self.frailties + level_step,
             level_precision=local.level_precision,

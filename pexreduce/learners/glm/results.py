@@ -15,9 +15,8 @@ class Results(LikelihoodModelResults):  # type: ignore[misc]
 
     def __init__(self, params: pd.Series, covariance: FloatArray, log_likelihood: float, edf: float) -> None:
         names = list(params.index)
-        model = Model(
-            pd.Series([0.0]), pd.DataFrame(np.zeros((1, len(names))), columns=names), hasconst=False
-        )  # holds the names
+        # This stand-in holds the names.
+        model = Model(pd.Series([0.0]), pd.DataFrame(np.zeros((1, len(names))), columns=names), hasconst=False)
         super().__init__(model, params.to_numpy(), covariance, cov_type="nonrobust", use_t=False)
         self._cache = {"llf": log_likelihood}
         self.df_resid, self.df_model, self.aic = float("inf"), edf - 1, 2 * (edf - log_likelihood)

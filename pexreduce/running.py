@@ -1,4 +1,4 @@
-"""Memory limits, threads and progress bars."""
+"""Running long work: on all cores, and with a progress bar."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -9,23 +9,11 @@ from threading import current_thread
 from typing import Any, TypeVar
 
 import joblib
-import psutil
 from threadpoolctl import ThreadpoolController
 from tqdm import tqdm
 
-from pexreduce.errors import TooLargeError
-
 T = TypeVar("T")
 U = TypeVar("U")
-
-
-def ensure_fits(n_bytes: float, what: str, repair: str) -> None:
-    """Refuse, before any work, a result that is larger than the free memory."""
-    free = psutil.virtual_memory().available
-    if n_bytes > 0.8 * free:
-        raise TooLargeError(
-            f"{what} would take {n_bytes / 2**30:,.1f} GiB, and {free / 2**30:,.1f} GiB are free. {repair}"
-        )
 
 
 def progress(items: Iterable[T], label: str, total: int | None = None) -> Iterable[T]:

@@ -1,17 +1,15 @@
-"""The reader for data with a row for each stay, which also checks spells between steps."""
+"""The reader for data with a row for each stay."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
 from pexreduce.errors import DataError
-from pexreduce.parts import Parts
 from pexreduce.spells.draft import Censoring, Default, Draft
-from pexreduce.spells.pipeline import Options, read
+from pexreduce.spells.pipeline import Drafter, Options, read_frame
 from pexreduce.spells.records import NOTHING, Records
-from pexreduce.spells.stays import Stays
 from pexreduce.spells.timescale import Timescale
 from pexreduce.types import IntArray, State
 
@@ -83,30 +81,15 @@ def from_spells(
     1   1        ill      NaN    3.0   8.0
     """
     options = Options(origin, unit, entered, case_weight, resolution, ties, transitions)
-    drafter = _stay_drafter(from_state, to_state, start, stop, Censoring.of(to_state, censored, None), repeats)
-    return read(df, id, drafter, options, start).map(Stays.to_frame).frame()
+    drafter = stay_drafter(from_state, to_state, start, stop, Censoring.of(to_state, censored, None), repeats)
+    return read_frame(df, id, drafter, options, start)
 
 
-def check_spells(spells: Any, transitions: Any = None) -> Parts[Stays]:
-    """Check spells again, since users edit them between steps."""
-    columns = getattr(spells, "columns", None)
-    if columns is not None and (
-        absent := [name for name in ("id", "from_state", "to_state", "start", "stop") if name not in columns]
-    ):
-        raise DataError(
-            f"These are not spells: they lack the columns {absent}. Read the data with px.from_spells or another "
-            "reader."
-        )
-    entered, case_weight = (
-        name if name in getattr(spells, "columns", ()) else None for name in ("entered", "case_weight")
-    )
-    drafter = _stay_drafter("from_state", "to_state", "start", "stop", Censoring("to_state", [None], False), "event")
-    return read(spells, "id", drafter, Options(entered=entered, case_weight=case_weight, transitions=transitions))
-
-
-def _stay_drafter(
+def stay_drafter(
     from_state: str, to_state: str, start: str | None, stop: str, censoring: Censoring, repeats: Repeats
-) -> Callable[[Records, Timescale], Draft]:
+) -> Drafter:
+    """Return the function that reads these columns as stays."""
+
     def draft(records: Records, timescale: Timescale) -> Draft:
         source = records.states(from_state)
         target = apply_repeats(
