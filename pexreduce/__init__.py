@@ -29,7 +29,7 @@ from pexreduce.spells import (
 )
 from pexreduce.table.training import TrainingData
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "GLM",

@@ -77,10 +77,8 @@ class _Block:
     rows: dict[int, slice]
 
     def write(self, sources: dict[Any, np.ndarray], columns: dict[Any, np.ndarray]) -> None:
-        cohort = self.cohort
-        spec = self.cohort.spec
-        segments = self.segments
-        lengths = self.segments.lengths
+        cohort, segments = self.cohort, self.segments
+        spec, lengths = cohort.spec, segments.lengths
         spell, interval = segments.spell.repeat(lengths), runs(segments.first, lengths)
         cell = spec.cell(interval, segments.duration_interval.repeat(lengths)) if spec.clock == "both" else interval
         last = np.cumsum(lengths) - 1

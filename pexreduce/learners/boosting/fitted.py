@@ -47,14 +47,14 @@ class FittedBoosters(RateSource):
     def rates(self, profiles: pd.DataFrame, transitions: Sequence[int]) -> FloatArray:
         """Predict in double precision."""
         features = self.ensembles[0].columns.of_subjects(profiles)
-        additive = self.start.features(profiles)
+        encoded = self.start.features(profiles)
         rates = np.empty((len(transitions), self.start.n_cells, len(profiles)))
         for ensemble in self.ensembles:
             if own := [each for each in ensemble.columns.transitions if each in transitions]:
                 scores = ensemble.scores(features)
                 for transition in own:
                     out = np.matmul(
-                        *self.start.log_rates(additive, transition), out=rates[transitions.index(transition)]
+                        *self.start.log_rates(encoded, transition), out=rates[transitions.index(transition)]
                     )
                     np.exp(np.add(out, scores[transition], out=out), out=out)
         return rates

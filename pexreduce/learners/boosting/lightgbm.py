@@ -51,7 +51,8 @@ _ALIASES = {
 class LightGBM(Booster):
     """Poisson boosting with LightGBM, with defaults that need no tuning.
 
-    Trees start from a shrunken additive model of each transition, and held-out subjects choose the number of rounds.
+    Trees start from a shrunken model of each transition, which is additive but for the interactions that stand out.
+    Held-out subjects choose the number of rounds.
 
     Parameters
     ----------

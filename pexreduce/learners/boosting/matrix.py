@@ -88,10 +88,10 @@ def build_matrix(
     offset, n_own = np.log(rows.exposure), len(columns.cells)
     X = np.empty((len(rows), len(columns.names)), dtype=np.float32)
     X[:, n_own:] = np.ascontiguousarray(columns.of_subjects(cohort.covariates).T).take(rows.spell, axis=0)
-    additive = start.features(cohort.covariates)
+    encoded = start.features(cohort.covariates)
     for position, transition in enumerate(columns.transitions):
         own = np.flatnonzero(rows.transition == transition)
-        offset[own] += at_rows(start.log_rates(additive, transition), rows.cell[own], rows.spell[own])
+        offset[own] += at_rows(start.log_rates(encoded, transition), rows.cell[own], rows.spell[own])
         X[own, :n_own] = columns.cells.T[position * spec.n_cells + rows.cell[own]]
 
     # Subjects with events are spread evenly over the folds, and so are the others.
