@@ -57,14 +57,12 @@ def prepared(X, duration, event):
     return X.fillna(X.median()).assign(duration=np.maximum(duration, 0.5), event=np.asarray(event, dtype=int))
 
 
-def censoring_strata(frame):
+def censoring_strata(X, frame):
     """Group the subjects by when they tend to be censored. No learner's predictions play a part."""
-    X, censoring = (
-        frame.iloc[:, :-2].to_numpy(dtype=np.float32),
-        Surv.from_arrays(frame["event"] == 0, frame["duration"]),
-    )
+    # Ranks keep periods in their order. On dummies, the tree lumps the earliest entrants with the latest.
+    ranks = X.apply(lambda column: pd.factorize(column, sort=True)[0]).to_numpy(dtype=np.float32)
     tree = SurvivalTree(max_leaf_nodes=6, min_samples_leaf=max(len(frame) // 20, 150), random_state=0)
-    return tree.fit(X, censoring).apply(X)
+    return tree.fit(ranks, Surv.from_arrays(frame["event"] == 0, frame["duration"])).apply(ranks)
 
 
 def predictions(frame, train, test, times):
@@ -112,9 +110,9 @@ def row(means, own="pexreduce"):
 
 def on_real_data():
     tables = {"stratum": [], None: []}
-    for name, *columns in data_sets():
-        frame = prepared(*columns)
-        predicted, spells = cross_predict(frame), read_a(frame).assign(stratum=censoring_strata(frame))
+    for name, X, *outcome in data_sets():
+        frame = prepared(X, *outcome)
+        predicted, spells = cross_predict(frame), read_a(frame).assign(stratum=censoring_strata(X, frame))
         for strata, rows in tables.items():
             rows.append({"Data": name, "Subjects": f"{len(frame):,}"} | row(scores(predicted, spells, strata)))
     show("Integrated Brier score, with censoring weights within strata (lower is better)", tables["stratum"])
@@ -123,10 +121,10 @@ def on_real_data():
 
 def with_known_truth():
     """Simulate deaths for flchain's subjects, and censor each like a survivor of the same year of entry."""
-    frame, rng = prepared(*from_scikit_survival("flchain")), np.random.default_rng(0)
-    year = from_scikit_survival("flchain")[0]["sample.yr"]
+    X, *outcome = from_scikit_survival("flchain")
+    frame, rng = prepared(X, *outcome), np.random.default_rng(0)
     alive = frame["duration"].where(frame["event"] == 0)
-    end = alive.groupby(year, observed=True).transform(lambda own: rng.choice(own.dropna(), len(own)))
+    end = alive.groupby(X["sample.yr"], observed=True).transform(lambda own: rng.choice(own.dropna(), len(own)))
     rate = np.exp(0.1 * (frame["age"] - 64)).to_numpy() / 18_000
     death = rng.exponential(1 / rate)
     seen = frame.assign(duration=np.minimum(death, end), event=(death <= end) * 1)
@@ -134,7 +132,7 @@ def with_known_truth():
     predicted = cross_predict(seen)
     like = predicted["Cox"]
     predicted = {"The truth": like.assign(estimate=-np.expm1(-rate[like["id"]] * like["time"])), **predicted}
-    spells = read_a(seen).assign(stratum=censoring_strata(seen))
+    spells = read_a(seen).assign(stratum=censoring_strata(X, seen))
     complete = px.from_competing_risks(
         frame.assign(duration=death, event=1), time="duration", event="event", censored=[]
     )
