@@ -2,32 +2,31 @@
 
 from pexreduce import datasets, history, metrics
 from pexreduce.competing_risks import CompetingRisks
-from pexreduce.diagnostics import OrderEffect, compare_specifications, order_effect
 from pexreduce.errors import DataError, DataWarning, TooLargeError
 from pexreduce.expander import Expander, expand, stack
-from pexreduce.hazards.queries import Hazards
+from pexreduce.inference.bootstrap import bootstrap
+from pexreduce.inference.crude_rates import transition_summary
+from pexreduce.inference.folds import SubjectKFold
+from pexreduce.inference.nonparametric import aalen_johansen, nelson_aalen
+from pexreduce.inference.order_effect import OrderEffect, order_effect
+from pexreduce.inference.specifications import compare_specifications
 from pexreduce.inspection import likelihood_ratio_test
+from pexreduce.io.parquet import read_parquet, to_parquet
 from pexreduce.learners.boosting import LightGBM, XGBoost
 from pexreduce.learners.glm import GLM
-from pexreduce.learners.single_event import SingleEvent
+from pexreduce.learners.wrappers.single_event import SingleEvent
 from pexreduce.model import HazardModel
-from pexreduce.model_selection import SubjectKFold
-from pexreduce.nonparametric import aalen_johansen, nelson_aalen
-from pexreduce.parquet import read_parquet, to_parquet
 from pexreduce.plots import plot, plot_calibration, plot_effect, plot_occupation, plot_overlap, plot_transitions
-from pexreduce.resampling import bootstrap
-from pexreduce.spells import (
-    add_covariates,
-    find_problems,
-    from_competing_risks,
-    from_event_log,
-    from_mstate,
-    from_recurrent,
-    from_spells,
-    from_wide,
-    transition_summary,
-)
-from pexreduce.table.training import TrainingData
+from pexreduce.prediction.hazards import Hazards
+from pexreduce.readers.add_covariates import add_covariates
+from pexreduce.readers.find_problems import find_problems
+from pexreduce.readers.from_competing_risks import from_competing_risks
+from pexreduce.readers.from_event_log import from_event_log
+from pexreduce.readers.from_mstate import from_mstate
+from pexreduce.readers.from_recurrent import from_recurrent
+from pexreduce.readers.from_spells import from_spells
+from pexreduce.readers.from_wide import from_wide
+from pexreduce.table.training_data import TrainingData
 
 __version__ = "0.2.0"
 

@@ -8,15 +8,15 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from pexreduce.core.spec import TABLE_COLUMNS
+from pexreduce.core.stays import SPELL_COLUMNS
+from pexreduce.core.types import FloatArray
 from pexreduce.errors import DataError, listing
 from pexreduce.expander import Expander
-from pexreduce.hazards.condition import read_times
 from pexreduce.metrics import integrated_brier_score
 from pexreduce.model import HazardModel
-from pexreduce.spec import TABLE_COLUMNS
-from pexreduce.spells import from_competing_risks
-from pexreduce.spells.stays import SPELL_COLUMNS
-from pexreduce.types import FloatArray
+from pexreduce.prediction.condition import read_times
+from pexreduce.readers.from_competing_risks import from_competing_risks
 
 
 class CompetingRisks(BaseEstimator):  # type: ignore[misc]

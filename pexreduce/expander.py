@@ -7,24 +7,24 @@ import pandas as pd
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.exceptions import NotFittedError
 
+from pexreduce._runtime.frames import column_names
+from pexreduce._runtime.parts import Parts, local
+from pexreduce._runtime.threads import progress
+from pexreduce.core.spec import Spec
+from pexreduce.core.stays import Stays
+from pexreduce.core.types import Clock, FloatArray, State, Transition
 from pexreduce.errors import DataError
-from pexreduce.frames import column_names
-from pexreduce.hazards.given import read_grid
-from pexreduce.hazards.grid import build_grid
-from pexreduce.hazards.queries import Hazards
 from pexreduce.history import Summary
-from pexreduce.parts import Parts, local
-from pexreduce.running import progress
-from pexreduce.spec import Spec
-from pexreduce.spells.checking import check_spells
-from pexreduce.spells.stays import Stays
+from pexreduce.prediction.given_rates import read_grid
+from pexreduce.prediction.grid import build_grid
+from pexreduce.prediction.hazards import Hazards
+from pexreduce.readers.check_spells import check_spells
 from pexreduce.table.cohort import Cohort
 from pexreduce.table.encode import encode
+from pexreduce.table.expansion import build_stack, build_table
 from pexreduce.table.freeze import freeze
 from pexreduce.table.layout import Layout
-from pexreduce.table.rows import build_stack, build_table
 from pexreduce.table.totals import person_time
-from pexreduce.types import Clock, FloatArray, State, Transition
 
 
 class Expander(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[misc,call-arg]
@@ -148,8 +148,8 @@ class Expander(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # 
     @property
     def duration_cuts_(self) -> FloatArray | None:
         """The fitted boundaries of the duration, with both clocks."""
-        cuts = self._fitted_spec().duration_cuts
-        return None if cuts is None else cuts.copy()
+        axes = self._fitted_spec().axes
+        return axes[1].cuts.copy() if len(axes) > 1 else None
 
     @property
     def states_(self) -> list[State]:

@@ -4,9 +4,9 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from pexreduce.core.states import canonical_state, canonical_states
+from pexreduce.core.types import State
 from pexreduce.errors import DataError
-from pexreduce.spells.states import canonical_state, canonical_states
-from pexreduce.types import State
 
 __all__ = ["Order", "Path", "PathIs", "Previous", "Summary", "Visited", "Visits"]
 

@@ -7,16 +7,16 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from pexreduce.core.spec import Spec
 from pexreduce.errors import DataError, listing
-from pexreduce.hazards.queries import Hazards, Keywords
-from pexreduce.hazards.source import RateSource
-from pexreduce.learners.boosting.fitted import Ensemble, FittedBoosters
-from pexreduce.learners.glm import effects, reports
-from pexreduce.learners.glm.fitted import FittedGLM
-from pexreduce.learners.regressor import FittedRegressor
+from pexreduce.learners.boosting.fitted_boosters import Ensemble, FittedBoosters
+from pexreduce.learners.glm import reports, term_effects
+from pexreduce.learners.glm.fitted_glm import FittedGLM
 from pexreduce.learners.separate import Separate
-from pexreduce.learners.single_event import FittedSingleEvent
-from pexreduce.spec import Spec
+from pexreduce.learners.wrappers.regressor import FittedRegressor
+from pexreduce.learners.wrappers.single_event import FittedSingleEvent
+from pexreduce.prediction.hazards import Hazards, Keywords
+from pexreduce.prediction.source import RateSource
 
 F = TypeVar("F", bound=RateSource)
 
@@ -63,11 +63,11 @@ class Inspection(ABC):
             multiplies it is held at 1.
         """
         fits = self._glms("term_effects()")
-        frames = [frame for fit in fits if len(frame := effects.term_effects(fit, term, ci))]
+        frames = [frame for fit in fits if len(frame := term_effects.term_effects(fit, term, ci))]
         if not frames:
             raise DataError(
                 f"There is no term {term!r}. Use one of "
-                f"{listing([name for fit in fits for name in effects.term_names(fit)], 30)}."
+                f"{listing([name for fit in fits for name in term_effects.term_names(fit)], 30)}."
             )
         return pd.concat(frames, ignore_index=True)
 
@@ -100,8 +100,8 @@ class Inspection(ABC):
         for name in (name for name in pair if name not in profile):
             pair[name] = pair[name].iloc[1]
         if times is None:
-            first, last = spec.support(next(iter(spec.clock_cuts)))
-            times = np.array([each for each in (spec.cuts[1:] + spec.cuts[:-1]) / 2 if first < each < last])
+            first, last = spec.axes[0].support
+            times = np.array([each for each in spec.axes[0].midpoints if first < each < last])
         own: Keywords = {"ci": 0.95 if self._source.n_draws else None, **keywords}  # type: ignore[typeddict-item]
         return self.predict(pair)._ratio(times, own)
 

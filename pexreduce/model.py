@@ -9,25 +9,25 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import NotFittedError
 
+from pexreduce._runtime.frames import column_names
+from pexreduce._runtime.parts import Parts, by_subject
+from pexreduce.core.spec import Spec
+from pexreduce.core.stays import SPELL_COLUMNS, Stays
+from pexreduce.core.types import ColumnNames, FloatArray
 from pexreduce.errors import DataError
 from pexreduce.expander import Expander
-from pexreduce.frames import column_names
-from pexreduce.hazards.condition import read_times
-from pexreduce.hazards.forecast import Forecaster
-from pexreduce.hazards.future import check_future
-from pexreduce.hazards.profiles import Profiles
-from pexreduce.hazards.quantities import TOLERANCE
-from pexreduce.hazards.queries import Hazards
-from pexreduce.hazards.scoring import Fit, measure_fit
 from pexreduce.inspection import Inspection
 from pexreduce.learners.boosting import LightGBM
 from pexreduce.learners.plan import Plan
-from pexreduce.parts import Parts, by_subject
-from pexreduce.spec import Spec
-from pexreduce.spells.checking import check_spells
-from pexreduce.spells.stays import SPELL_COLUMNS, Stays
+from pexreduce.prediction.condition import read_times
+from pexreduce.prediction.forecast import Forecaster
+from pexreduce.prediction.future import check_future
+from pexreduce.prediction.hazards import Hazards
+from pexreduce.prediction.profiles import Profiles
+from pexreduce.prediction.quantities import TOLERANCE
+from pexreduce.prediction.scoring import Fit, measure_fit
+from pexreduce.readers.check_spells import check_spells
 from pexreduce.table.encode import encode, encode_whole
-from pexreduce.types import ColumnNames, FloatArray
 
 
 class HazardModel(Inspection, BaseEstimator):  # type: ignore[misc]

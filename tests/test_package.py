@@ -10,43 +10,29 @@ import pytest
 import pexreduce as px
 from tests.support import ROOT, quietly, simulated
 
+# A module belongs to the longest entry that begins its name.
 LAYERS = [
-    "types",
-    "arrays",
-    "caching",
-    "errors",
-    "frames",
-    "running",
-    "parts",
-    "parquet",
-    "datasets",
-    "spells",
-    "history",
-    "covariates",
-    "spec",
-    "features",
-    "table",
-    "hazards",
-    "nonparametric",
-    "expander",
-    "learners",
-    "inspection",
-    "model",
-    "model_selection",
-    "resampling",
-    "diagnostics",
-    "metrics",
-    "competing_risks",
-    "plots",
+    *("core.types", "errors", "_runtime", "core.states", "history", "core", "datasets", "readers", "table", "solvers"),
+    *("regression", "prediction", "expander", "learners", "inspection", "model", "io", "inference", "metrics"),
+    *("competing_risks", "plots", "__init__"),
 ]
+
+
+def layer_of(module):
+    return LAYERS.index(max((name for name in LAYERS if f"{module}.".startswith(f"{name}.")), key=len))
 
 
 def test_imports_point_one_way():
     for path in (ROOT / "pexreduce").rglob("*.py"):
-        layer = path.relative_to(ROOT / "pexreduce").parts[0].removesuffix(".py")
+        layer = layer_of(".".join(path.relative_to(ROOT / "pexreduce").with_suffix("").parts))
         modules = [node.module for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.ImportFrom)]
-        used = [module.split(".")[1] for module in modules if module.startswith("pexreduce.")]
-        assert layer == "__init__" or all(LAYERS.index(each) <= LAYERS.index(layer) for each in used), path
+        used = [module.removeprefix("pexreduce.") for module in modules if module.startswith("pexreduce.")]
+        assert all(layer_of(each) <= layer for each in used), path
+
+
+def test_no_two_files_share_a_name():
+    names = [path.name for path in (ROOT / "pexreduce").rglob("*.py") if path.name != "__init__.py"]
+    assert len(set(names)) == len(names)
 
 
 def test_importing_loads_nothing_heavy():

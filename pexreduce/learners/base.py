@@ -8,14 +8,14 @@ from typing import Literal, TypeVar
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from pexreduce.features import select_features
-from pexreduce.hazards.source import RateSource
+from pexreduce._runtime.parts import Parts
+from pexreduce._runtime.threads import in_threads_lazily, progress
+from pexreduce.core.features import select_features
+from pexreduce.core.spec import Spec
+from pexreduce.core.types import ColumnNames, FloatArray
 from pexreduce.learners.separate import Separate
-from pexreduce.parts import Parts
-from pexreduce.running import in_threads_lazily, progress
-from pexreduce.spec import Spec
+from pexreduce.prediction.source import RateSource
 from pexreduce.table.cohort import Cohort
-from pexreduce.types import ColumnNames, FloatArray
 
 T = TypeVar("T")
 

@@ -8,17 +8,17 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from pexreduce.covariates import Covariate, cast_covariates
+from pexreduce._runtime.parts import Parts
+from pexreduce.core.covariates import Covariate, cast_covariates
+from pexreduce.core.features import check_values
+from pexreduce.core.spec import Spec
 from pexreduce.errors import DataError, listing
-from pexreduce.features import check_values
-from pexreduce.hazards.profiles import Profiles
-from pexreduce.hazards.source import RateSource
 from pexreduce.learners.base import Learner, Task
 from pexreduce.learners.boosting import LightGBM
-from pexreduce.learners.regressor import Regressor
 from pexreduce.learners.separate import Constant, Separate
-from pexreduce.parts import Parts
-from pexreduce.spec import Spec
+from pexreduce.learners.wrappers.regressor import Regressor
+from pexreduce.prediction.profiles import Profiles
+from pexreduce.prediction.source import RateSource
 from pexreduce.table.cohort import Cohort
 from pexreduce.table.totals import cell_totals
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from pexreduce.caching import cached
+from pexreduce._runtime.caching import cached
+from pexreduce.core.types import BoolArray, FloatArray
 from pexreduce.errors import DataError
-from pexreduce.hazards.source import RateSource, move_jumps
-from pexreduce.types import BoolArray, FloatArray
+from pexreduce.prediction.source import RateSource, move_jumps
 
 
 @dataclass(frozen=True)

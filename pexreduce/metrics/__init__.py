@@ -3,7 +3,7 @@
 from pexreduce.metrics.brier import brier_score, brier_scorer, integrated_brier_score
 from pexreduce.metrics.calibration import calibration
 from pexreduce.metrics.concordance import concordance, concordance_scorer
-from pexreduce.metrics.likelihood import log_likelihood, observed_expected
+from pexreduce.metrics.goodness_of_fit import log_likelihood, observed_expected
 
 __all__ = [
     "brier_score",

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from pexreduce.core.types import ColumnNames
 from pexreduce.errors import DataError
 from pexreduce.metrics.evidence import gather_evidence
 from pexreduce.metrics.outcomes import followed
-from pexreduce.types import ColumnNames
 
 
 def brier_score(

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from pexreduce.core.types import ColumnNames, FloatArray
 from pexreduce.metrics.evidence import gather_evidence
 from pexreduce.metrics.outcomes import Outcomes, followed
-from pexreduce.types import ColumnNames, FloatArray
 
 
 def calibration(

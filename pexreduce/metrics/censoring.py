@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc
 
-from pexreduce.arrays import as_before, following
+from pexreduce._runtime.arrays import as_before, following
+from pexreduce._runtime.frames import as_floats
+from pexreduce.core.counting import at_risk
 from pexreduce.errors import listing, warn
-from pexreduce.frames import as_floats
 from pexreduce.metrics.outcomes import Outcomes
-from pexreduce.nonparametric.counting import at_risk
 
 _BANDS = 4
 _LEVEL = 1e-6

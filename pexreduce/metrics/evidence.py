@@ -9,19 +9,19 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from pexreduce.arrays import latest, previous, rows_by_group, sum_by
+from pexreduce._runtime.arrays import latest, previous, rows_by_group, sum_by
+from pexreduce._runtime.frames import distinct_rows, grouping_columns
+from pexreduce._runtime.parts import local
+from pexreduce.core.states import canonical_state, states_left
+from pexreduce.core.stays import Stays
+from pexreduce.core.times import snap_to
+from pexreduce.core.types import ColumnNames, FloatArray, IntArray, State, Transition
 from pexreduce.errors import DataError, broken_rule, counted, listing
-from pexreduce.frames import distinct_rows, grouping_columns
-from pexreduce.hazards.condition import read_times
 from pexreduce.metrics.censoring import warn_of_dependent_censoring
 from pexreduce.metrics.outcomes import Outcomes, followed
 from pexreduce.model import HazardModel
-from pexreduce.parts import local
-from pexreduce.spells.checking import check_spells
-from pexreduce.spells.states import canonical_state, states_left
-from pexreduce.spells.stays import Stays
-from pexreduce.spells.times import snap_to
-from pexreduce.types import ColumnNames, FloatArray, IntArray, State, Transition
+from pexreduce.prediction.condition import read_times
+from pexreduce.readers.check_spells import check_spells
 
 _SMALL_STRATUM = 10  # subjects
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
-from pexreduce.arrays import as_before
-from pexreduce.caching import cached
-from pexreduce.nonparametric.counting import at_risk, count_events
-from pexreduce.types import BoolArray, FloatArray, IntArray
+from pexreduce._runtime.arrays import as_before
+from pexreduce._runtime.caching import cached
+from pexreduce.core.counting import at_risk, count_events
+from pexreduce.core.types import BoolArray, FloatArray, IntArray
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pexreduce.diagnostics import OrderEffect
+from pexreduce.inference.order_effect import OrderEffect
 from pexreduce.plots.canvas import colour, describe, finish, groups, literal, panels
 
 

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pexreduce._runtime.frames import column_names
+from pexreduce.core.types import ColumnNames
 from pexreduce.errors import DataError, listing
-from pexreduce.frames import column_names
 from pexreduce.plots.canvas import colour, describe, finish, groups, literal, panels
-from pexreduce.types import ColumnNames
 
 VALUE_COLUMNS = ("estimate", "se", "lower", "upper", "extrapolated")
 _OUTCOMES = ("from_state", "state", "cause", "transition")

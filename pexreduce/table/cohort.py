@@ -6,12 +6,13 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
-from pexreduce.arrays import is_everything
-from pexreduce.caching import cached
-from pexreduce.spec import Spec
-from pexreduce.spells.times import snap_to
+from pexreduce._runtime.arrays import is_everything
+from pexreduce._runtime.caching import cached
+from pexreduce.core.axes import Axis
+from pexreduce.core.spec import Spec
+from pexreduce.core.times import snap_to
+from pexreduce.core.types import BoolArray, FloatArray, IntArray
 from pexreduce.table.segments import Segments
-from pexreduce.types import BoolArray, FloatArray, IntArray
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +52,7 @@ class Cohort:
             covariates=self.covariates.iloc[rows].reset_index(drop=True),
             **{name: getattr(self, name)[rows] for name in ("subject", "state", "outcome", "start", "stop", "entered")},
         )
-        if "segments" in vars(self) and self.spec.clock != "both":  # one for each spell, and costly to find again
+        if "segments" in vars(self) and len(self.spec.axes) == 1:  # one for each spell, and costly to find again
             vars(taken)["segments"] = replace(self.segments.take(rows), spell=np.arange(len(taken)))
         return taken
 
@@ -67,14 +68,10 @@ class Cohort:
         """The spells on the clock of the cuts."""
         spec = self.spec
         spell: IntArray = np.arange(len(self))
-        if spec.clock == "forward":
-            return Segments.among(spec.cuts, spell, np.zeros_like(spell), self.outcome, self.start, self.stop)
-
-        cuts = spec.clock_cuts["duration"]
-        by_duration = Segments.among(cuts, spell, np.zeros_like(spell), self.outcome, *self.durations(cuts))
-        if spec.clock == "reset":
+        inner = spec.axes[-1]
+        by_duration = Segments.among(inner.cuts, spell, np.zeros_like(spell), self.outcome, *self.on(inner))
+        if len(spec.axes) == 1:
             return by_duration
-
         spell, interval, left, right = by_duration.pieces()
         is_first, is_last = interval == by_duration.first[spell], interval == by_duration.last[spell]
         start = np.where(is_first, self.start[spell], snap_to(self.entered[spell] + left, spec.cuts))
@@ -90,7 +87,10 @@ class Cohort:
         """Count the table's rows for each spell."""
         return self.count_pieces() * np.bincount(self.spec.sources, minlength=len(self.spec.states))[self.state]
 
-    def durations(self, cuts: FloatArray) -> tuple[FloatArray, FloatArray]:
-        """Return the time in state at each spell's start and stop, on a cut where only rounding separates them."""
+    def on(self, axis: Axis) -> tuple[FloatArray, FloatArray]:
+        """Return each spell's start and stop on an axis, on a cut where only rounding separates them."""
+        if not axis.restarts:
+            return self.start, self.stop
+        cuts = axis.cuts
         scale = np.maximum(np.abs(self.stop), np.abs(self.entered))
         return snap_to(self.start - self.entered, cuts, scale), snap_to(self.stop - self.entered, cuts, scale)

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from pexreduce.core.times import snap, tolerance
+from pexreduce.core.types import FloatArray
 from pexreduce.errors import DataError
-from pexreduce.spells.times import snap, tolerance
-from pexreduce.types import FloatArray
 
 _LONGEST = 3  # times the width that equal intervals would have
 

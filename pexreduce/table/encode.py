@@ -5,12 +5,12 @@ from functools import partial
 
 import numpy as np
 
-from pexreduce.covariates import cast_covariates
+from pexreduce._runtime.parts import Parts
+from pexreduce.core.covariates import cast_covariates
+from pexreduce.core.spec import Spec
+from pexreduce.core.stays import Stays
+from pexreduce.core.times import snap_to
 from pexreduce.errors import DataError, counted, warn
-from pexreduce.parts import Parts
-from pexreduce.spec import Spec
-from pexreduce.spells.stays import Stays
-from pexreduce.spells.times import snap_to
 from pexreduce.table.cohort import Cohort
 from pexreduce.table.paths import with_summaries
 
@@ -29,7 +29,7 @@ def encode(stays: Parts[Stays], spec: Spec) -> Parts[Cohort]:
     encoded = stays.map(partial(_encode_inside, spec=spec)).keep()
     counts = encoded.gather(lambda part: (part.kept, part.lost_events, part.lost_time, part.stranded))
     kept, events, time, stranded = map(sum, zip(*counts, strict=True))
-    spans = " and ".join(f"{clock} {cuts[0]:g} to {cuts[-1]:g}" for clock, cuts in spec.clock_cuts.items())
+    spans = " and ".join(f"{axis.name} {axis.cuts[0]:g} to {axis.cuts[-1]:g}" for axis in spec.axes)
     if not kept:
         raise DataError(f"No follow-up lies inside the cuts ({spans}). Give cuts in the unit of the spells.")
     if events or time:
@@ -49,9 +49,9 @@ def encode_whole(stays: Stays, spec: Spec) -> Cohort:
     outcome[spec.sources, spec.targets] = np.arange(len(spec.transitions))
     source, target = state[stays.source], np.append(state, -1)[stays.target]
     start, stop = stays.start, stays.stop
-    if spec.clock != "reset":
+    if spec.forward:
         start, stop = snap_to(start, spec.cuts), snap_to(stop, spec.cuts)
-    entered = np.zeros(len(stays)) if spec.clock == "forward" else stays.known_entries(spec.transitions)
+    entered = stays.known_entries(spec.transitions) if spec.reset else np.zeros(len(stays))
     columns = with_summaries(stays, spec.transitions, spec.history)
     if "id" in spec.covariates:  # for a frailty
         columns = columns.assign(id=stays.ids.take(stays.subject))
@@ -64,9 +64,9 @@ def encode_whole(stays: Stays, spec: Spec) -> Cohort:
 
 def _encode_inside(stays: Stays, spec: Spec) -> _Encoded:
     whole = cohort = encode_whole(stays, spec)
-    for clock, cuts in spec.clock_cuts.items():
-        origin = 0.0 if clock == "time" else cohort.entered
-        start, stop = (cohort.start, cohort.stop) if clock == "time" else cohort.durations(cuts)
+    for axis in spec.axes:
+        cuts, origin = axis.cuts, axis.origin(cohort.entered)
+        start, stop = cohort.on(axis)
         early, late = start < cuts[0], stop > cuts[-1]
         if early.any() or late.any():
             cohort = replace(

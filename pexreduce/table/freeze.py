@@ -5,16 +5,16 @@ from functools import partial
 
 import numpy as np
 
-from pexreduce.covariates import Covariate
+from pexreduce._runtime.parts import Parts
+from pexreduce.core.covariates import Covariate
+from pexreduce.core.spec import TABLE_COLUMNS, Spec
+from pexreduce.core.states import canonical_transitions, state_order
+from pexreduce.core.stays import Stays
+from pexreduce.core.types import FloatArray, State, Transition
 from pexreduce.errors import DataError, listing
-from pexreduce.parts import Parts
-from pexreduce.spec import TABLE_COLUMNS, Spec
-from pexreduce.spells.states import canonical_transitions, state_order
-from pexreduce.spells.stays import Stays
 from pexreduce.table.cuts import choose_cuts
 from pexreduce.table.layout import Layout
 from pexreduce.table.paths import with_summaries
-from pexreduce.types import FloatArray, State, Transition
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,8 @@ def freeze(stays: Parts[Stays], layout: Layout) -> Spec:
     spec = layout.spec(transitions, cuts)
     seen = set().union(*(part.initial_states for part in parts))
     initial_states = tuple(state for state in spec.states if state in seen) or spec.initial_states
-    return replace(spec, covariates=covariates, followed=followed, initial_states=initial_states)
+    axes = tuple(replace(axis, followed=followed[axis.name]) for axis in spec.axes)
+    return replace(spec, axes=axes, covariates=covariates, initial_states=initial_states)
 
 
 def _evidence(stays: Stays, layout: Layout, transitions: tuple[Transition, ...]) -> _Evidence:
@@ -71,7 +72,7 @@ def _evidence(stays: Stays, layout: Layout, transitions: tuple[Transition, ...])
         )
     at_risk = stays.at_risk(transitions)
     clocks = {"time": (stays.start, stays.stop)}
-    if layout.clock != "forward":
+    if "duration" in layout.rules:
         clocks["duration"] = (np.zeros(len(stays)), stays.stop - stays.known_entries(transitions))
     moved = at_risk & (stays.target >= 0)
     first_states = np.bincount(stays.source[stays.is_first & at_risk & stays.path_is_known(transitions)])

@@ -4,12 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from pexreduce.core.axes import Axis
+from pexreduce.core.spec import Spec
+from pexreduce.core.states import canonical_transitions, state_order, states_left
+from pexreduce.core.types import Clock, FloatArray, State, Transition
 from pexreduce.errors import DataError, listing
 from pexreduce.history import Summary
-from pexreduce.spec import Spec
-from pexreduce.spells.states import canonical_transitions, state_order, states_left
 from pexreduce.table.cuts import given_cuts
-from pexreduce.types import Clock, FloatArray, State, Transition
 
 DURATION_INTERVALS = 12  # the default of `duration_cuts`
 
@@ -35,7 +36,7 @@ class Layout:
 
     @property
     def rules(self) -> dict[str, Any]:
-        """The user's cuts for each clock in use, in the order of `Spec.clock_cuts`."""
+        """The user's cuts for each clock in use, in the order of `Spec.axes`."""
         if self.clock == "both":
             return {
                 "time": self.cuts,
@@ -57,16 +58,8 @@ class Layout:
         check_history(self.history, states)
         left = [state for state in states if state in states_left(transitions)]
         initial = [state for state in left if all(state != target or state == source for source, target in transitions)]
-        duration_cuts = cuts[1] if self.clock == "both" else None
-        return Spec(
-            states,
-            transitions,
-            cuts[0],
-            self.clock,
-            duration_cuts,
-            dict(self.history),
-            initial_states=tuple(initial or left),
-        )
+        axes = tuple(Axis(name, each, name == "duration", None) for name, each in zip(self.rules, cuts, strict=True))
+        return Spec(states, transitions, axes, dict(self.history), initial_states=tuple(initial or left))
 
     def stated_spec(self) -> Spec | None:
         """Make the spec without data, if the cuts and the transitions are all given."""

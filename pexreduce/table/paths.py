@@ -7,12 +7,12 @@ from numbers import Real
 import numpy as np
 import pandas as pd
 
-from pexreduce.arrays import latest, previous, rows_by_group
-from pexreduce.caching import cached
+from pexreduce._runtime.arrays import latest, previous, rows_by_group
+from pexreduce._runtime.caching import cached
+from pexreduce.core.states import state_order
+from pexreduce.core.stays import Stays
+from pexreduce.core.types import IntArray, State, Transition
 from pexreduce.history import Summary
-from pexreduce.spells.states import state_order
-from pexreduce.spells.stays import Stays
-from pexreduce.types import IntArray, State, Transition
 
 
 @dataclass(frozen=True, eq=False)

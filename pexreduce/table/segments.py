@@ -4,9 +4,9 @@ from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
-from pexreduce.arrays import is_everything, locate, runs, sum_by
-from pexreduce.caching import cached
-from pexreduce.types import BoolArray, FloatArray, IntArray
+from pexreduce._runtime.arrays import is_everything, locate, runs, sum_by
+from pexreduce._runtime.caching import cached
+from pexreduce.core.types import BoolArray, FloatArray, IntArray
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from pexreduce._runtime.frames import distinct_rows, side_by_side
+from pexreduce._runtime.parts import Parts
+from pexreduce.core.spec import Spec
+from pexreduce.core.types import FloatArray, IntArray
 from pexreduce.errors import DataError, ensure_fits, listing
-from pexreduce.frames import distinct_rows, side_by_side
-from pexreduce.parts import Parts
-from pexreduce.spec import Spec
 from pexreduce.table.cohort import Cohort
-from pexreduce.types import FloatArray, IntArray
 
 
 def cell_totals(cohort: Cohort, group: IntArray | None = None, n_groups: int = 1) -> FloatArray:
@@ -34,7 +34,7 @@ def person_time(cohorts: Parts[Cohort], spec: Spec, by: Sequence[str]) -> pd.Dat
     if unknown := [name for name in by if name not in known]:
         raise DataError(f"Cannot sum by {listing(unknown)}. Use some of {listing(known, 30)}.")
     covariates = [name for name in by if name in spec.covariates]
-    numbers_and_midpoints = zip(spec.cell_frame, spec.clock_cuts, strict=False)
+    numbers_and_midpoints = zip(spec.cell_frame, (axis.name for axis in spec.axes), strict=False)
     clocks = [name for pair in numbers_and_midpoints if set(pair) & set(by) for name in pair]
     keys = [*spec.transition_frame, *clocks, *covariates]
 

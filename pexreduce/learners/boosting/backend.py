@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from pexreduce._runtime.parts import Parts
+from pexreduce.core.types import FloatArray, IntArray
 from pexreduce.learners.boosting.matrix import Matrix
 from pexreduce.learners.boosting.trees import Branch
-from pexreduce.parts import Parts
-from pexreduce.types import FloatArray, IntArray
 
 _GROUP_EVENTS, _SMALL_STUDY_EVENTS = 20, 500  # of one transition
 

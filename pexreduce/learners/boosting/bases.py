@@ -5,10 +5,10 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from pexreduce.covariates import Covariate
-from pexreduce.frames import as_floats
-from pexreduce.learners.glm.encoders import Encoder
-from pexreduce.types import FloatArray
+from pexreduce._runtime.frames import as_floats
+from pexreduce.core.covariates import Covariate
+from pexreduce.core.types import FloatArray
+from pexreduce.regression.encoders import Encoder
 
 _MOST_LEVELS = 30  # rarer ones are left to the trees
 

@@ -8,21 +8,21 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from pexreduce.frames import distinct_rows
-from pexreduce.hazards.source import RateSource
+from pexreduce._runtime.frames import distinct_rows
+from pexreduce._runtime.parts import LocalParts
+from pexreduce.core.types import BoolArray
 from pexreduce.learners.base import Learner, Task
 from pexreduce.learners.boosting.backend import Backend, Settings
 from pexreduce.learners.boosting.cluster import subsample
-from pexreduce.learners.boosting.fitted import Ensemble, FittedBoosters
+from pexreduce.learners.boosting.fitted_boosters import Ensemble, FittedBoosters
 from pexreduce.learners.boosting.matrix import Columns, Matrix, build_matrix
 from pexreduce.learners.boosting.rounds import choose_rounds
 from pexreduce.learners.boosting.start import Start
 from pexreduce.learners.boosting.start_fitting import fit_start, sample_features
-from pexreduce.learners.expected import check_expected_events
-from pexreduce.learners.rows import Rows, count_events_and_rows
-from pexreduce.parts import LocalParts
+from pexreduce.learners.level_check import check_expected_events
+from pexreduce.learners.thinning import Rows, count_events_and_rows
+from pexreduce.prediction.source import RateSource
 from pexreduce.table.cohort import Cohort
-from pexreduce.types import BoolArray
 
 _OWN_DEFAULTS = {"early_stopping": True, "thin": True, "additive_start": True, "random_state": 0}
 _WHOLE_ROWS = 30_000  # a transition's table is not thinned below this

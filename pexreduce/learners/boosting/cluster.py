@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from pexreduce._runtime.parts import DaskParts, Parts
 from pexreduce.errors import DataError, require
 from pexreduce.learners.boosting.matrix import Matrix
-from pexreduce.parts import DaskParts, Parts
 
 _FETCHED_EVENTS = 100_000
 

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from pexreduce._runtime.frames import as_floats
+from pexreduce.core.types import BoolArray, FloatArray
 from pexreduce.errors import DataError, listing
-from pexreduce.frames import as_floats
 from pexreduce.learners.base import Task
 from pexreduce.learners.boosting.start import Start, at_rows
-from pexreduce.learners.rows import Rows, training_rows
+from pexreduce.learners.thinning import Rows, training_rows
 from pexreduce.table.cohort import Cohort
-from pexreduce.types import BoolArray, FloatArray
 
 
 class Columns:
@@ -21,7 +21,7 @@ class Columns:
     def __init__(self, task: Task, sample: pd.DataFrame) -> None:
         spec, self.features, self.transitions = task.spec, task.features, task.transitions
         position, cell = np.divmod(np.arange(len(task.transitions) * spec.n_cells), spec.n_cells)
-        by_cell = dict(zip(spec.clock_cuts, np.divmod(cell, spec.n_duration_intervals), strict=False))
+        by_cell = dict(zip((axis.name for axis in spec.axes), np.divmod(cell, spec.n_duration_intervals), strict=False))
         if len(task.transitions) > 1:  # numbered by size, so that the states' labels cannot break ties between splits
             events, exposure = task.totals[:, list(task.transitions)].sum(axis=2)
             by_cell = {"transition": np.argsort(np.lexsort((exposure, events)))[position]} | by_cell

@@ -13,15 +13,15 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from pexreduce.arrays import rows_by_group, sum_by
+from pexreduce._runtime.arrays import rows_by_group, sum_by
+from pexreduce._runtime.threads import in_threads_lazily
+from pexreduce.core.types import FloatArray, IntArray
 from pexreduce.learners.boosting.bases import Lines
-from pexreduce.learners.glm.blocks import Block, Blocks
-from pexreduce.learners.glm.encoders import Encoder
-from pexreduce.learners.glm.formula import Factor
-from pexreduce.learners.glm.likelihood import Likelihood, Point
-from pexreduce.learners.glm.newton import Estimate
-from pexreduce.running import in_threads_lazily
-from pexreduce.types import FloatArray, IntArray
+from pexreduce.regression.blocks import Block, Blocks
+from pexreduce.regression.encoders import Encoder
+from pexreduce.regression.formula import Factor
+from pexreduce.regression.likelihood import Likelihood, Point
+from pexreduce.regression.newton import Estimate
 
 _MOST_PRODUCTS = 120
 _MOST_VALUES = 3e7  # spells times products

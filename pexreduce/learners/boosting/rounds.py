@@ -6,10 +6,10 @@ from itertools import islice
 
 import numpy as np
 
+from pexreduce._runtime.threads import progress
+from pexreduce.core.types import FloatArray
 from pexreduce.learners.boosting.backend import Backend
 from pexreduce.learners.boosting.matrix import Matrix
-from pexreduce.running import progress
-from pexreduce.types import FloatArray
 
 _FOLD_EVENTS = 1_500  # with fewer events than this, five folds choose the rounds
 _HELD_OUT_EVENTS = 10_000

@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from pexreduce.core.types import BoolArray, FloatArray, IntArray
 from pexreduce.learners.boosting.products import Products
-from pexreduce.learners.glm.design import Design
-from pexreduce.learners.glm.formula import Term
-from pexreduce.learners.glm.newton import Estimate
-from pexreduce.learners.rows import Rows
-from pexreduce.types import BoolArray, FloatArray, IntArray
+from pexreduce.learners.thinning import Rows
+from pexreduce.regression.design import Design
+from pexreduce.regression.formula import Term
+from pexreduce.regression.newton import Estimate
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,18 +6,18 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from pexreduce.core.spec import Spec
 from pexreduce.learners.base import Task
 from pexreduce.learners.boosting.bases import Bends, ByInterval, Lines
 from pexreduce.learners.boosting.products import Candidates, Products
 from pexreduce.learners.boosting.start import Start
-from pexreduce.learners.glm.blocks import Blocks
-from pexreduce.learners.glm.design import Design
-from pexreduce.learners.glm.encoders import Encoder
-from pexreduce.learners.glm.formula import Factor, Term
-from pexreduce.learners.glm.likelihood import Likelihood
-from pexreduce.learners.glm.newton import Estimate, maximise
-from pexreduce.learners.glm.splines import Spline
-from pexreduce.spec import Spec
+from pexreduce.regression.blocks import Blocks
+from pexreduce.regression.design import Design
+from pexreduce.regression.encoders import Encoder
+from pexreduce.regression.formula import Factor, Term
+from pexreduce.regression.likelihood import Likelihood
+from pexreduce.regression.newton import Estimate, maximise
+from pexreduce.regression.splines import Spline
 from pexreduce.table.cohort import Cohort
 
 _SAMPLE = 20_000
@@ -67,8 +67,8 @@ def fit_start(task: Task, sample: pd.DataFrame, with_features: bool, with_produc
 
 def _clocks(spec: Spec) -> dict[Factor, Encoder]:
     encoders: dict[Factor, Encoder] = {}
-    for name, cuts in zip(spec.cell_frame, spec.clock_cuts.values(), strict=False):
-        numbers = np.arange(len(cuts) - 1.0)
+    for name, axis in zip(spec.cell_frame, spec.axes, strict=False):
+        numbers = np.arange(float(axis.n_intervals))
         if len(numbers) > 1:
             basis = Spline.of(numbers, _TIME_BASIS)(numbers)
             encoders[Factor(name, "smooth", (name,))] = ByInterval(name, basis, shrunk=True)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from pexreduce.types import BoolArray, FloatArray, IntArray
+from pexreduce.core.types import BoolArray, FloatArray, IntArray
 
 _CHUNK_VALUES = 250_000
 

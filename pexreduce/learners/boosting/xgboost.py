@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from pexreduce._runtime.parts import Parts
+from pexreduce._runtime.threads import progress
+from pexreduce.core.types import FloatArray
 from pexreduce.errors import DataError, require
 from pexreduce.learners.boosting.backend import Backend, Settings
 from pexreduce.learners.boosting.booster import Booster
 from pexreduce.learners.boosting.cluster import as_dask_arrays
 from pexreduce.learners.boosting.matrix import Columns, Matrix
 from pexreduce.learners.boosting.trees import Branch, Split
-from pexreduce.parts import Parts
-from pexreduce.running import progress
-from pexreduce.table.training import feature_names
-from pexreduce.types import FloatArray
+from pexreduce.table.training_data import feature_names
 
 _LARGEST_STEP = 0.7
 _ALIASES = {"n_estimators": "num_boost_round", "eta": "learning_rate", "lambda": "reg_lambda", "n_jobs": "nthread"}

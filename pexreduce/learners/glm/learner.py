@@ -5,19 +5,19 @@ from functools import partial
 
 import numpy as np
 
+from pexreduce.core.features import select_features
+from pexreduce.core.spec import CLOCK_COLUMNS, TRANSITION_COLUMNS
+from pexreduce.core.types import ColumnNames
 from pexreduce.errors import DataError, listing
-from pexreduce.features import select_features
 from pexreduce.learners.base import Learner, Task
-from pexreduce.learners.glm.blocks import Blocks
-from pexreduce.learners.glm.fitted import FittedGLM
-from pexreduce.learners.glm.formula import Term, parse, variables_of
-from pexreduce.learners.glm.freezing import freeze_design
-from pexreduce.learners.glm.likelihood import Likelihood
-from pexreduce.learners.glm.newton import maximise
-from pexreduce.learners.glm.robust import sandwich
-from pexreduce.spec import CLOCK_COLUMNS, TRANSITION_COLUMNS
+from pexreduce.learners.glm.fitted_glm import FittedGLM
+from pexreduce.learners.glm.freeze_design import freeze_design
+from pexreduce.learners.glm.sandwich import sandwich
+from pexreduce.regression.blocks import Blocks
+from pexreduce.regression.formula import Term, parse, variables_of
+from pexreduce.regression.likelihood import Likelihood
+from pexreduce.regression.newton import maximise
 from pexreduce.table.cohort import Cohort
-from pexreduce.types import ColumnNames
 
 
 class GLM(Learner):

@@ -8,8 +8,8 @@ import pandas as pd
 from scipy.linalg import block_diag
 from scipy.special import chdtrc, ndtr
 
-from pexreduce.hazards.intervals import normal_quantile
-from pexreduce.learners.glm.fitted import FittedGLM
+from pexreduce.learners.glm.fitted_glm import FittedGLM
+from pexreduce.prediction.uncertainty import normal_quantile
 
 
 def coefficient_table(fit: FittedGLM, ci: float) -> pd.DataFrame:
@@ -67,7 +67,7 @@ def smooth_table(fit: FittedGLM) -> pd.DataFrame:
 
 def statsmodels_results(fit: FittedGLM) -> Any:
     """Wrap the estimable coefficients of an unpenalised fit, for statsmodels' tests and tables."""
-    from pexreduce.learners.glm.results import Results
+    from pexreduce.learners.glm.statsmodels_results import Results
 
     table = coefficient_table(fit, 0.95)
     kept = (table["note"] == "").to_numpy()

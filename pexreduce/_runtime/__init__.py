@@ -1,0 +1,1 @@
+"""Support that knows nothing of event histories: arrays, frames, threads and Dask."""

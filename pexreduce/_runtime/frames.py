@@ -1,0 +1,66 @@
+"""Operations on frames and their columns, whatever types pandas gave them."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pexreduce.core.types import ColumnNames, FloatArray, IntArray
+from pexreduce.errors import DataError, listing
+
+
+def distinct_rows(frame: pd.DataFrame) -> tuple[IntArray, IntArray]:
+    """Number the distinct rows in order of appearance. Return each row's number, and each number's first row."""
+    number, count = np.zeros(len(frame), dtype=np.int64), 1
+    for _, column in frame.items():
+        codes, values = pd.factorize(column, use_na_sentinel=False)
+        if len(values) == len(frame):
+            return codes, codes
+        number, distinct = pd.factorize(number * len(values) + codes)
+        if (count := len(distinct)) == len(frame):
+            break
+    first = np.empty(min(count, len(frame)), dtype=np.int64)
+    first[number[::-1]] = np.arange(len(frame))[::-1]
+    return number, first
+
+
+def sorted_rows(frame: pd.DataFrame) -> IntArray:
+    """Return the order of the rows, with missing values last, also where a column mixes numbers and text."""
+    ranks = [pd.factorize(column, sort=True)[0] % (len(frame) + 1) for _, column in frame.items()]
+    return np.lexsort([np.arange(len(frame)), *ranks[::-1]])
+
+
+def values_of(column: Any) -> Any:
+    """Return a column's array, without an index to carry along."""
+    return np.asarray(column) if isinstance(column.dtype, np.dtype) else column.array
+
+
+def side_by_side(*selections: tuple[pd.DataFrame, IntArray]) -> pd.DataFrame:
+    """Join the chosen rows of several frames, on a RangeIndex."""
+    return pd.concat([frame.take(rows).reset_index(drop=True) for frame, rows in selections], axis=1)
+
+
+def column_names(names: ColumnNames) -> list[str]:
+    """Read an argument that names one column, several or none."""
+    return [names] if isinstance(names, str) else [] if names is None else list(names)
+
+
+def grouping_columns(frame: pd.DataFrame, names: ColumnNames, argument: str = "by") -> pd.DataFrame:
+    """Return the covariates that an argument names."""
+    if absent := [name for name in column_names(names) if name not in frame]:
+        raise DataError(f"{argument}= names {listing(absent)}, which the frame lacks. It has [{listing(frame, 30)}].")
+    return frame[column_names(names)]
+
+
+def as_floats(column: pd.Series) -> FloatArray:
+    """Return a numeric column of any type, with NaN for its gaps."""
+    values: FloatArray = column.to_numpy(dtype=float, na_value=np.nan)
+    return values
+
+
+def level_codes(column: pd.Series, levels: pd.Index) -> IntArray:
+    """Return the position of each value among the levels, or -1. Levels of type object match values of any type."""
+    positions, found = pd.factorize(column)
+    known = levels.get_indexer(found.astype(object) if levels.dtype == object else np.asarray(found))
+    codes: IntArray = np.append(known, -1)[positions]
+    return codes

@@ -1,1 +1,0 @@
-"""From rates to hazards and probabilities."""

@@ -1,0 +1,1 @@
+"""Estimates without a model, tests, and resampling."""

@@ -1,0 +1,99 @@
+"""Intervals for any learner, by refitting it to resampled subjects."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from joblib import Parallel, delayed
+
+from pexreduce._runtime.arrays import runs
+from pexreduce._runtime.parts import LocalParts, local
+from pexreduce._runtime.threads import progress
+from pexreduce.core.types import FloatArray
+from pexreduce.errors import DataError, DataWarning
+from pexreduce.learners.plan import Plan
+from pexreduce.learners.separate import Separate
+from pexreduce.model import HazardModel
+from pexreduce.prediction.source import RateSource, move_jumps
+from pexreduce.readers.check_spells import check_spells
+from pexreduce.table.cohort import Cohort
+from pexreduce.table.encode import encode
+
+
+def bootstrap(
+    model: HazardModel, spells: pd.DataFrame, n: int = 200, *, random_state: Any = 0, n_jobs: int = -1
+) -> HazardModel:
+    """Return a copy of a model whose queries take `ci=` from refits to resampled subjects.
+
+    Parameters
+    ----------
+    model : HazardModel
+        Fitted to `spells`; if it is not fitted yet, the copy is. Estimates stay those of this fit, and the refits
+        keep its cuts.
+    spells : DataFrame
+        The training data.
+    n : int, default 200
+        The number of refits.
+    random_state : int, default 0
+        The seed.
+    n_jobs : int, default -1
+        The number of processes; -1 for one a core.
+
+    Returns
+    -------
+    HazardModel
+
+    Examples
+    --------
+    >>> spells = px.from_competing_risks(px.datasets.load_heart(), time="stop", event="event", entry="start")
+    >>> model = px.bootstrap(px.HazardModel(features=["age"]), spells, n=20, n_jobs=1)
+    >>> list(model.predict(pd.DataFrame({"age": [0]})).survival([365], ci=0.9))
+    ['id', 'time', 'estimate', 'lower', 'upper']
+    """
+    if not isinstance(n, int | np.integer) or n < 2:
+        raise DataError(f"n={n!r} must be a whole number of refits, 2 or more.")
+    model = copy(model) if hasattr(model, "expander_") else copy(model).fit(spells)
+    spec, fitted = model._fitted_spec(), model._source
+    cohort = local(encode(check_spells(spells, spec.transitions), spec), "bootstrap")
+    seeds = np.random.default_rng(random_state).integers(2**63, size=n)
+    refits = Parallel(n_jobs, return_as="generator")(delayed(_refit)(model._plan, cohort, seed) for seed in seeds)
+    model._source = _Resampled(fitted.fits, list(progress(refits, "Bootstrap", n)))
+    return model
+
+
+def _refit(plan: Plan, cohort: Cohort, seed: int) -> RateSource:
+    n = len(cohort.ids)
+    drawn = np.sort(np.random.default_rng(seed).integers(n, size=n))
+    sizes = np.bincount(cohort.subject, minlength=n)
+    # Copies keep their subject, so that a booster never holds one out against another. Each has its own frailty.
+    sample = cohort.take(runs((np.cumsum(sizes) - sizes)[drawn], sizes[drawn]))
+    if "id" in sample.covariates:
+        sample = replace(sample, covariates=sample.covariates.assign(id=np.repeat(np.arange(n), sizes[drawn]) + 0.5))
+    with warnings.catch_warnings(action="ignore", category=DataWarning):
+        return plan.fit(cohort.spec, LocalParts([sample]))
+
+
+@dataclass(frozen=True, eq=False)
+class _Resampled(Separate):
+    """The original fits, with refits as their draws."""
+
+    fits: Mapping[int, RateSource]
+    refits: Sequence[RateSource]
+
+    @property
+    def n_draws(self) -> int:
+        return len(self.refits)
+
+    @property
+    def draws_are_refits(self) -> bool:
+        return True
+
+    def rate_draws(self, profiles: pd.DataFrame, transitions: Sequence[int], draws: range) -> FloatArray:
+        refits = self.refits[draws.start : draws.stop]
+        return np.stack(
+            [move_jumps(each.rates(profiles, transitions), each.jump_times, self.jump_times) for each in refits], axis=2
+        )

@@ -1,0 +1,70 @@
+"""Fitted boosters as a source of rates."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pexreduce._runtime.caching import cached
+from pexreduce.core.spec import CLOCK_COLUMNS
+from pexreduce.core.types import FloatArray
+from pexreduce.learners.boosting.backend import Backend
+from pexreduce.learners.boosting.matrix import Columns
+from pexreduce.learners.boosting.start import Start
+from pexreduce.learners.boosting.trees import Trees
+from pexreduce.prediction.source import RateSource
+
+
+@dataclass(frozen=True, eq=False)
+class Ensemble:
+    """One booster, for one transition or for all."""
+
+    backend: Backend
+    booster: Any
+    columns: Columns
+    fill: np.ndarray  # what a missing value counts as, for features that had none in its rows
+
+    @cached
+    def trees(self) -> Trees:
+        """The booster's trees."""
+        return Trees(self.backend.trees(self.booster), self.columns.cells)
+
+    def scores(self, features: np.ndarray) -> dict[int, FloatArray]:
+        """Return the sums of the trees by transition, each (cells, subjects)."""
+        scores = self.trees(np.where(np.isnan(features), self.fill[:, None], features))
+        return dict(zip(self.columns.transitions, np.split(scores, len(self.columns.transitions)), strict=True))
+
+
+@dataclass(frozen=True, eq=False)
+class FittedBoosters(RateSource):
+    """The starting model times the exponential of a sum of trees."""
+
+    start: Start
+    ensembles: Sequence[Ensemble]
+
+    def rates(self, profiles: pd.DataFrame, transitions: Sequence[int]) -> FloatArray:
+        """Predict in double precision."""
+        features = self.ensembles[0].columns.of_subjects(profiles)
+        encoded = self.start.features(profiles)
+        rates = np.empty((len(transitions), self.start.n_cells, len(profiles)))
+        for ensemble in self.ensembles:
+            if own := [each for each in ensemble.columns.transitions if each in transitions]:
+                scores = ensemble.scores(features)
+                for transition in own:
+                    out = np.matmul(
+                        *self.start.log_rates(encoded, transition), out=rates[transitions.index(transition)]
+                    )
+                    np.exp(np.add(out, scores[transition], out=out), out=out)
+        return rates
+
+    def importances(self, ensemble: Ensemble) -> dict[str, float]:
+        """Return roughly the deviance that each feature explains, in the starting model and the trees together."""
+        names = ensemble.columns.names
+        explained = {name: ensemble.trees.gains.get(number, 0.0) for number, name in enumerate(names)}
+        clocks = dict(zip(CLOCK_COLUMNS[:2], (name for name in names if name in CLOCK_COLUMNS), strict=False))
+        for transition in ensemble.columns.transitions:
+            for name, value in self.start.deviance_explained(transition).items():
+                explained[clocks.get(name, name)] += value
+        return explained

@@ -1,0 +1,133 @@
+"""Survival models for one event, from scikit-survival or lifelines, as learners."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.pipeline import Pipeline
+from sklearn.utils import get_tags
+
+from pexreduce._runtime.parts import local
+from pexreduce.core.spec import Spec
+from pexreduce.core.times import snap
+from pexreduce.core.types import FloatArray, IntArray
+from pexreduce.errors import DataError
+from pexreduce.learners.base import Learner, Task
+from pexreduce.learners.wrappers.inputs import as_numbers, columns_handled
+from pexreduce.learners.wrappers.survival_libraries import (
+    CumulativeHazard,
+    UncutData,
+    fit_cumulative_hazard,
+    is_continuous,
+)
+from pexreduce.prediction.source import RateSource
+
+
+class SingleEvent(Learner):
+    """A scikit-survival or lifelines model for each transition, with the other exits as censoring.
+
+    Step functions are brought onto one grid and combined by the product integral. lifelines' parametric models are
+    read at the cuts instead. On the forward clock, every stay after the first is a late entry, which scikit-survival's
+    models cannot take.
+
+    Parameters
+    ----------
+    estimator : estimator or Pipeline
+        Unfitted. Categories reach it as indicator columns.
+
+    Examples
+    --------
+    >>> from sksurv.linear_model import CoxPHSurvivalAnalysis
+    >>> spells = px.from_competing_risks(px.datasets.load_mgus2(), time="futime", event="death")
+    >>> model = px.HazardModel(px.SingleEvent(CoxPHSurvivalAnalysis()), features=["age"]).fit(spells)
+    >>> model.predict(pd.DataFrame({"age": [60, 80]})).survival([120]).round(2)
+       id   time  estimate
+    0   0  120.0      0.64
+    1   1  120.0      0.23
+    """
+
+    def __init__(self, estimator: Any) -> None:
+        self.estimator = estimator
+
+    @property
+    def accepts_missing(self) -> bool:
+        """A pipeline may impute, and scikit-survival's forests cope."""
+        return isinstance(self.estimator, Pipeline) or (
+            hasattr(self.estimator, "get_params") and get_tags(self.estimator).input_tags.allow_nan
+        )
+
+    def fit_rates(self, task: Task) -> RateSource:
+        """Fit on the uncut data."""
+        if len(task.spec.axes) > 1:
+            raise DataError("SingleEvent has one clock. Use clock='forward' or 'reset', or px.GLM or px.LightGBM.")
+        return task.fit_each(lambda own: _fit(deepcopy(self.estimator), own), task.stacked is True)
+
+
+@dataclass(frozen=True, eq=False)
+class _Inputs:
+    """The layout of the estimator's frame."""
+
+    spec: Spec
+    transitions: tuple[int, ...]
+    features: tuple[str, ...]
+    kept: set[str]
+
+    def __call__(self, covariates: pd.DataFrame, transition: IntArray) -> pd.DataFrame:
+        labels = [self.spec.labels[each] for each in self.transitions]
+        stacked = (
+            {"transition": pd.Categorical(np.array(self.spec.labels)[transition], labels)} if len(labels) > 1 else {}
+        )
+        return as_numbers(covariates[list(self.features)].assign(**stacked), self.kept, drop_first=True)
+
+
+@dataclass(frozen=True, eq=False)
+class FittedSingleEvent(RateSource):
+    """Cumulative hazards at `times`: the event times, or for a continuous model the cuts."""
+
+    estimator: Any
+    inputs: _Inputs
+    columns: list[str]
+    cumulative_hazard: CumulativeHazard
+    times: FloatArray
+    is_continuous: bool
+
+    @property
+    def jump_times(self) -> FloatArray | None:
+        """The event times of a step-function model."""
+        return None if self.is_continuous else self.times
+
+    def rates(self, profiles: pd.DataFrame, transitions: Sequence[int]) -> FloatArray:
+        """Difference the cumulative hazards, which are not allowed to fall."""
+        totals = np.stack(
+            [
+                self.cumulative_hazard(self.inputs(profiles, np.full(len(profiles), each))[self.columns])
+                for each in transitions
+            ]
+        )
+        steps: FloatArray = np.diff(np.maximum.accumulate(totals.clip(0, 1e12), axis=1), axis=1, prepend=0)
+        return steps / np.diff(self.inputs.spec.cuts)[:, None] if self.is_continuous else steps
+
+
+def _fit(estimator: Any, task: Task) -> FittedSingleEvent:
+    spec, cohort = task.spec, local(task.cohorts, "SingleEvent")
+    position, spell = np.nonzero(spec.sources[list(task.transitions), None] == cohort.state)
+    segments, transition = cohort.segments, np.array(task.transitions)[position]
+    start, stop, cuts = snap(segments.start[spell], segments.stop[spell], spec.cuts)
+    inputs = _Inputs(
+        spec, task.transitions, task.features, set.union(*columns_handled(estimator, [*task.features, "transition"]))
+    )
+    X = inputs(cohort.covariates.iloc[spell], transition)
+    X = X if inputs.kept else X.loc[:, X.nunique() > 1]
+    weight = None if cohort.weight is None else cohort.weight[spell]
+    origin = min(spec.cuts[0], 0)
+    data = UncutData(
+        X, start - origin, stop - origin, cohort.outcome[spell] == transition, weight, cohort.ids[cohort.subject[spell]]
+    )
+
+    continuous = is_continuous(estimator)
+    times = cuts if continuous else np.unique(stop[data.event])
+    hazard = fit_cumulative_hazard(estimator, data, times - origin)
+    return FittedSingleEvent(estimator, inputs, list(X), hazard, times[int(continuous) :], continuous)

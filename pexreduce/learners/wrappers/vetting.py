@@ -1,0 +1,70 @@
+"""Which regressors suit a Poisson table, and with which settings."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone, is_classifier
+from sklearn.utils.validation import has_fit_parameter
+
+from pexreduce.core.spec import Spec
+from pexreduce.errors import DataError, warn
+from pexreduce.learners.boosting.lightgbm import checked_params
+from pexreduce.learners.wrappers.inputs import last_step
+
+
+def vetted(estimator: Any, spec: Spec) -> Any:
+    """Return a copy whose settings suit a Poisson table, or refuse the estimator."""
+    final, _ = last_step(estimator := clone(estimator))
+    name = type(final).__name__
+    params = final.get_params(deep=False)
+    library = booster_library(estimator)
+    if "cv" in params:
+        raise DataError(
+            f"{name} would split a subject's rows. Tune the HazardModel instead, with cv=px.SubjectKFold()."
+        )
+    if is_classifier(final) or not has_fit_parameter(final, "sample_weight"):
+        raise DataError(
+            f"{name} is not a regressor that takes sample_weight, so it would ignore the exposure. Use another."
+        )
+    if library and any(value for key, value in params.items() if key.startswith("early_stopping")):
+        raise DataError(f"{name} has no held-out subjects to stop early on. Use px.LightGBM or px.XGBoost, which do.")
+    if library == "lightgbm":
+        given = checked_params(params)
+        final.set_params(
+            objective="poisson", max_bin=max(given.get("max_bin", 255), spec.n_intervals + 2), min_data_in_bin=1
+        )
+        final.set_params(**({} if "verbosity" in given else {"verbosity": -1}))
+    elif library == "xgboost":
+        if params["objective"] not in ("count:poisson", "reg:squarederror"):
+            raise DataError("XGBoost's objective must be 'count:poisson' here. Leave it out.")
+        final.set_params(
+            objective="count:poisson", base_score=1.0, max_bin=max(params["max_bin"] or 256, 2 * spec.n_intervals)
+        )
+    if params.get("early_stopping") == "auto":
+        final.set_params(early_stopping=False)
+    if params.get("max_bins", np.inf) < spec.n_intervals:
+        warn(
+            f"{name} has {params['max_bins']} bins for {spec.n_intervals} intervals, so some will share a rate. Use "
+            "fewer cuts.",
+            UserWarning,
+        )
+    if params.get("bootstrap"):
+        warn(
+            f"{name} is fitted with bootstrap=False, because drawing weighted rows loses events. Vary its trees with "
+            "max_features < 1.",
+            UserWarning,
+        )
+        final.set_params(bootstrap=False, oob_score=False, max_samples=type(final)().max_samples)
+    if name == "PoissonRegressor" and params["alpha"] == 1:
+        warn(
+            "PoissonRegressor's default alpha=1 halves typical effects. Use alpha=0, solver='newton-cholesky' for "
+            "none.",
+            UserWarning,
+        )
+    return estimator
+
+
+def booster_library(estimator: Any) -> str:
+    """Name the booster library that takes true offsets, if the estimator is from one."""
+    modules = {each.__module__.partition(".")[0] for each in type(last_step(estimator)[0]).__mro__}
+    return next(iter(modules & {"lightgbm", "xgboost"}), "")

@@ -1,0 +1,1 @@
+"""From a source of rates to answers: quantities, averages, uncertainty and forecasts."""

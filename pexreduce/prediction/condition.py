@@ -1,0 +1,117 @@
+"""What a query is conditioned on, and whether the data reach as far as it asks."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from pexreduce.core.axes import Axis
+from pexreduce.core.spec import Spec
+from pexreduce.core.times import snap_to, tolerance
+from pexreduce.core.types import BoolArray, FloatArray, State
+from pexreduce.errors import DataError, listing
+from pexreduce.prediction.reachable import enter, node_after, whole_graph
+from pexreduce.solvers.graph import Node
+
+
+@dataclass(frozen=True, eq=False)
+class Condition:
+    """In one of `roots` at `start`, for `duration` so far. Both have one value, or one for each subject."""
+
+    roots: list[Node]
+    start: FloatArray
+    duration: FloatArray
+    extrapolate: bool = False
+    method: str = "auto"
+
+    def __post_init__(self) -> None:
+        if self.method not in ("auto", "exact", "product"):
+            raise DataError(f"method={self.method!r} is unknown. Use 'auto', 'exact' or 'product'.")
+
+    @classmethod
+    def of(
+        cls,
+        spec: Spec,
+        start: float | None = None,
+        from_state: State | None = None,
+        duration: float = 0.0,
+        path: Sequence[State] | None = None,
+        extrapolate: bool = False,
+        method: str = "auto",
+    ) -> "Condition":
+        """Read a query's keywords. Without a state, the roots are all the candidates."""
+        origin = spec.forward.cuts[0] if spec.forward else 0.0
+        begin = read_times(origin if start is None else start, "start")
+        elapsed = read_times(duration, "duration")
+        if len(begin) > 1 or len(elapsed) > 1 or elapsed[0] < 0:
+            raise DataError("start and duration must be single numbers, and duration 0 or more.")
+        roots = _roots(spec, from_state, path, at_origin=begin[0] - elapsed[0] <= min(origin, 0) or begin[0] <= origin)
+        return cls(roots, snap_to(begin, spec.forward.cuts) if spec.forward else begin, elapsed, extrapolate, method)
+
+    def single(self, spec: Spec, query: str, prefer_initial: bool = False) -> "Condition":
+        """Insist on one root that has exits."""
+        initial = [root for root in self.roots if spec.states[root.state] in spec.initial_states]
+        roots = initial if prefer_initial and len(self.roots) > 1 else self.roots
+        if len(roots) != 1:
+            raise DataError(
+                f"{query} needs from_state=, one of {listing([spec.states[root.state] for root in self.roots], 30)}."
+            )
+        return replace(self, roots=roots)
+
+    def outside(self, spec: Spec, elapsed: FloatArray) -> dict[Axis, BoolArray]:
+        """Mark, for each clock, the (elapsed times, subjects) that no data stand behind."""
+        marks = {}
+        for axis in spec.axes:
+            first, last = axis.cuts[[0, -1]] if self.method == "product" else axis.support
+            begin = axis.reading(self.start, self.duration)
+            slack = tolerance(np.array([first, last]), np.abs([first, last]) + np.abs(self.start).max()).max()
+            earliest = axis.reading(self.start, np.zeros(1))  # later stays begin at a duration of 0
+            marks[axis] = (begin + elapsed[:, None] > last + slack) | (earliest < first - slack)
+        return marks
+
+    def check_reach(self, spec: Spec, elapsed: FloatArray, who: str = "The query") -> None:
+        """Refuse to go where no data stand behind the rates, unless asked to."""
+        for axis, outside in self.outside(spec, elapsed).items():
+            if outside.any() and not self.extrapolate:
+                begin = axis.reading(self.start, self.duration)
+                first, last = axis.support
+                raise DataError(
+                    f"{who} spans {axis.name} {begin.min():g} to {begin.max() + elapsed.max():g}, but no data stand "
+                    f"behind the rates outside the cuts {first:g} and {last:g}. Stay between them, or pass "
+                    "extrapolate=True to hold the edge rates."
+                )
+
+
+def read_times(times: Any, name: str = "times") -> FloatArray:
+    """Read one time or a list of them."""
+    values = np.atleast_1d(np.asarray(times))
+    if values.dtype.kind not in "iuf" or values.ndim > 1 or not len(values) or not np.isfinite(values).all():
+        raise DataError(
+            f"{name} must be finite numbers, in the unit of the spells, not {listing(values.ravel()) or 'empty'}."
+        )
+    return values.astype(float)
+
+
+def _roots(spec: Spec, from_state: State | None, path: Sequence[State] | None, at_origin: bool) -> list[Node]:
+    if path is not None:
+        root = node_after(spec, path)
+        if from_state is not None and spec.state_position(from_state) != root.state:
+            raise DataError(
+                f"path must end in from_state={from_state!r}. List the states from the first to the current one."
+            )
+        return [root]
+    graph = whole_graph(spec)
+    states = (
+        [graph.nodes[root].state for root in graph.roots] if from_state is None else [spec.state_position(from_state)]
+    )
+    roots = []
+    for state in states:
+        nodes = [node for node in graph.nodes if node.state == state]
+        if len(nodes) > 1 and not (at_origin and spec.states[state] in spec.initial_states):
+            raise DataError(
+                f"State {spec.states[state]!r} can be reached with several histories, which the order summaries tell "
+                "apart. Pass path=[the states from the first to the current one]."
+            )
+        roots.append(nodes[0] if len(nodes) == 1 else enter(spec, None, state))
+    return roots

@@ -1,0 +1,108 @@
+"""A grid with the rates of the user's own model, as a source of rates."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pexreduce._runtime.frames import as_floats, distinct_rows, sorted_rows, values_of
+from pexreduce._runtime.parts import LocalParts, Parts
+from pexreduce.core.spec import TABLE_COLUMNS, Spec
+from pexreduce.core.states import canonical_state
+from pexreduce.core.types import FloatArray, IntArray
+from pexreduce.errors import DataError, broken_rule, listing
+from pexreduce.prediction.grid import grid_slots
+from pexreduce.prediction.profiles import Profiles
+from pexreduce.prediction.source import RateSource
+from pexreduce.solvers.graph import Slot
+
+_REBUILD = "Keep every row and column of expander.grid(newdata), and add a rate column."
+
+
+@dataclass(frozen=True, eq=False)
+class GivenRates(RateSource):
+    """Rates that the user supplied. A profile's one feature is its position among them."""
+
+    slots: list[Slot]
+    values: FloatArray  # (profiles, slots, cells)
+
+    def summary_column(self, spec: Spec, name: str, value: Hashable, size: int) -> Any:
+        """Take any value of a summary, as it is."""
+        return np.full(size, value, dtype=object)
+
+    def rates(self, profiles: pd.DataFrame, transitions: Sequence[int]) -> FloatArray:
+        """Look the rates up; NaN for summary values that the grid lacks."""
+        values = tuple(profiles.iloc[0, 1:])
+        rates = np.full((len(transitions), self.values.shape[2], len(profiles)), np.nan)
+        rows = profiles.iloc[:, 0].to_numpy()
+        for each, transition in zip(rates, transitions, strict=True):
+            if (slot := Slot(transition, values)) in self.slots:
+                each[:] = self.values[rows, self.slots.index(slot)].T
+        return rates
+
+
+def read_grid(spec: Spec, grid: pd.DataFrame) -> tuple[Spec, RateSource, Parts[Profiles]]:
+    """Check a grid's rates, and return what `Hazards` is made of."""
+    numbers = list(spec.cell_frame)[: len(spec.axes)]
+    if absent := [name for name in ("id", "transition", *numbers, *spec.history, "rate") if name not in grid]:
+        raise DataError(f"The grid lacks {listing(absent)}. {_REBUILD}")
+    if "event" in grid or grid.empty:
+        raise DataError(f"This is a table, or empty, and not a grid. {_REBUILD}")
+    rate = as_floats(pd.to_numeric(grid["rate"], errors="coerce"))
+    if not (rate.min() >= 0 and rate.max() < np.inf):
+        bad = ~((rate >= 0) & (rate < np.inf))
+        rule = f"Rates must be finite and 0 or more, not {listing(rate[bad])}"
+        raise broken_rule(rule, grid["id"][bad], "Predict rates, not their logs, with a model that cannot go negative.")
+
+    slots = grid_slots(spec)
+    slot = _positions(grid["transition"], spec.labels)
+    if spec.history:
+        combination, first = distinct_rows(grid[["transition", *spec.history]])
+        named = [(each.transition, *map(canonical_state, each.values)) for each in slots]
+        found = [(slot[row], *(canonical_state(grid[name].iloc[row]) for name in spec.history)) for row in first]
+        slot = np.array([named.index(each) if each in named else -1 for each in found])[combination]
+    place, is_known = slot.astype(np.int64), slot.min() >= 0
+    for name, axis in zip(numbers, spec.axes, strict=True):
+        interval = _positions(grid[name], range(axis.n_intervals))
+        place *= axis.n_intervals
+        place += interval
+        is_known &= interval.min() >= 0
+    if not is_known:
+        raise DataError(f"The grid has transitions, intervals or summaries that this expander lacks. {_REBUILD}")
+
+    keys = ["id", "start"] if "start" in grid and "stop" in grid else ["id"]
+    values, first = _arrange(grid[keys], place, rate, len(slots) * spec.n_cells)
+    own = [name for name in grid if name in (*keys, "stop") or name not in (*TABLE_COLUMNS, *spec.history, "rate")]
+    subjects = pd.DataFrame({name: values_of(grid[name]).take(first) for name in own})
+    order = sorted_rows(subjects[keys])
+    subjects = subjects.iloc[order].assign(**{"row ": order})
+    profiles = Profiles.of(subjects)
+    source = GivenRates(slots, values.reshape(len(first), len(slots), spec.n_cells))
+    return spec, source, LocalParts([profiles.with_features(profiles.frame.pop("row ").to_frame())])
+
+
+def _arrange(keys: pd.DataFrame, place: IntArray, rate: FloatArray, per_profile: int) -> tuple[FloatArray, IntArray]:
+    """Order the rates by profile and place. Return them, with one row of the grid for each profile."""
+    if len(place) % per_profile == 0 and (place.reshape(-1, per_profile) == np.arange(per_profile)).all():
+        blocks = (np.asarray(values_of(column)).reshape(-1, per_profile) for _, column in keys.items())
+        is_as_built = all((block == block[:, :1]).all() for block in blocks)
+        if is_as_built and not keys.iloc[::per_profile].duplicated().any():
+            return rate.copy(), np.arange(0, len(place), per_profile)
+    profile, first = distinct_rows(keys)
+    flat = profile * per_profile + place
+    if (wrong := (np.bincount(flat, minlength=len(first) * per_profile) != 1).reshape(len(first), -1)).any():
+        ids = keys["id"].iloc[first[np.nonzero(wrong)[0]]]
+        raise broken_rule("Rows of the grid are missing or repeated", ids, _REBUILD)
+    values = np.empty_like(rate)
+    values[flat] = rate
+    return values, first
+
+
+def _positions(column: pd.Series, known: Sequence[Any]) -> IntArray:
+    """Find each value among the known ones, or -1."""
+    column = column.astype("category")
+    found = pd.Index(known).get_indexer([canonical_state(level) for level in column.cat.categories])
+    codes: IntArray = column.array.codes
+    return codes if np.array_equal(found, np.arange(len(found))) else np.append(found, -1)[codes]

@@ -1,0 +1,249 @@
+"""`Hazards`: the questions that fitted rates can answer."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, TypedDict, Unpack, get_args
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from pexreduce._runtime.frames import column_names
+from pexreduce._runtime.parts import Parts, local
+from pexreduce.core.spec import Spec
+from pexreduce.core.times import snap_to
+from pexreduce.core.types import BoolArray, ColumnNames, FloatArray, State
+from pexreduce.errors import DataError, broken_rule, counted, warn
+from pexreduce.prediction.condition import Condition, read_times
+from pexreduce.prediction.evaluation import Evaluation
+from pexreduce.prediction.long_frames import long_frame, named, state_keys
+from pexreduce.prediction.predictor import Predictor
+from pexreduce.prediction.profiles import Profiles
+from pexreduce.prediction.quantities import TOLERANCE, moving_on, staying_put
+from pexreduce.prediction.reachable import build_graph, whole_graph
+from pexreduce.prediction.sampling import sample_paths
+from pexreduce.prediction.source import RateSource
+from pexreduce.solvers.markov import Quantity
+
+
+class Keywords(TypedDict, total=False):
+    """The keywords of every query; `Hazards` describes them."""
+
+    start: float | None
+    from_state: State | None
+    duration: float
+    path: Sequence[State] | None
+    by: ColumnNames
+    ci: float | None
+    extrapolate: bool
+    method: str
+    tolerance: float
+
+
+class Hazards:
+    """Rates for some subjects, from `HazardModel.predict` or `Expander.to_hazards`.
+
+    Rates are predicted in batches when a query needs them. Each query takes `times` on the forward clock and the
+    keywords below, and returns a long frame with the value in `estimate`.
+
+    Other Parameters
+    ----------------
+    start : float, optional
+        When the subject is known to be in `from_state`; by default the first cut.
+    from_state : label, optional
+        The state at `start`. By default every state with exits or, with order summaries, every initial state.
+    duration : float, default 0
+        The time already spent in that state.
+    path : list of states, optional
+        The states from the first to the current one, where order summaries depend on them.
+    by : str or list of str, optional
+        Average over the subjects within these columns of `newdata`, which replace `id`. ``[]`` averages over all.
+    ci : float, optional
+        Add `lower` and `upper` at this level, from a GLM's covariance or the refits of `bootstrap`.
+    extrapolate : bool, default False
+        Hold the edge rates outside the cuts, instead of raising an error.
+    method : {"auto", "exact", "product"}, default "auto"
+        "product" takes each interval's hazard as one jump at its end, as Aalen-Johansen does. It is the choice for
+        states seen at regular snapshots, and what "auto" uses for step-function hazards.
+    tolerance : float, default 1e-4
+        The largest error of a probability, where rates depend on the time in state. Other results are exact.
+
+    Examples
+    --------
+    >>> expander = px.Expander(cuts=[0, 2], transitions=[(0, 1), (0, 2), (1, 2)])
+    >>> hazards = expander.grid().assign(rate=[1.0, 0.5, 1.5]).pipe(expander.to_hazards)
+    >>> hazards.transition_probabilities([2], from_state=0)
+       id from_state state  time  estimate
+    0   0          0     0   2.0  0.049787
+    1   0          0     1   2.0  0.099574
+    2   0          0     2   2.0  0.850639
+    """
+
+    def __init__(self, spec: Spec, source: RateSource, profiles: Parts[Profiles]) -> None:
+        whole_graph(spec)  # refuses unbounded order summaries at once
+        self._spec, self._source, self._profiles = spec, source, profiles
+
+    def __repr__(self) -> str:
+        return f"Hazards for {counted(sum(self._profiles.gather(len)), 'subject')}: {self._spec.describe()}"
+
+    def hazard(self, times: ArrayLike, **keywords: Unpack[Keywords]) -> pd.DataFrame:
+        """Return the rate of each transition for a subject who stays put: ``id, transition, time, estimate``."""
+        return self._answer("hazard", times, keywords)
+
+    def cumulative_hazard(self, times: ArrayLike, **keywords: Unpack[Keywords]) -> pd.DataFrame:
+        """Return the integral of `hazard` from `start`: ``id, transition, time, estimate``."""
+        return self._answer("cumulative_hazard", times, keywords)
+
+    def survival(self, times: ArrayLike, **keywords: Unpack[Keywords]) -> pd.DataFrame:
+        """Return the probability of not having left `from_state`: ``id, time, estimate``."""
+        return self._answer("survival", times, keywords)
+
+    def cif(self, times: ArrayLike, **keywords: Unpack[Keywords]) -> pd.DataFrame:
+        """Return the probability that the next exit has happened, by each cause: ``id, cause, time, estimate``."""
+        return self._answer("cif", times, keywords)
+
+    def transition_probabilities(self, times: ArrayLike, **keywords: Unpack[Keywords]) -> pd.DataFrame:
+        """Return the probability of being in each state: ``id, from_state, state, time, estimate``."""
+        return self._answer("probability", times, keywords)
+
+    def time_in_state(self, times: ArrayLike, **keywords: Unpack[Keywords]) -> pd.DataFrame:
+        """Return the expected time in each state since `start`: ``id, from_state, state, time, estimate``."""
+        return self._answer("time", times, keywords)
+
+    def expected_transitions(self, times: ArrayLike, **keywords: Unpack[Keywords]) -> pd.DataFrame:
+        """Return the expected number of each transition since `start`: ``id, transition, time, estimate``.
+
+        It needs `from_state` if subjects can begin in several states.
+        """
+        return self._answer("flow", times, keywords)
+
+    def sample(
+        self,
+        end: float,
+        random_state: Any = None,
+        *,
+        start: float | None = None,
+        from_state: State | None = None,
+        duration: float = 0.0,
+        path: Sequence[State] | None = None,
+        extrapolate: bool = False,
+    ) -> pd.DataFrame:
+        """Draw one path for each subject, censored at `end`, as spells with the covariates of `newdata`.
+
+        It needs `from_state` if subjects can begin in several states.
+
+        Examples
+        --------
+        >>> expander = px.Expander(cuts=[0, 10], transitions=[("alive", "dead")])
+        >>> hazards = expander.grid(pd.DataFrame(index=range(10_000))).assign(rate=0.1).pipe(expander.to_hazards)
+        >>> px.transition_summary(hazards.sample(10, random_state=0))["rate"].round(2).item()
+        0.1
+        """
+        spec = self._spec
+        condition = Condition.of(spec, start, from_state, duration, path, extrapolate).single(
+            spec, "sample", prefer_initial=True
+        )
+        elapsed = self._elapsed(condition, read_times(end, "end"))
+        if len(elapsed) > 1 or elapsed[0] <= 0 or not len(spec.exits(condition.roots[0].state)):
+            raise DataError("sample needs one end after the start, and a from_state that has exits.")
+        predictor = Predictor(spec, self._source, build_graph(spec, condition.roots), condition, elapsed)
+        return sample_paths(predictor, local(self._profiles, "sample"), read_times(end)[0], random_state)
+
+    def _ratio(self, times: ArrayLike, keywords: Keywords) -> pd.DataFrame:
+        """Divide the first subject's hazards by the second's."""
+        at = np.unique(read_times(times))
+        evaluation, keys = self._staying_put("hazard", at, keywords)
+        rates = evaluation.with_draws(local(self._profiles, "hazard_ratio"), np.arange(2))
+        with np.errstate(divide="ignore", invalid="ignore"):
+            ratios = evaluation.summarise(rates[..., :1] / rates[..., 1:])
+        return long_frame(pd.DataFrame(index=[0]), keys, at, named(ratios))
+
+    def _answer(self, query: str, times: ArrayLike, keywords: Keywords) -> pd.DataFrame:
+        asked = read_times(times)
+        distinct, place = np.unique(asked, return_inverse=True)
+        prepare = self._moving_on if query in get_args(Quantity) else self._staying_put
+        evaluation, keys = prepare(query, distinct, keywords)
+
+        def to_frame(subjects: pd.DataFrame, values: FloatArray) -> pd.DataFrame:
+            if len(values) > 1:
+                _check_widths(query, values[1:], evaluation.predictor.elapsed > 0)
+            in_order = values if np.array_equal(asked, distinct) else values[..., place]
+            return long_frame(subjects, keys, asked, named(in_order))
+
+        if (by := keywords.get("by")) is not None:
+            return to_frame(*evaluation.averaged(self._profiles, column_names(by)))
+        return self._profiles.map(
+            lambda part: to_frame(pd.DataFrame({"id": part.ids}), evaluation.per_subject(part))
+        ).frame()
+
+    def _staying_put(self, query: str, times: FloatArray, keywords: Keywords) -> tuple[Evaluation, pd.DataFrame]:
+        if query == "hazard" and self._source.jump_times is not None:
+            raise DataError(
+                "This model's cumulative hazards are step functions, which have no rate. Use cumulative_hazard."
+            )
+        spec = self._spec
+        condition = self._condition(keywords | {"method": "exact"} if query == "hazard" else keywords)
+        if is_probability := query in ("survival", "cif"):
+            condition = condition.single(spec, query)
+        graph = build_graph(spec, condition.roots, first_exits_only=True)
+        elapsed = self._elapsed(condition, times)
+        if not graph.slots:
+            raise DataError(f"State {spec.states[condition.roots[0].state]!r} has no exits. Pass another from_state.")
+        column = {"survival": [], "cif": ["cause"]}.get(query, ["transition"])
+        keys = spec.transition_frame.iloc[[0] if query == "survival" else [slot.transition for slot in graph.slots]][
+            column
+        ]
+        predictor = Predictor(spec, self._source, graph, condition, elapsed)
+        most = np.ones((1, 1)) if is_probability else None
+        return Evaluation(predictor, partial(staying_put, query, elapsed), len(keys), keywords.get("ci"), most), keys
+
+    def _moving_on(self, quantity: Any, times: FloatArray, keywords: Keywords) -> tuple[Evaluation, pd.DataFrame]:
+        spec, condition = self._spec, self._condition(keywords)
+        if quantity == "flow":
+            condition = condition.single(spec, "expected_transitions", prefer_initial=True)
+            keys = spec.transition_frame[["transition"]]
+        else:
+            keys = state_keys(spec.states, [root.state for root in condition.roots])
+        predictor = Predictor(
+            spec, self._source, build_graph(spec, condition.roots), condition, self._elapsed(condition, times)
+        )
+        return moving_on(quantity, predictor, keywords.get("ci"), keywords.get("tolerance", TOLERANCE)), keys
+
+    def _condition(self, keywords: Keywords) -> Condition:
+        if unknown := set(keywords) - set(Keywords.__annotations__):
+            raise TypeError(f"Unknown keywords {sorted(unknown)}. Queries take {list(Keywords.__annotations__)}.")
+        own: dict[str, Any] = {name: value for name, value in keywords.items() if name not in ("by", "ci", "tolerance")}
+        return Condition.of(self._spec, **own)
+
+    def _elapsed(self, condition: Condition, times: FloatArray) -> FloatArray:
+        """Count sorted times from the start, and check that the rates and covariates reach that far."""
+        start = condition.start[0]
+        elapsed: FloatArray = snap_to(times, condition.start) - start
+        if elapsed[0] < 0:
+            raise DataError(
+                f"Time {times[0]:g} lies before the start, {start:g}. Times count from the origin: ask for later "
+                "ones, or set start=."
+            )
+        condition.check_reach(self._spec, elapsed)
+        if not condition.extrapolate:
+            for ids in self._profiles.gather(lambda profiles: profiles.ids[profiles.uncovered(start, times[-1])]):
+                if len(ids):
+                    rule = f"Covariate paths do not cover time {start:g} to {times[-1]:g}"
+                    raise broken_rule(
+                        rule, ids, "Extend them, or pass extrapolate=True to carry the nearest values on."
+                    )
+        return elapsed
+
+
+def _check_widths(query: str, limits: FloatArray, after_start: BoolArray) -> None:
+    """Refits cannot vary where there are no events to resample."""
+    if query == "hazard" and not limits[1].all():
+        raise DataError(
+            "The data have no events behind some of these rates, so they have no interval. Use px.GLM, which bounds "
+            "them."
+        )
+    if query in ("survival", "cif") and np.isin(limits[..., after_start].sum(axis=0), (0, 2)).any():
+        warn(
+            "Some probabilities are 0 or 1 because no event was seen. Their intervals have no width, and understate "
+            "the doubt."
+        )

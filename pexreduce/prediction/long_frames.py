@@ -1,0 +1,51 @@
+"""Arrays of results as long frames."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pexreduce._runtime.frames import values_of
+from pexreduce.core.types import FloatArray
+from pexreduce.errors import DataError, listing
+
+
+def long_frame(
+    subjects: pd.DataFrame, keys: pd.DataFrame, times: FloatArray, values: dict[str, Any], time: str = "time"
+) -> pd.DataFrame:
+    """Lay out values of shape (subjects, keys, times), one row each."""
+    if clashes := [name for name in subjects if name in (*keys, time, *values)]:
+        raise DataError(f"by= names {listing(clashes)}, which the result has a column for already. Rename it.")
+    n_keys = len(keys)
+
+    def tiled(column: pd.Series) -> Any:
+        if column.cat.categories.dtype.kind == "i":  # numbered states stay plain numbers
+            return np.tile(column.to_numpy().repeat(len(times)), len(subjects))
+        codes = np.tile(column.array.codes.repeat(len(times)), len(subjects))
+        return pd.Categorical.from_codes(codes, dtype=column.dtype, validate=False)
+
+    return pd.DataFrame(
+        {
+            **{name: values_of(column).repeat(n_keys * len(times)) for name, column in subjects.items()},
+            **{name: tiled(column) for name, column in keys.items()},
+            time: np.tile(times, len(subjects) * n_keys),
+            **{name: each.reshape(-1) for name, each in values.items()},
+        },
+        copy=False,
+    )
+
+
+def state_keys(states: Any, from_states: Any = None) -> pd.DataFrame:
+    """Return the key columns `state` and, for these positions, `from_state`."""
+    dtype, every = pd.CategoricalDtype(pd.Index(states)), np.arange(len(states))
+    codes = (
+        {"state": every}
+        if from_states is None
+        else {"from_state": np.repeat(from_states, len(states)), "state": np.tile(every, len(from_states))}
+    )
+    return pd.DataFrame({name: pd.Categorical.from_codes(each, dtype=dtype) for name, each in codes.items()})
+
+
+def named(values: FloatArray) -> dict[str, FloatArray]:
+    """Name the estimate and any limits."""
+    return dict(zip(("estimate", "lower", "upper"), values, strict=False))

@@ -1,0 +1,89 @@
+"""Drawing paths, for a whole batch of subjects at each step."""
+
+from collections.abc import Iterator
+from itertools import count
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pexreduce._runtime.arrays import as_before
+from pexreduce._runtime.threads import progress
+from pexreduce.core.stays import SPELL_COLUMNS, Stays
+from pexreduce.core.times import snap_to
+from pexreduce.core.types import FloatArray
+from pexreduce.errors import broken_rule
+from pexreduce.prediction.evaluation import BATCH_VALUES
+from pexreduce.prediction.predictor import Predictor
+from pexreduce.prediction.profiles import Profiles
+from pexreduce.readers.add_covariates import add_covariates
+from pexreduce.solvers.schedule import Schedule
+
+
+def sample_paths(predictor: Predictor, profiles: Profiles, end: float, random_state: Any) -> pd.DataFrame:
+    """Return one path for each subject as spells. A seed gives an id the same path in any row order or batch size."""
+    seed, condition = int(np.random.default_rng(random_state).integers(2**63)), predictor.condition
+    rank, ids = pd.factorize(profiles.ids, sort=True)
+    order, size = np.argsort(rank), max(BATCH_VALUES // predictor.values_per_subject, 1)
+    steps: list[tuple[np.ndarray, ...]] = []
+    for first in progress(range(0, len(order), size), "Sampling"):
+        schedule = predictor.schedule(profiles, order[first : first + size])
+        steps += _walk(predictor, schedule, seed, first, ids)
+    columns = [np.concatenate(each) for each in zip(*steps, strict=True)]
+    subject, source, target, start, stop = (each[np.argsort(columns[0], kind="stable")] for each in columns)
+    start = condition.start + start
+    stop = np.where(target < 0, end, np.minimum(condition.start + stop, end))
+    if (jump_times := predictor.source.jump_times) is not None and not predictor.spec.reset:
+        start, stop = snap_to(start, jump_times), snap_to(stop, jump_times)
+
+    entered = None
+    if predictor.spec.reset and (condition.start[0] or condition.duration[0]):
+        entered = start - condition.duration * ~as_before(subject)
+    covariates = profiles.frame.drop(columns=list(SPELL_COLUMNS), errors="ignore")
+    own = covariates.iloc[profiles.first_rows(order[subject])].reset_index(drop=True)
+    spells = Stays(ids, subject, predictor.spec.states, source, target, start, stop, entered, None, own).to_frame()
+    return (
+        spells
+        if profiles.subject is None
+        else add_covariates(spells, profiles.frame[["id", "start", *covariates]], "start")
+    )
+
+
+def _walk(
+    predictor: Predictor, schedule: Schedule, seed: int, first: int, ids: pd.Index
+) -> Iterator[tuple[np.ndarray, ...]]:
+    """Yield the subjects, states and times of each round of stays."""
+    graph, horizon, n = predictor.graph, predictor.elapsed[-1], schedule.n_subjects
+    state = np.array([node.state for node in graph.nodes])
+    known = schedule.with_unknown_as(0.0) if len(schedule.unknown_subjects()) else schedule
+    node, now, active = np.full(n, graph.roots[0]), np.zeros(n), np.arange(n)
+    for stay in count():
+        if not len(active):
+            return
+        uniform, current = _uniforms(seed, stay, first, n), node[active]
+        for each in np.unique(current):
+            own, edges = active[current == each], graph.exits(each)
+            entry = now[None, own] if stay else None
+            length, cause = known.take(own).sojourn(edges, horizon, entry).draw(uniform[:, own])
+            if known is not schedule:
+                passed = (
+                    schedule.take(own)
+                    .sojourn(edges, horizon, entry)
+                    .cumulative_hazard(np.minimum(length, horizon - now[own])[None])
+                )
+                if (unknown := np.isnan(passed).any(axis=(0, 1))).any():
+                    raise broken_rule(
+                        "Paths reach rates that the data cannot estimate",
+                        ids[first + own[unknown]],
+                        "Use a simpler model, or extrapolate=True.",
+                    )
+            stop, reached = np.minimum(now[own] + length, horizon), graph.target[edges][cause]
+            moved = now[own] + length <= horizon
+            yield first + own, state[node[own]], np.where(moved, state[reached], -1), now[own], stop
+            node[own], now[own] = reached, stop
+        active = active[(now[active] < horizon) & (node[active] < graph.n_transient)]
+
+
+def _uniforms(seed: int, stay: int, first: int, n: int) -> FloatArray:
+    """Return two numbers in (0, 1] for each subject, from a stream that belongs to this round of stays."""
+    return 1 - np.random.Generator(np.random.PCG64([seed, stay]).advance(2 * first)).random((n, 2)).T

@@ -1,0 +1,86 @@
+"""How likely some spells are under fitted rates."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from pexreduce._runtime.arrays import sum_by
+from pexreduce._runtime.frames import distinct_rows
+from pexreduce._runtime.threads import in_threads_lazily, progress
+from pexreduce.core.types import FloatArray, IntArray
+from pexreduce.errors import broken_rule
+from pexreduce.prediction.evaluation import BATCH_VALUES
+from pexreduce.prediction.source import RateSource, hold_known
+from pexreduce.table.cohort import Cohort
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """Weighted sums over all follow-up."""
+
+    ids: pd.Index
+    log_likelihood: FloatArray  # by subject; meaningless for step functions
+    weight: FloatArray  # by subject
+    observed: FloatArray  # by transition
+    expected: FloatArray
+
+
+def measure_fit(cohort: Cohort, source: RateSource) -> Fit:
+    """Compare spells with the rates, holding the edge rates outside the cuts."""
+    spec, n_subjects = cohort.spec, len(cohort.ids)
+    reach = 2 * max(
+        np.abs([cohort.start, cohort.stop, cohort.entered]).max(initial=1),
+        *(np.abs(axis.cuts).max() for axis in spec.axes),
+    )
+    axes = (replace(axis, cuts=np.r_[0 if axis.restarts else -reach, axis.cuts[1:-1], reach]) for axis in spec.axes)
+    wide = replace(cohort, spec=replace(spec, axes=tuple(axes)))
+    n_cells = spec.n_cells if source.jump_times is None else len(source.jump_times)
+    batches = []
+    for state in np.unique(cohort.state):
+        rows = np.flatnonzero(cohort.state == state)
+        batches += np.array_split(
+            rows, min(len(rows), 1 + len(rows) * n_cells * len(spec.exits(state)) // BATCH_VALUES)
+        )
+
+    def of_batch(rows: IntArray) -> tuple[IntArray, FloatArray, FloatArray]:
+        own = wide.take(rows)
+        exits = spec.exits(own.state[0])
+        segments = own.segments
+        twin, first = distinct_rows(own.covariates)
+        values = source.rates(own.covariates.iloc[first].reset_index(drop=True), exits.tolist())
+        if source.jump_times is not None:
+            totals = np.pad(values.cumsum(axis=1), ((0, 0), (1, 0), (0, 0)))
+            start, stop = (
+                totals[:, np.searchsorted(source.jump_times, each, side="right"), twin]
+                for each in (segments.start, segments.stop)
+            )
+            return exits, stop - start, np.zeros(len(own))
+        rates = hold_known(spec, values)
+        if (unknown := np.isnan(rates.sum(axis=(0, 1)))[twin]).any():
+            raise broken_rule(
+                "The fit cannot estimate the rates of these spells",
+                own.row_ids(unknown),
+                "Use a simpler model.",
+            )
+        n_durations = spec.n_duration_intervals
+        exposure = segments.exposure(segments.spell * n_durations + segments.duration_interval, len(own) * n_durations)
+        exposure = exposure.reshape(len(own), n_durations, -1).T.reshape(-1, len(own))
+        ended, log_rate = segments.take(segments.outcome >= 0), np.zeros(len(own))
+        exit = np.searchsorted(exits, ended.outcome)
+        cell = spec.cell(ended.last, ended.duration_interval)
+        with np.errstate(divide="ignore"):
+            log_rate[ended.spell] = np.log(rates[exit, cell, twin[ended.spell]])
+        return exits, np.einsum("kcn,cn->kn", rates if len(first) == len(own) else rates[..., twin], exposure), log_rate
+
+    by_spell, expected, weights = np.zeros(len(cohort)), np.zeros(len(spec.transitions)), cohort.weights
+    for rows, (exits, counts, log_rate) in zip(
+        batches, progress(in_threads_lazily(of_batch, batches), "Scoring", len(batches)), strict=True
+    ):
+        by_spell[rows] = log_rate - counts.sum(axis=0)
+        expected[exits] += counts @ weights[rows]
+    weight = np.bincount(cohort.subject, weights, n_subjects) / np.bincount(cohort.subject, minlength=n_subjects).clip(
+        min=1
+    )
+    observed = sum_by(cohort.outcome + 1, weights, len(expected) + 1)[1:]
+    return Fit(cohort.ids, sum_by(cohort.subject, by_spell * weights, n_subjects), weight, observed, expected)

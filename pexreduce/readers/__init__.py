@@ -1,0 +1,1 @@
+"""From event data, as people keep it, to checked spells. One file reads one format."""

@@ -1,0 +1,166 @@
+"""The steps from a reader's draft to checked stays. Each runs part by part, between short surveys of the whole."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pexreduce._runtime.frames import side_by_side
+from pexreduce._runtime.parts import Parts, by_subject
+from pexreduce.core.states import canonical_states, canonical_transitions, state_order, states_left
+from pexreduce.core.stays import SPELL_COLUMNS, Stays
+from pexreduce.core.times import time_resolution
+from pexreduce.core.types import FloatArray, State, Transition
+from pexreduce.errors import DataError, counted, listing, warn
+from pexreduce.readers.draft import Default, Draft
+from pexreduce.readers.records import NOTHING, Records
+from pexreduce.readers.timescale import Timescale
+from pexreduce.readers.validation.instants import merge_instants, widen_instants
+from pexreduce.readers.validation.problems import Problem, raise_problems
+from pexreduce.readers.validation.sequence import check_sequence, put_in_order
+from pexreduce.readers.validation.survey import label_problems, survey_of
+
+Drafter = Callable[[Records, Timescale], Draft]
+
+
+@dataclass(frozen=True)
+class Options:
+    """The arguments that all readers share; `from_spells` describes them."""
+
+    origin: Any = None
+    unit: str | None = None
+    entered: str | None = None
+    case_weight: str | None = None
+    resolution: float | None = None
+    ties: Sequence[Any] | None = None
+    transitions: Any = None
+
+    @property
+    def declared(self) -> tuple[Transition, ...] | None:
+        """The declared transitions, if any."""
+        return None if self.transitions is None else canonical_transitions(self.transitions)
+
+    def tie_codes(self, records: Records) -> tuple[int, ...]:
+        """Return the codes of the states in `ties`."""
+        return tuple(records.labels[state] for state in canonical_states(self.ties or []) if state in records.labels)
+
+
+def read(frame: Any, id: str | None, drafter: Drafter, options: Options, opening: Any = None) -> Parts[Stays]:
+    """Check and repair the stays that `drafter` finds in a pandas or Dask frame."""
+    if options.resolution is not None and not 0 < options.resolution < np.inf:
+        raise DataError(f"resolution={options.resolution!r} must be a positive number, in the unit of the times.")
+    drafts = by_subject(frame, id).map(partial(_draft, id=id, drafter=drafter, options=options, opening=opening)).keep()
+    surveys = drafts.gather(survey_of)
+    if not any(survey.size for survey in surveys):
+        raise DataError("There are no rows. Check the file, and any filter applied to it.")
+    if not any(survey.has_weight for survey in surveys):
+        raise DataError("All case weights are 0, so nobody counts. Check the column.")
+    labels = list(dict.fromkeys(label for survey in surveys for label in survey.labels))
+    initial = 0 if all(not isinstance(label, str) for label in labels) else "start"
+    left = states_left(options.declared or ()) or set().union(*(survey.left for survey in surveys))
+
+    checked = drafts.map(partial(_check, options=options, initial=initial, left=left)).keep()
+    problems, instants, dropped = zip(*checked.gather(_findings), strict=True)
+    raise_problems([*label_problems(labels, initial, surveys), *(problem for part in problems for problem in part)])
+
+    resolution = options.resolution or 1.0
+    if sum(instants) and options.resolution is None:
+        times = checked.gather(lambda part: np.unique(np.concatenate([part[0].start, part[0].stop, part[1]])))
+        resolution = time_resolution(np.concatenate(times))
+    _warn_of_repairs(sum(instants), sum(dropped), resolution, sum((survey.unreached for survey in surveys), Counter()))
+    states = tuple(sorted({initial if label is Default.INITIAL else label for label in labels}, key=state_order))
+    return checked.map(lambda part: _finish(part[0], states, resolution))
+
+
+def read_frame(frame: Any, id: str | None, drafter: Drafter, options: Options, opening: Any = None) -> pd.DataFrame:
+    """Do as `read`, and return the spells in a frame of the user's kind."""
+    return read(frame, id, drafter, options, opening).map(Stays.to_frame).frame()
+
+
+def _draft(frame: pd.DataFrame, id: str | None, drafter: Drafter, options: Options, opening: Any) -> Draft:
+    records = Records(frame, id)
+    timescale = Timescale(records, options.origin, options.unit, opening)
+    draft = drafter(records, timescale)
+    if options.entered is not None:
+        entered = timescale.read(options.entered, required=False)[draft.row]
+        if draft.trailing is not None:  # the reader has seen every later stay begin
+            entered = np.where(draft.has_before, np.nan, entered)
+        draft = replace(draft, entered=entered)
+    if options.case_weight is not None:
+        weight = records.numbers(options.case_weight)
+        records.flag(weight < 0, "Case weights are negative", "Use weights of 0 or more.", options.case_weight)
+        draft = replace(draft, weight=weight[draft.row])
+    if clashes := [name for name in SPELL_COLUMNS if records.has(name) and name not in records.consumed]:
+        repair = "Pass each as the argument of that name, or rename or drop it."
+        records.problems.append(
+            Problem(f"Covariates are named like columns of the spells ({listing(clashes)})", repair)
+        )
+    return draft
+
+
+def _check(draft: Draft, options: Options, initial: State, left: set[State]) -> tuple[Draft, FloatArray]:
+    """Order and check one part. Return it, with the times of the censored rows of no length that were dropped."""
+    records = draft.records.renamed(Default.INITIAL, initial)
+    draft = replace(draft, records=records)
+    if draft.trailing is not None:
+        is_first = ~draft.has_before
+        can_leave = np.array([*(label in left for label in records.labels), False, False])[draft.source]
+        draft = draft.take(
+            ~draft.trailing | can_leave | (is_first & ~np.isnan(draft.stop) & (options.declared is None))
+        )
+        assert draft.trailing is not None
+        repair = "Pass end=, the end of follow-up, with a time for each of these subjects."
+        draft.flag(
+            draft.trailing & np.isnan(draft.stop), "A subject's last state is not absorbing, and has no end", repair
+        )
+    draft = put_in_order(draft, options.tie_codes(records))
+    empty = (draft.start == draft.stop) & (draft.target == NOTHING)
+    # A record may end on the day of its last event: that is no row of the user's.
+    noted = empty if draft.trailing is None else empty & ~draft.has_before
+    dropped, draft = draft.stop[noted], draft.take(~empty)
+    check_sequence(draft, options.declared)
+    return (merge_instants(draft) if (draft.start == draft.stop).any() else draft), dropped
+
+
+def _findings(part: tuple[Draft, FloatArray]) -> tuple[list[Problem], int, int]:
+    draft, dropped = part
+    return draft.records.problems, int((draft.start == draft.stop).sum()), len(dropped)
+
+
+def _warn_of_repairs(instants: int, dropped: int, resolution: float, unreached: Counter[State]) -> None:
+    repairs = []
+    if instants:
+        repairs.append(
+            f"Kept {counted(instants, 'stay')} of no length that end in a transition, by giving them half the time "
+            f"resolution of {resolution:g}."
+        )
+    if dropped:
+        repairs.append(f"Dropped {counted(dropped, 'censored row')} of no length.")
+    if repairs:
+        warn(" ".join(repairs))
+    if unreached:
+        by_state = ", ".join(f"{count:,} into state {state!r}" for state, count in unreached.items())
+        warn(f"Left out {counted(unreached.total(), 'event')} that the transitions cannot reach: {by_state}.")
+
+
+def _finish(draft: Draft, states: tuple[State, ...], resolution: float) -> Stays:
+    if (draft.start == draft.stop).any():
+        draft = widen_instants(draft, resolution)
+    records = draft.records
+    position = np.array([*(states.index(label) for label in records.labels), NOTHING])
+    subject, ids = draft.subject, records.ids
+    is_first = ~draft.has_before
+    if is_first.sum() < len(ids):
+        subject, ids = np.cumsum(is_first) - 1, ids.take(subject[is_first])
+    covariates = records.covariates()
+    if not np.array_equal(draft.row, np.arange(len(records))):
+        covariates = side_by_side((covariates, draft.row))
+    source, target = position[draft.source], position[draft.target]
+    stays = Stays(
+        ids, subject, states, source, target, draft.start, draft.stop, draft.entered, draft.weight, covariates
+    )
+    return stays if draft.entered is None else replace(stays, entered=stays.follow_entries(draft.entered))

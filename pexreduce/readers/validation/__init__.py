@@ -1,0 +1,1 @@
+"""The checks and repairs that all readers share."""

@@ -1,0 +1,1 @@
+"""Penalised Poisson regression, for the GLM and the boosters' start alike."""

@@ -1,0 +1,202 @@
+"""The design matrix, never built: each column is a function of the cell times a function of the subject."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from itertools import product
+
+import numpy as np
+import pandas as pd
+
+from pexreduce._runtime.caching import cached
+from pexreduce.core.spec import Spec
+from pexreduce.core.types import BoolArray, FloatArray, IntArray
+from pexreduce.errors import ensure_fits
+from pexreduce.regression.encoders import Encoder, Levels
+from pexreduce.regression.formula import Factor, Term
+
+Coding = tuple[tuple[Factor, bool], ...]  # factors to multiply, each with whether its coding is reduced
+
+
+@dataclass(frozen=True, eq=False)
+class Penalty:
+    """A smooth or random effect: a ridge on some of its columns."""
+
+    name: str
+    columns: IntArray
+    shrunk: IntArray
+    is_random: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Slice:
+    """The columns that matter to one transition."""
+
+    columns: IntArray
+    by_cell: FloatArray  # (cells, columns)
+    feature: IntArray  # the column of `Design.features` that multiplies each
+
+    @cached
+    def varies(self) -> BoolArray:
+        """Whether each column changes from cell to cell."""
+        varies: BoolArray = (self.by_cell != self.by_cell[:1]).any(axis=0)
+        return varies
+
+
+class Design:
+    """A formula's columns for some transitions.
+
+    The largest plain random effect is kept apart as `frailty`, since its block of the Hessian is diagonal.
+    """
+
+    def __init__(
+        self, spec: Spec, transitions: Sequence[int], terms: Sequence[Term], encoders: Mapping[Factor, Encoder]
+    ) -> None:
+        self.spec, self.encoders = spec, encoders
+        plain = [
+            each
+            for term in terms
+            if len(term) == 1
+            and term[0].kind == "random"
+            and isinstance(each := encoders[term[0]], Levels)
+            and not term[0].is_by_cell
+        ]
+        self.frailty = max(plain, key=lambda encoder: len(encoder.levels), default=None)
+        self.is_mixed = any(factor.is_mixed for factor in encoders)
+        self.names: list[str] = []
+        self.terms: dict[Term, IntArray] = {}
+        self.penalties: list[Penalty] = []
+        self._by_subject: dict[Coding, int] = {(): 0}  # where each product begins among the features
+        self.n_features = 1
+
+        cells, parts, features = cell_table(spec, transitions), [], []
+        for term, codings in _codings(
+            [term for term in terms if not self.frailty or term != (self.frailty.factor,)], encoders
+        ).items():
+            first = len(self.names)
+            for coding in codings:
+                by_cell, cell_column, feature = self._add(coding)
+                ensure_fits(
+                    8 * len(self.names) * (3 * len(cells) + 8 * len(self.names)),
+                    f"A GLM with {len(self.names):,} coefficients",
+                    "Use fewer cuts, s(time) or re().",
+                )
+                parts.append(self._multiply(by_cell, cells)[:, cell_column])
+                features.append(feature)
+            self.terms[term] = np.arange(first, len(self.names))
+        by_cell_values = np.hstack([np.empty((len(cells), 0)), *parts]).reshape(
+            len(transitions), spec.n_cells, len(self.names)
+        )
+        self.feature = np.concatenate([np.empty(0, dtype=int), *features])
+        self.slices = {}
+        for transition, values in zip(transitions, by_cell_values, strict=True):
+            columns = np.flatnonzero(values.any(axis=0))
+            self.slices[transition] = Slice(columns, values[:, columns], self.feature[columns])
+        # The features whose effect changes over time, after the constant.
+        self.linked = np.unique(np.concatenate([[0], *(each.feature[each.varies] for each in self.slices.values())]))
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def features(self, frame: pd.DataFrame, only: Term | None = None) -> FloatArray:
+        """Return the functions of the subject, the first being 1, or those of one term: (rows, features)."""
+        features = np.zeros((self.n_features, len(frame)))
+        for coding, first in self._by_subject.items():
+            if only is None or all(factor in only for factor, _ in coding):
+                columns = self._multiply(coding, frame).T
+                features[first : first + len(columns)] = columns
+        return features.T
+
+    def effects(
+        self, transition: int, coefficients: FloatArray, absolute: bool = False
+    ) -> tuple[FloatArray, FloatArray]:
+        """Sum coefficients (sets, columns) into effects: fixed (sets, features), varying (sets, linked, cells)."""
+        own = self.slices[transition]
+        by_cell = np.abs(own.by_cell) if absolute else own.by_cell
+        coefficients = coefficients[:, own.columns]
+        fixed = np.zeros((len(coefficients), self.n_features))
+        np.add.at(fixed.T, own.feature[~own.varies], (coefficients * by_cell[0]).T[~own.varies])
+        varying = np.stack(
+            [(coefficients * (own.varies & (own.feature == each))) @ by_cell.T for each in self.linked], axis=1
+        )
+        varying += fixed[:, self.linked, None]
+        fixed[:, self.linked] = 0
+        return fixed, varying
+
+    def split_penalty(self, groups: Sequence[IntArray]) -> None:
+        """Give each group of a term's columns a ridge of its own, in place of the term's."""
+        self.penalties = [each for each in self.penalties if each.columns[0] not in np.concatenate(groups)]
+        self.penalties += [Penalty("", each, each, True) for each in groups]
+
+    def _add(self, coding: Coding) -> tuple[Coding, IntArray, IntArray]:
+        """Register the columns of a product. Return its cell factors, and each column's place in both products."""
+        labels = [list(map(str, self.encoders[factor].names(reduced))) for factor, reduced in coding]
+        sizes = [len(each) for each in labels]
+        # The first factor varies fastest.
+        index = np.indices(sizes[::-1]).reshape(len(sizes), int(np.prod(sizes)))[::-1]
+        first = len(self.names)
+        self.names += [":".join(combination[::-1]) or "Intercept" for combination in product(*labels[::-1])]
+
+        def part(chosen: list[int]) -> tuple[Coding, IntArray, int]:
+            place = reduce(
+                lambda place, each: place * sizes[each] + index[each], chosen, np.zeros(index.shape[1], dtype=int)
+            )
+            return tuple(coding[each] for each in chosen), place, int(np.prod([sizes[each] for each in chosen]))
+
+        by_cell, cell_column, _ = part([each for each, (factor, _) in enumerate(coding) if factor.is_by_cell])
+        by_subject, feature, width = part([each for each, (factor, _) in enumerate(coding) if not factor.is_by_cell])
+        if by_subject not in self._by_subject:
+            self._by_subject[by_subject] = self.n_features
+            self.n_features += width
+
+        for position, (factor, _) in enumerate(coding):
+            if (unpenalised := self.encoders[factor].n_unpenalised) is not None:
+                _, level, n_levels = part([each for each in range(len(coding)) if each != position])
+                for columns in (np.flatnonzero(level == each) for each in range(n_levels)):
+                    name = ":".join(
+                        str(factor.name) if each == position else labels[each][index[each, columns[0]]]
+                        for each in range(len(coding))
+                    )
+                    self.penalties.append(
+                        Penalty(name, first + columns, first + columns[unpenalised:], factor.kind == "random")
+                    )
+        return by_cell, cell_column, self._by_subject[by_subject] + feature
+
+    def _multiply(self, coding: Coding, frame: pd.DataFrame) -> FloatArray:
+        columns = [self.encoders[factor](frame, reduced) for factor, reduced in coding] or [np.ones((len(frame), 1))]
+        return reduce(lambda left, right: (left[:, :, None] * right[:, None]).reshape(len(frame), -1), columns)
+
+
+def cell_table(spec: Spec, transitions: Sequence[int]) -> pd.DataFrame:
+    """Return the transition and clock columns for each of these transitions and each cell."""
+    transition, cell = np.divmod(np.arange(len(transitions) * spec.n_cells), spec.n_cells)
+    columns = {}
+    for name, column in spec.transition_frame.items():
+        used, codes = np.unique(column.array.codes[list(transitions)], return_inverse=True)
+        columns[name] = pd.Categorical.from_codes(codes[transition], column.array.categories[used], validate=False)
+    return pd.DataFrame(columns | {name: column.array.take(cell) for name, column in spec.cell_frame.items()})
+
+
+def _codings(terms: Sequence[Term], encoders: Mapping[Factor, Encoder]) -> dict[Term, list[Coding]]:
+    """Ask formulaic which factors to reduce, by showing it stand-ins of the same kinds."""
+    from formulaic import Formula
+
+    codings = {term: [tuple((factor, False) for factor in term)] for term in terms}
+    plain = [term for term in terms if not any(factor.is_penalised for factor in term)]
+    factors = {
+        f"x{number}": factor for number, factor in enumerate(dict.fromkeys(factor for term in plain for factor in term))
+    }
+    if any(encoders[factor].spans_intercept for factor in factors.values()):
+        alias = {factor: name for name, factor in factors.items()}
+        stand_ins = {
+            name: pd.Categorical([0, 1]) if encoders[factor].spans_intercept else [0.0, 1.0]
+            for name, factor in factors.items()
+        }
+        formula = Formula([":".join(alias[factor] for factor in term) or "1" for term in plain], _ordering="none")
+        structure = formula.get_model_matrix(pd.DataFrame(stand_ins), output="numpy").model_spec.structure
+        for term, row in zip(plain, structure, strict=True):
+            codings[term] = [
+                tuple((factors[each.factor.expr], each.reduced) for each in scoped.factors)
+                for scoped in row.scoped_terms
+            ]
+    return codings

@@ -1,0 +1,76 @@
+"""What the data cannot estimate: aliased columns, and directions in which rates run to zero."""
+
+import numpy as np
+from scipy.linalg import LinAlgError, cho_solve, cholesky, eigh
+
+from pexreduce.core.types import BoolArray, FloatArray
+
+
+def stable_cholesky(matrix: FloatArray, ridge: float = 0.0) -> FloatArray:
+    """Return the lower Cholesky factor, raising the diagonal by a share that grows until rounding allows one."""
+    if not matrix.size:
+        return matrix
+    raised = matrix.copy()
+    raised[np.diag_indices_from(raised)] *= 1 + ridge
+    try:
+        factor: FloatArray = cholesky(raised, lower=True, overwrite_a=True, check_finite=False)
+    except LinAlgError:
+        if ridge > 1e-4:
+            raise
+        return stable_cholesky(matrix, max(100 * ridge, 1e-14))
+    return factor
+
+
+def independent_columns(information: FloatArray, candidates: BoolArray) -> tuple[BoolArray, FloatArray]:
+    """Keep the candidates that earlier ones do not span. Also return a mixture of directions that change no row."""
+    scale = np.sqrt(information.diagonal().clip(min=0))
+    kept = candidates & (scale > 0)
+    gram = information[np.ix_(kept, kept)] / np.outer(scale[kept], scale[kept])
+    pivots = stable_cholesky(gram, 1e-12).diagonal() ** 2
+    direction, spanned = np.zeros(len(scale)), np.zeros(len(pivots), dtype=bool)
+    if pivots.min(initial=1) < 1e-6:  # a spanned column's pivot is all ridge, and grows with it
+        spanned = stable_cholesky(gram, 1e-10).diagonal() ** 2 > 10 * pivots
+    if spanned.any():
+        mixture = np.zeros(len(gram))
+        mixture[spanned] = _generic(spanned.sum())
+        mixture[~spanned] = -cho_solve(
+            (stable_cholesky(gram[np.ix_(~spanned, ~spanned)]), True), (gram @ mixture)[~spanned]
+        )
+        direction[kept] = _without_noise(mixture) / scale[kept]
+    empty = candidates & (scale == 0)
+    direction[empty] = _generic(empty.sum()) * (np.abs(direction).max(initial=0) or 1)
+    kept[np.flatnonzero(kept)[spanned]] = False
+    return kept, direction
+
+
+def split_off_vanished(
+    precision: FloatArray, at_start: FloatArray, unpenalised: BoolArray
+) -> tuple[FloatArray, FloatArray]:
+    """Find the directions whose information vanished during the fit, because no event holds their rates up.
+
+    Return the covariance with them held fixed, and a mixture of them.
+    """
+    now, before = (each[np.ix_(unpenalised, unpenalised)] for each in (precision, at_start))
+    directions, scale = np.zeros((len(precision), 0)), np.sqrt(at_start.diagonal())
+    if (stable_cholesky(now).diagonal() < 1e-2 * stable_cholesky(before).diagonal()).any():
+        scales = np.outer(scale[unpenalised], scale[unpenalised])
+        shares, found = eigh(now / scales, before / scales)
+        directions = np.eye(len(precision))[:, unpenalised] @ found[:, shares < 1e-6] / scale[:, None]
+    # Give them a unit of information, invert, and take the resulting variance out again.
+    pinned = at_start @ directions
+    covariance = inverse(stable_cholesky(precision + pinned @ pinned.T)) - directions @ directions.T
+    return covariance, _without_noise(directions @ _generic(directions.shape[1]) * scale) / scale
+
+
+def inverse(factor: FloatArray) -> FloatArray:
+    """Invert a matrix, given its lower Cholesky factor."""
+    return np.asarray(cho_solve((factor, True), np.eye(len(factor)), check_finite=False)) if factor.size else factor
+
+
+def _generic(size: int) -> FloatArray:
+    """Return weights that cancel in no sum that matters."""
+    return np.random.default_rng(0).uniform(1, 2, size)
+
+
+def _without_noise(direction: FloatArray) -> FloatArray:
+    return np.where(np.abs(direction) > 1e-7 * np.abs(direction).max(initial=0), direction, 0)

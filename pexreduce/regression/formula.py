@@ -1,0 +1,171 @@
+"""A formula as terms of factors, each factor with the columns that it reads."""
+
+import ast
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, Literal
+
+from pexreduce.core.features import refuse_outcomes
+from pexreduce.core.spec import CLOCK_COLUMNS, OUTCOME_COLUMNS, TRANSITION_COLUMNS
+from pexreduce.errors import DataError, listing
+
+BASIS_SIZE = 10
+
+
+@dataclass(frozen=True)
+class Factor:
+    """A column, a transform of columns, a smooth ``s()`` or a random effect ``re()``."""
+
+    name: str
+    kind: Literal["column", "transform", "smooth", "random"]
+    variables: tuple[str, ...]
+    code: str = ""  # Python in which variable i is called `_i`; empty for a bare column
+    size: int = BASIS_SIZE
+
+    @property
+    def is_penalised(self) -> bool:
+        """Whether its coefficients are shrunk."""
+        return self.kind in ("smooth", "random")
+
+    @property
+    def is_by_cell(self) -> bool:
+        """Whether it reads the clocks and the transition alone."""
+        return all(name in (*CLOCK_COLUMNS, *TRANSITION_COLUMNS) for name in self.variables)
+
+    @property
+    def is_mixed(self) -> bool:
+        """Whether it reads both those and a covariate, as ``I(age + time)`` does."""
+        return not self.is_by_cell and any(name in (*CLOCK_COLUMNS, *TRANSITION_COLUMNS) for name in self.variables)
+
+
+Term = tuple[Factor, ...]
+
+
+def term_name(term: Term) -> str:
+    """Name a term as the formula does."""
+    return ":".join(factor.name for factor in term) or "Intercept"
+
+
+def parse(formula: str, columns: Collection[str]) -> list[Term]:
+    """List the terms. A smooth that varies by something brings that thing's own effect along."""
+    if not isinstance(formula, str):
+        raise DataError(f"The formula must be text, as in 's(time) + age', not {formula!r}.")
+    terms: dict[frozenset[Factor], Term] = {}
+    for each in _read(formula):
+        term = tuple(dict.fromkeys(factor for part in each.factors for factor in _factors(part, columns)))
+        penalised = [factor for factor in term if factor.is_penalised]
+        if len(penalised) > 1:
+            raise DataError(f"{term_name(term)} multiplies two smooths or random effects. Use bs() for one of them.")
+        if penalised and penalised[0].kind == "smooth" and len(term) > 1:
+            others = tuple(factor for factor in term if not factor.is_penalised)
+            terms.setdefault(frozenset(others), others)
+        terms.setdefault(frozenset(term), term)
+    if not terms:
+        raise DataError("The formula has no terms. Use '1' for a constant rate.")
+    return sorted(terms.values(), key=len)
+
+
+def variables_of(terms: Collection[Term]) -> list[str]:
+    """List the columns that terms read."""
+    return list(dict.fromkeys(name for term in terms for factor in term for name in factor.variables))
+
+
+@lru_cache
+def _read(formula: str) -> Any:
+    from formulaic import Formula
+    from formulaic.errors import FormulaicError
+
+    if "~" in re.sub(r"`[^`]*`|\(.*\)", "", formula).strip().removeprefix("~"):
+        raise DataError(f"Give the right side of the formula alone, as in 's(time) + age', not {formula!r}.")
+    try:
+        return Formula(re.sub(r"`([^`]*)`", lambda match: f"Q({match[1]!r})", formula))
+    except (FormulaicError, SyntaxError) as error:
+        raise DataError(f"The formula cannot be read: {error}") from error
+
+
+def _factors(part: Any, columns: Collection[str]) -> list[Factor]:
+    method = part.eval_method.value
+    if method == "literal":
+        if part.expr != "1":
+            raise DataError(f"The formula has the bare value {part.expr}. Put arithmetic inside I(...).")
+        return []
+    if method == "lookup":
+        return [Factor(part.expr, "column", (_checked(part.expr, columns),))]
+
+    call = ast.parse(part.expr, mode="eval").body
+    if not (isinstance(call, ast.Call) and isinstance(call.func, ast.Name) and call.func.id in ("s", "re")):
+        return [_expression(call, _text(call), "transform", columns)]
+    is_smooth, options = call.func.id == "s", {keyword.arg: keyword.value for keyword in call.keywords}
+    size = getattr(options.get("k"), "value", None if "k" in options else BASIS_SIZE)
+    if (
+        len(call.args) != 1
+        or not set(options) <= ({"by", "k"} if is_smooth else set())
+        or not (isinstance(size, int) and size >= 3)
+    ):
+        raise DataError(
+            f"{part.expr} is not understood. Write s(x), s(x, by=z, k=10) with k of 3 or more, or re(group)."
+        )
+    by = [_expression(options["by"], _text(options["by"]), "transform", columns)] if "by" in options else []
+    name = f"{call.func.id}({_text(call.args[0])})"
+    return [_expression(call.args[0], name, "smooth" if is_smooth else "random", columns, size), *by]
+
+
+def _expression(node: ast.expr, name: str, kind: Any, columns: Collection[str], size: int = BASIS_SIZE) -> Factor:
+    renamer = _Renamer([*columns, "id"] if kind == "random" else columns)
+    code = ast.unparse(renamer.visit(node))
+    if not renamer.variables:
+        raise DataError(f"{name} in the formula reads no column. The columns are {listing(columns, 30)}.")
+    if code == "_0" and kind == "transform":
+        return Factor(renamer.variables[0], "column", tuple(renamer.variables))
+    return Factor(name, kind, tuple(renamer.variables), "" if code == "_0" else code, size)
+
+
+def _text(node: ast.expr) -> str:
+    return re.sub(r"Q\('([^']*)'\)", r"\1", ast.unparse(node))
+
+
+def _checked(name: str, columns: Collection[str]) -> str:
+    refuse_outcomes([name])
+    if name not in columns:
+        hint = " Each clock's columns exist only with that clock." if name in CLOCK_COLUMNS else ""
+        raise DataError(f"The formula names {name!r}, which is not a column. Use {listing(columns, 40)}.{hint}")
+    return name
+
+
+class _Renamer(ast.NodeTransformer):
+    """Gives columns plain names, so that `ph.ecog`, `from` or a column called `C` work anywhere."""
+
+    def __init__(self, columns: Collection[str]) -> None:
+        self.columns, self.variables = columns, list[str]()
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        if isinstance(node.func, ast.Name):
+            if node.func.id == "Q" and len(node.args) == 1 and isinstance(node.args[0], ast.Constant):
+                return self._alias(str(node.args[0].value))
+            if node.func.id in ("s", "re"):
+                raise DataError("s() and re() cannot stand inside another function. Make them terms of their own.")
+            refuse_outcomes([node.func.id])
+            function, node.func = node.func, ast.Constant(None)
+            self.generic_visit(node)
+            node.func = function
+            return node
+        return self.generic_visit(node)
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+        return self._alias(ast.unparse(node)) if ast.unparse(node) in self.columns else self.generic_visit(node)
+
+    def visit_Name(self, node: ast.Name) -> ast.AST:
+        from formulaic.transforms import TRANSFORMS
+
+        is_built_in = node.id in (*TRANSFORMS, "int", "float", "str", "bool") and node.id not in (
+            *self.columns,
+            *OUTCOME_COLUMNS,
+        )
+        return node if is_built_in else self._alias(node.id)
+
+    def _alias(self, name: str) -> ast.Name:
+        if _checked(name, self.columns) not in self.variables:
+            self.variables.append(name)
+        return ast.Name(f"_{self.variables.index(name)}")

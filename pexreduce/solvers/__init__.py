@@ -1,0 +1,1 @@
+"""From rates to probabilities. These modules know arrays only."""

@@ -1,0 +1,52 @@
+"""Sorting and searching along the first axis, for arrays whose last axis is the subjects or, if shared, 1."""
+
+import numpy as np
+
+from pexreduce.core.types import FloatArray, IntArray
+
+
+def join(*columns: FloatArray) -> FloatArray:
+    """Concatenate along the first axis; the result is shared only if all parts are."""
+    width = max(each.shape[1] for each in columns)
+    return np.concatenate([np.broadcast_to(each, (len(each), width)) for each in columns])
+
+
+def count_reached(knots: FloatArray, at: FloatArray) -> IntArray:
+    """Count the sorted knots that are at or before each of the sorted times."""
+    if knots.shape[1] == 1:
+        return np.searchsorted(knots[:, 0], at, side="right")
+    if len(at) <= 8:
+        reached: IntArray = (knots[None] <= at[:, None]).sum(axis=1)
+        return reached
+    order = np.argsort(join(knots, at).T, axis=1, kind="stable")
+    return np.nonzero(order >= len(knots))[1].reshape(-1, len(at)).T - np.arange(len(at))[:, None]
+
+
+def pick(values: FloatArray, index: IntArray) -> FloatArray:
+    """Select along the last axis but one, with an index of shape (selections, subjects or 1). It may be a view."""
+    if index.shape[1] == 1:
+        if len(index) > 1 and (np.diff(index[:, 0]) == 1).all():
+            return values[..., index[0, 0] : index[-1, 0] + 1, :]
+        return values.take(index[:, 0], axis=-2)
+    if values.shape[-1] == 1:
+        return values[..., 0].take(index, axis=-1)
+    flat = index * values.shape[-1] + np.arange(values.shape[-1])
+    picked: FloatArray = values.reshape(*values.shape[:-2], -1).take(flat, axis=-1)
+    return picked
+
+
+def subset(values: FloatArray, subjects: IntArray) -> FloatArray:
+    """Select subjects from an array that may be shared."""
+    return values if values.shape[-1] in (1, len(subjects)) else values.take(subjects, axis=-1)
+
+
+def running_sum(steps: FloatArray) -> FloatArray:
+    """Return the sum before each step along the last axis but one."""
+    total = np.empty_like(steps)
+    total[..., 0, :] = 0
+    if steps.shape[-1] < 64:
+        np.cumsum(steps[..., :-1, :], axis=-2, out=total[..., 1:, :])
+    else:  # adding whole rows is several times faster than cumsum across them
+        for step in range(1, steps.shape[-2]):
+            np.add(total[..., step - 1, :], steps[..., step - 1, :], out=total[..., step, :])
+    return total
