@@ -1,0 +1,102 @@
+"""scikit-learn regressors and survival libraries as learners."""
+
+import pandas as pd
+import pytest
+import sklearn
+from numpy.testing import assert_allclose
+from sklearn.ensemble import RandomForestRegressor
+from sklearn.linear_model import PoissonRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import pexreduce as px
+from tests.learners.test_learners import NEW, POISSON, fit
+from tests.support import (
+    ARMS,
+    abortion,
+    beside,
+    prothr,
+    quietly,
+    reference,
+    simulated,
+    sir_adm,
+    truncated,
+    values,
+)
+
+
+def test_weights_reach_a_pipeline_with_metadata_routing():
+    spells = simulated()
+    with sklearn.config_context(enable_metadata_routing=True):
+        routed = fit(make_pipeline(StandardScaler(), POISSON), spells, features=["x"]).score(spells)
+    assert_allclose(routed, fit(px.GLM("time + x"), spells, features=None).score(spells))
+
+
+def test_risky_scikit_learn_defaults_are_named():
+    with pytest.warns(UserWarning, match="alpha=0"):
+        fit(PoissonRegressor(), simulated())
+    with pytest.warns(UserWarning, match="bootstrap=False"):
+        model = fit(RandomForestRegressor(5, min_samples_leaf=50), simulated())
+    assert_allclose(px.metrics.observed_expected(model, simulated())["ratio"], 1)
+
+
+@pytest.mark.parametrize("name", ["forest", "cox"])
+def test_single_event_reductions_track_aalen_johansen(name):
+    ensemble, linear = pytest.importorskip("sksurv.ensemble"), pytest.importorskip("sksurv.linear_model")
+    estimator, limit = (
+        (ensemble.RandomSurvivalForest(random_state=0), 0.03)
+        if name == "forest"
+        else (linear.CoxPHSurvivalAnalysis(), 0.15)
+    )
+    expected = reference("aj_sir_adm")
+    hazards = (
+        px.HazardModel(px.SingleEvent(estimator), features=["pneu"])
+        .fit(sir_adm())
+        .predict(pd.DataFrame({"pneu": [0, 1]}))
+    )
+    both = beside(expected, hazards.transition_probabilities(expected["time"].unique(), by="pneu"), "pneu")
+    assert (both["estimate"] - both["estimate_r"]).abs().max() <= limit
+
+
+@pytest.mark.parametrize("stacked", [False, True])
+def test_a_saturated_survival_tree_is_aalen_johansen(stacked):
+    tree = pytest.importorskip("sksurv.tree").SurvivalTree(min_samples_leaf=1)
+    spells = abortion().assign(start=0.0)
+    model = px.HazardModel(
+        px.SingleEvent(make_pipeline(StandardScaler(), tree)), features=["group"], stacked=stacked
+    ).fit(spells)
+    hazards, times = model.predict(pd.DataFrame({"group": [0, 1]})), [8, 12.5, 40]
+    expected = px.aalen_johansen(spells, times, by="group")
+    assert_allclose(values(hazards.transition_probabilities(times)), values(expected), atol=1e-12)
+    assert_allclose(values(hazards.cif(times)), values(expected.query("state > 0")), atol=1e-12)
+    assert_allclose(px.metrics.observed_expected(model, spells)["ratio"], 1)
+    with pytest.raises(px.DataError, match="step functions"):
+        hazards.hazard([8])
+    with pytest.raises(px.DataError, match=r"late entry.*CoxPHFitter"):
+        model.fit(abortion())
+
+
+def test_step_functions_on_the_reset_clock_equal_their_own_samples():
+    cox = pytest.importorskip("sksurv.linear_model").CoxPHSurvivalAnalysis()
+    model = px.HazardModel(px.SingleEvent(cox), px.Expander(clock="reset"), ["treat"]).fit(prothr())
+    solved = values(model.predict(ARMS.head(1)).transition_probabilities([400, 2000], from_state=1))
+    drawn = quietly(
+        model.predict(ARMS.iloc[[0] * 20_000].reset_index(drop=True)).sample, 2001, random_state=0, from_state=1
+    )
+    assert_allclose(values(px.aalen_johansen(drawn, [400, 2000], from_state=1, landmark=True)), solved, atol=0.012)
+
+
+@pytest.mark.parametrize("name", ["CoxPHFitter", "CoxTimeVaryingFitter", "WeibullAFTFitter"])
+def test_lifelines_models_take_late_entry(name):
+    estimator = getattr(pytest.importorskip("lifelines"), name)()
+    spells = truncated(simulated(800))
+    model = px.HazardModel(px.SingleEvent(estimator), features=["x"]).fit(spells)
+    expected = (
+        fit(px.GLM("s(time) + x"), spells, features=None, cuts=40)
+        .predict(NEW)
+        .transition_probabilities([2, 5], from_state=0)
+    )
+    assert_allclose(
+        values(model.predict(NEW).transition_probabilities([2, 5], from_state=0)), values(expected), atol=0.04
+    )
+    assert_allclose(px.metrics.observed_expected(model, spells)["ratio"], 1, atol=0.01)
