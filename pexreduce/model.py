@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import NotFittedError
 
 from pexreduce._runtime.frames import column_names
-from pexreduce._runtime.parts import Parts, by_subject
+from pexreduce._runtime.parts import Parts
 from pexreduce.core.spec import Spec
 from pexreduce.core.stays import SPELL_COLUMNS, Stays
 from pexreduce.core.types import ColumnNames, FloatArray
@@ -18,16 +18,16 @@ from pexreduce.errors import DataError
 from pexreduce.expander import Expander
 from pexreduce.inspection import Inspection
 from pexreduce.learners.boosting import LightGBM
+from pexreduce.learners.fitted_model import FittedModel
 from pexreduce.learners.plan import Plan
 from pexreduce.prediction.condition import read_times
 from pexreduce.prediction.forecast import Forecaster
 from pexreduce.prediction.future import check_future
 from pexreduce.prediction.hazards import Hazards
-from pexreduce.prediction.profiles import Profiles
 from pexreduce.prediction.quantities import TOLERANCE
-from pexreduce.prediction.scoring import Fit, measure_fit
+from pexreduce.prediction.scoring import Fit
 from pexreduce.readers.check_spells import check_spells
-from pexreduce.table.encode import encode, encode_whole
+from pexreduce.table.encode import encode
 
 
 class HazardModel(Inspection, BaseEstimator):  # type: ignore[misc]
@@ -94,8 +94,8 @@ class HazardModel(Inspection, BaseEstimator):  # type: ignore[misc]
         plan = Plan.of(self.learner, self.features, self.stacked, covariates, list(expander.history or ()))
         stays = stays.map(partial(Stays.with_covariates, names=plan.features)).keep()
         spec = plan.adapt(expander._freeze(stays).spec_)
-        self._source = plan.fit(spec, encode(stays, spec))
-        self._plan, self._spec, self.expander_, self.features_ = plan, spec, expander, plan.features
+        self.fitted_ = FittedModel(spec, plan, plan.fit(spec, encode(stays, spec)))
+        self.expander_, self.features_ = expander, plan.features
         return self
 
     def predict(self, newdata: pd.DataFrame | None = None) -> Hazards:
@@ -107,18 +107,7 @@ class HazardModel(Inspection, BaseEstimator):  # type: ignore[misc]
             One row a subject, named by its `id` column or else its index. Repeated ids with `start` and `stop`
             columns are a covariate path. A model without covariates needs none.
         """
-        spec = self._fitted_spec()
-        parts = by_subject(pd.DataFrame(index=[0]) if newdata is None else newdata, "id")
-        profiles = parts.map(Profiles.of).map(partial(self._plan.encode, spec=spec)).keep()
-        source = self._source
-
-        def checked_size(part: Profiles) -> int:
-            source.check_profiles(part.features)
-            return len(part)
-
-        if not sum(profiles.gather(checked_size)):
-            raise DataError("newdata has no rows. Give one for each subject to predict for.")
-        return Hazards(spec, source, profiles)
+        return self.fitted_.hazards(newdata)
 
     def forecast(
         self,
@@ -160,47 +149,59 @@ class HazardModel(Inspection, BaseEstimator):  # type: ignore[misc]
         0   3     0      3.0  0.740818         False
         1   3     1      3.0  0.259182         False
         """
-        spec, ahead, groups = self._fitted_spec(), read_times(horizons, "horizons"), column_names(by)
+        spec, ahead, groups = self.fitted_.spec, read_times(horizons, "horizons"), column_names(by)
         if ahead.min() < 0:
             raise DataError("horizons count from the end of each record, so they must be 0 or more.")
         used = [*self.features_, *groups]
         stays = check_spells(spells, spec.transitions).map(partial(Stays.with_covariates, names=used))
         if future is not None:
             check_future(future, stays, self.features_)
-        forecaster = self._forecaster(ahead, future=future, ci=ci, extrapolate=extrapolate, tolerance=tolerance)
+        forecaster = self.fitted_.forecaster(ahead, future=future, ci=ci, extrapolate=extrapolate, tolerance=tolerance)
         return stays.map(forecaster.per_subject).frame() if by is None else forecaster.averaged(stays, groups)
 
     def score(self, spells: pd.DataFrame, y: None = None) -> float:
         """Return the log-likelihood per subject over all follow-up, with the edge rates held outside the cuts."""
-        self._fitted_spec()
-        if self._source.jump_times is not None:
+        if self.fitted_.source.jump_times is not None:
             raise DataError(
                 "Step-function hazards give new data no likelihood. Use scoring=px.metrics.brier_scorer(times)."
             )
         total, weight = np.sum(
-            self._measure(spells).gather(lambda fit: (fit.log_likelihood.sum(), fit.weight.sum())), axis=0
+            self.fitted_.measure(spells).gather(lambda fit: (fit.log_likelihood.sum(), fit.weight.sum())), axis=0
         )
         return float(total / weight)
 
     def __repr__(self, N_CHAR_MAX: int = 700) -> str:
         settings: str = BaseEstimator.__repr__(self, N_CHAR_MAX)
         return (
-            f"{settings}\n  fitted: {self._spec.describe()}; features {self.features_}"
-            if hasattr(self, "_spec")
+            f"{settings}\n  fitted: {self.fitted_.spec.describe()}; features {self.features_}"
+            if hasattr(self, "fitted_")
             else settings
         )
 
+    @property
+    def fitted_(self) -> FittedModel:
+        """The fit as plain data."""
+        if not hasattr(self, "_fitted"):
+            raise NotFittedError("This HazardModel is not fitted. Call fit(spells) first.")
+        return self._fitted
+
+    @fitted_.setter
+    def fitted_(self, fitted: FittedModel) -> None:
+        self._fitted = fitted
+
     def _forecaster(self, horizons: FloatArray, **options: Any) -> Forecaster:
-        spec = self._fitted_spec()
-        return Forecaster(spec, self._source, partial(self._plan.encode, spec=spec), horizons, **options)
+        return self.fitted_.forecaster(horizons, **options)
 
     def _measure(self, spells: pd.DataFrame) -> Parts[Fit]:
-        spec, plan, source = self._fitted_spec(), self._plan, self._source
-        return check_spells(spells, spec.transitions).map(
-            lambda stays: measure_fit(plan.checked(encode_whole(stays, spec), spec), source)
-        )
+        return self.fitted_.measure(spells)
 
     def _fitted_spec(self) -> Spec:
-        if not hasattr(self, "_spec"):
-            raise NotFittedError("This HazardModel is not fitted. Call fit(spells) first.")
-        return self._spec
+        return self.fitted_.spec
+
+    @property
+    def _spec(self) -> Spec:
+        return self.fitted_.spec
+
+    @property
+    def _source(self) -> Any:  # type: ignore[override]
+        return self.fitted_.source

@@ -57,11 +57,11 @@ def bootstrap(
     if not isinstance(n, int | np.integer) or n < 2:
         raise DataError(f"n={n!r} must be a whole number of refits, 2 or more.")
     model = copy(model) if hasattr(model, "expander_") else copy(model).fit(spells)
-    spec, fitted = model._fitted_spec(), model._source
+    fitted, spec = model.fitted_, model.fitted_.spec
     cohort = local(encode(check_spells(spells, spec.transitions), spec), "bootstrap")
     seeds = np.random.default_rng(random_state).integers(2**63, size=n)
-    refits = Parallel(n_jobs, return_as="generator")(delayed(_refit)(model._plan, cohort, seed) for seed in seeds)
-    model._source = _Resampled(fitted.fits, list(progress(refits, "Bootstrap", n)))
+    refits = Parallel(n_jobs, return_as="generator")(delayed(_refit)(fitted.plan, cohort, seed) for seed in seeds)
+    model.fitted_ = replace(fitted, source=_Resampled(fitted.source.fits, list(progress(refits, "Bootstrap", n))))
     return model
 
 

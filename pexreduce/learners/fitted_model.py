@@ -1,0 +1,67 @@
+"""What a fit leaves behind, and all that the rest of the package may ask of it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from pexreduce._runtime.parts import Parts, by_subject
+from pexreduce.core.spec import Spec
+from pexreduce.core.types import FloatArray
+from pexreduce.errors import DataError
+from pexreduce.learners.plan import Plan
+from pexreduce.learners.separate import Separate
+from pexreduce.prediction.forecast import Forecaster
+from pexreduce.prediction.hazards import Hazards
+from pexreduce.prediction.profiles import Profiles
+from pexreduce.prediction.scoring import Fit, measure_fit
+from pexreduce.prediction.source import RateSource
+from pexreduce.readers.check_spells import check_spells
+from pexreduce.table.encode import encode_whole
+
+
+@dataclass(frozen=True, eq=False)
+class FittedModel:
+    """A fitted `HazardModel` as plain data: its `fitted_`."""
+
+    spec: Spec
+    plan: Plan  # the learners' settings and features
+    source: Separate  # the fit of each transition
+    refits: Sequence[RateSource] = ()  # to resampled subjects
+
+    @property
+    def has_intervals(self) -> bool:
+        """Whether queries take `ci=`."""
+        return bool(self.source.n_draws)
+
+    def hazards(self, newdata: pd.DataFrame | None) -> Hazards:
+        """Return the hazards of the subjects in `newdata`."""
+        parts = by_subject(pd.DataFrame(index=[0]) if newdata is None else newdata, "id")
+        profiles = parts.map(Profiles.of).map(partial(self.plan.encode, spec=self.spec)).keep()
+        source = self.source
+
+        def checked_size(part: Profiles) -> int:
+            source.check_profiles(part.features)
+            return len(part)
+
+        if not sum(profiles.gather(checked_size)):
+            raise DataError("newdata has no rows. Give one for each subject to predict for.")
+        return Hazards(self.spec, source, profiles)
+
+    def hazard_ratio(self, pair: pd.DataFrame, times: ArrayLike, **keywords: Any) -> pd.DataFrame:
+        """Divide the hazards of the first of two subjects by those of the second."""
+        return self.hazards(pair)._ratio(times, keywords)  # type: ignore[arg-type]
+
+    def forecaster(self, horizons: FloatArray, **options: Any) -> Forecaster:
+        """Prepare forecasts, for any checked spells."""
+        return Forecaster(self.spec, self.source, partial(self.plan.encode, spec=self.spec), horizons, **options)
+
+    def measure(self, spells: pd.DataFrame) -> Parts[Fit]:
+        """Compare spells with the rates: their log-likelihood, and observed and expected events."""
+        spec, plan, source = self.spec, self.plan, self.source
+        return check_spells(spells, spec.transitions).map(
+            lambda stays: measure_fit(plan.checked(encode_whole(stays, spec), spec), source)
+        )
