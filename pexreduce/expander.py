@@ -1,7 +1,7 @@
 """Spells to the Poisson table, and predicted rates back to hazards."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import pandas as pd
 from sklearn.base import BaseEstimator, TransformerMixin
@@ -10,6 +10,7 @@ from sklearn.exceptions import NotFittedError
 from pexreduce._runtime.frames import column_names
 from pexreduce._runtime.parts import Parts, local
 from pexreduce._runtime.threads import progress
+from pexreduce.core.observation import Moves
 from pexreduce.core.spec import Spec
 from pexreduce.core.stays import Stays
 from pexreduce.core.types import Clock, FloatArray, State, Transition
@@ -46,6 +47,11 @@ class Expander(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # 
         By default, those observed.
     history : mapping from str to summary, optional
         Columns to compute from the path so far; see `pexreduce.history`.
+    step : float or "auto", default "auto"
+        The step in which times were recorded, such as 1 for whole years, or 0 for exact times. "auto" finds it, and
+        uses it where that changes the results.
+    moves : {"auto", "one", "any"}, default "auto"
+        Whether a subject makes at most one move in a step, as in snapshots, or any number, as in a rounded log.
 
     Attributes
     ----------
@@ -53,6 +59,10 @@ class Expander(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # 
         The fitted boundaries.
     states_, transitions_ : list
         The fitted states and (from, to) pairs.
+    step_ : float
+        The step in use, or 0 for exact times.
+    moves_ : {"one", "any"}
+        The moves in a step; "any" for exact times.
 
     Examples
     --------
@@ -71,12 +81,16 @@ class Expander(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # 
         duration_cuts: Any = None,
         transitions: Any = None,
         history: Mapping[str, Summary] | None = None,
+        step: float | Literal["auto"] = "auto",
+        moves: Moves | Literal["auto"] = "auto",
     ) -> None:
         self.cuts = cuts
         self.clock = clock
         self.duration_cuts = duration_cuts
         self.transitions = transitions
         self.history = history
+        self.step = step
+        self.moves = moves
 
     def fit(self, spells: pd.DataFrame, y: None = None) -> Self:
         """Freeze the spec from spells, in a pandas or Dask frame. `y` is ignored."""
@@ -161,13 +175,27 @@ class Expander(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # 
         """The fitted (from, to) pairs."""
         return list(self._fitted_spec().transitions)
 
+    @property
+    def step_(self) -> float:
+        """The step in use, or 0 for exact times."""
+        steps = self._fitted_spec().steps
+        return steps.size if steps else 0.0
+
+    @property
+    def moves_(self) -> Moves:
+        """The moves that a subject can make in a step."""
+        steps = self._fitted_spec().steps
+        return steps.moves if steps else "any"
+
     def __repr__(self, N_CHAR_MAX: int = 700) -> str:
         settings: str = super().__repr__(N_CHAR_MAX)
         return f"{settings}\n  {self.spec_.describe()}" if hasattr(self, "spec_") else settings
 
     @property
     def _layout(self) -> Layout:
-        return Layout(self.cuts, self.clock, self.duration_cuts, self.transitions, self.history or {})
+        return Layout(
+            self.cuts, self.clock, self.duration_cuts, self.transitions, self.history or {}, self.step, self.moves
+        )
 
     def _freeze(self, stays: Parts[Stays]) -> Self:
         self.spec_: Spec = freeze(stays, self._layout)

@@ -17,6 +17,7 @@ class Axis:
     cuts: FloatArray
     restarts: bool
     followed: tuple[float, float] | None = None  # the range of the data; None for rates that the user states
+    spikes: tuple[int, ...] = ()  # intervals that each hold one tied time that stands out from its neighbours
 
     @property
     def n_intervals(self) -> int:

@@ -10,6 +10,7 @@ import pandas as pd
 from pexreduce._runtime.caching import cached
 from pexreduce.core.axes import Axis
 from pexreduce.core.covariates import Covariate
+from pexreduce.core.observation import Steps
 from pexreduce.core.states import find_state, find_transition, transition_label
 from pexreduce.core.types import FloatArray, IntArray, State, Transition
 from pexreduce.errors import listing
@@ -35,6 +36,7 @@ class Spec:
     history: Mapping[str, Summary] = field(default_factory=dict)
     covariates: Mapping[str, Covariate] = field(default_factory=dict)  # order summaries included
     initial_states: tuple[State, ...] = ()  # where a path can begin
+    steps: Steps | None = None  # None for exact times; otherwise all cuts lie on the lattice
 
     @cached
     def sources(self) -> IntArray:
@@ -111,8 +113,9 @@ class Spec:
     def describe(self) -> str:
         """Say in one line what was frozen."""
         clocks = [axis.describe() for axis in self.axes]
+        steps = [self.steps.describe()] if self.steps else []
         summaries = [f"order summaries {listing(self.history)}"] if self.history else []
-        return "; ".join([f"transitions {listing(self.labels, 8)}", *clocks, *summaries])
+        return "; ".join([f"transitions {listing(self.labels, 8)}", *clocks, *steps, *summaries])
 
     def exits(self, state: int) -> IntArray:
         """List the transitions that leave the state at this position."""

@@ -1,10 +1,15 @@
 """What the user asks of the table."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from math import inf
+from numbers import Real
 from typing import Any
 
+import numpy as np
+
 from pexreduce.core.axes import Axis
+from pexreduce.core.observation import Steps
 from pexreduce.core.spec import Spec
 from pexreduce.core.states import canonical_transitions, state_order, states_left
 from pexreduce.core.types import Clock, FloatArray, State, Transition
@@ -24,12 +29,24 @@ class Layout:
     duration_cuts: Any
     transitions: Any
     history: Mapping[str, Summary]
+    step: Any = "auto"
+    moves: str = "auto"
+    thresholds: Mapping[str, Sequence[float]] = field(default_factory=dict)  # cuts that a formula needs, by clock
 
     def __post_init__(self) -> None:
         if self.clock not in ("forward", "reset", "both"):
             raise DataError(f"clock={self.clock!r} is unknown. Use 'forward', 'reset' or 'both'.")
         if self.duration_cuts is not None and self.clock != "both":
             raise DataError("duration_cuts needs clock='both'. With clock='reset', cuts= applies to the duration.")
+        is_number = isinstance(self.step, Real) and not isinstance(self.step, bool)
+        if not (0 <= self.step < inf if is_number else isinstance(self.step, str) and self.step == "auto"):
+            raise DataError(
+                f"step={self.step!r} must be 'auto', a positive number in the unit of the spells, or 0 for exact times."
+            )
+        if self.moves not in ("auto", "one", "any"):
+            raise DataError(f"moves={self.moves!r} is unknown. Use 'auto', 'one' or 'any'.")
+        if self.step == 0 and self.moves != "auto":
+            raise DataError("moves= describes times in steps, and step=0 says that they are exact. Leave one out.")
         check_history(self.history)
         if (durations := self.given.get("duration")) is not None and durations[0] < 0:
             raise DataError("Cuts of the time in a state cannot be negative. Begin them at 0.")
@@ -52,21 +69,26 @@ class Layout:
             for (clock, rule), name in zip(self.rules.items(), ("cuts", "duration_cuts"), strict=False)
         }
 
-    def spec(self, transitions: tuple[Transition, ...], cuts: Sequence[FloatArray]) -> Spec:
+    def spec(self, transitions: tuple[Transition, ...], cuts: Sequence[FloatArray], steps: Steps | None = None) -> Spec:
         """Make the spec that knows nothing of any data."""
         states = tuple(sorted({state for pair in transitions for state in pair}, key=state_order))
         check_history(self.history, states)
         left = [state for state in states if state in states_left(transitions)]
         initial = [state for state in left if all(state != target or state == source for source, target in transitions)]
         axes = tuple(Axis(name, each, name == "duration", None) for name, each in zip(self.rules, cuts, strict=True))
-        return Spec(states, transitions, axes, dict(self.history), initial_states=tuple(initial or left))
+        return Spec(states, transitions, axes, dict(self.history), initial_states=tuple(initial or left), steps=steps)
 
     def stated_spec(self) -> Spec | None:
         """Make the spec without data, if the cuts and the transitions are all given."""
         cuts = [each for each in self.given.values() if each is not None]
         if self.transitions is None or len(cuts) < len(self.rules):
             return None
-        return self.spec(canonical_transitions(self.transitions), cuts)
+        steps = None
+        if self.step not in ("auto", 0):
+            steps = Steps(float(self.step), cuts[0][0] % self.step, "any" if self.moves == "any" else "one")
+            lattices = (steps if clock == "time" else steps.of_durations() for clock in self.rules)
+            cuts = [np.unique(lattice.floor(each)) for lattice, each in zip(lattices, cuts, strict=True)]
+        return self.spec(canonical_transitions(self.transitions), cuts, steps)
 
 
 def check_history(history: Any, states: Sequence[State] | None = None) -> None:
