@@ -1,21 +1,21 @@
 """What a fitted `HazardModel` can say about itself."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from pexreduce.core.spec import Spec
 from pexreduce.errors import DataError, listing
 from pexreduce.learners.boosting.fitted_boosters import Ensemble, FittedBoosters
+from pexreduce.learners.diagnostics.hazard_ratios import hazard_ratios
+from pexreduce.learners.fitted_model import FittedModel
 from pexreduce.learners.glm import reports, term_effects
 from pexreduce.learners.glm.fitted_glm import FittedGLM
-from pexreduce.learners.separate import Separate
 from pexreduce.learners.wrappers.regressor import FittedRegressor
 from pexreduce.learners.wrappers.single_event import FittedSingleEvent
-from pexreduce.prediction.hazards import Hazards, Keywords
 from pexreduce.prediction.source import RateSource
 
 F = TypeVar("F", bound=RateSource)
@@ -28,14 +28,10 @@ class WrongLearnerError(DataError, AttributeError):
 class Inspection(ABC):
     """The part of `HazardModel` that reports on the fit."""
 
-    _source: Separate
-
+    @property
     @abstractmethod
-    def predict(self, newdata: pd.DataFrame | None = None) -> Hazards:
-        """Return the hazards of some subjects."""
-
-    @abstractmethod
-    def _fitted_spec(self) -> Spec: ...
+    def fitted_(self) -> FittedModel:
+        """The fit as plain data."""
 
     def summary(self, ci: float = 0.95) -> pd.DataFrame:
         """Tabulate a GLM's coefficients, apart from those of smooths and random effects.
@@ -47,11 +43,11 @@ class Inspection(ABC):
             the hazard ratio, and the limits are the ratio's. `transition` is "all" for a stacked model. `note` says why
             a coefficient has no estimate.
         """
-        return pd.concat([reports.coefficient_table(fit, ci) for fit in self._glms("summary()")], ignore_index=True)
+        return self._joined(reports.coefficient_table(fit, ci) for fit in self._glms("summary()"))
 
     def smooth_summary(self) -> pd.DataFrame:
         """Tabulate a GLM's smooths and random effects: ``transition, term, edf, penalty, sd``."""
-        return pd.concat([reports.smooth_table(fit) for fit in self._glms("smooth_summary()")], ignore_index=True)
+        return self._joined(reports.smooth_table(fit) for fit in self._glms("smooth_summary()"))
 
     def term_effects(self, term: str, ci: float = 0.95) -> pd.DataFrame:
         """Return a GLM term's share of the log-rate over the range of its columns.
@@ -69,7 +65,7 @@ class Inspection(ABC):
                 f"There is no term {term!r}. Use one of "
                 f"{listing([name for fit in fits for name in term_effects.term_names(fit)], 30)}."
             )
-        return pd.concat(frames, ignore_index=True)
+        return self._joined(frames)
 
     def hazard_ratio(
         self, profile: Any, reference: Any, times: ArrayLike | None = None, **keywords: Any
@@ -78,32 +74,30 @@ class Inspection(ABC):
 
         Parameters
         ----------
-        profile, reference : dict, Series or one-row DataFrame
-            Their covariates. `profile` needs only those in which it differs from `reference`.
+        profile, reference : dict, Series or DataFrame
+            Their covariates, or whole rows of the data. `profile` needs only those in which it differs from
+            `reference`. With a GLM, neither needs a covariate that cancels: one that shares no term with those that
+            differ. For a grid of profiles against the one reference, give lists in a dict, or several rows.
         times : array-like, optional
             By default, the midpoints of the intervals.
         **keywords
-            As in `Hazards`. `ci` is 0.95 if the model has draws.
+            As in `Hazards`. `ci` is 0.95 if the model has intervals.
 
         Returns
         -------
         DataFrame
-            ``transition, time, estimate``, and any limits.
+            The covariates of any grid, ``transition, time, estimate``, and any limits.
+
+        Examples
+        --------
+        >>> spells = px.from_competing_risks(px.datasets.load_mgus2(), time="futime", event="death")
+        >>> model = px.HazardModel(px.GLM("s(time) + age + sex")).fit(spells)
+        >>> model.hazard_ratio({"age": [60, 80]}, {"age": 70}, times=[60])[["age", "estimate"]].round(1)
+           age  estimate
+        0   60       0.5
+        1   80       1.8
         """
-        spec = self._fitted_spec()
-        pair = pd.concat(
-            [each if isinstance(each, pd.DataFrame) else pd.DataFrame([dict(each)]) for each in (profile, reference)],
-            ignore_index=True,
-        )
-        if len(pair) != 2:
-            raise DataError("profile and reference must be one subject each.")
-        for name in (name for name in pair if name not in profile):
-            pair[name] = pair[name].iloc[1]
-        if times is None:
-            first, last = spec.axes[0].support
-            times = np.array([each for each in spec.axes[0].midpoints if first < each < last])
-        own: Keywords = {"ci": 0.95 if self._source.n_draws else None, **keywords}  # type: ignore[typeddict-item]
-        return self.predict(pair)._ratio(times, own)
+        return hazard_ratios(self.fitted_, profile, reference, times, keywords)
 
     @property
     def log_likelihood_(self) -> float:
@@ -150,7 +144,7 @@ class Inspection(ABC):
                     }
                 )
             )
-        return pd.concat(frames, ignore_index=True)
+        return self._joined(frames)
 
     @property
     def boosters_(self) -> dict[str, Any]:
@@ -165,17 +159,24 @@ class Inspection(ABC):
         )
         return {label: fit.estimator for label, fit in fits.items()}
 
+    def _joined(self, frames: Iterable[pd.DataFrame]) -> pd.DataFrame:
+        """Join the tables of several fits, with `transition` a categorical in the order of the transitions."""
+        table = pd.concat(frames, ignore_index=True)
+        labels = [*self.fitted_.spec.labels, *({"all"} & set(table["transition"]))]
+        table["transition"] = pd.Categorical(table["transition"], labels)
+        return table.sort_values("transition", kind="stable", ignore_index=True)
+
     def _ensembles(self, asked: str) -> dict[str, tuple[FittedBoosters, Ensemble]]:
         fits = self._fits(FittedBoosters, asked, "px.LightGBM or px.XGBoost").values()
-        spec = self._fitted_spec()
+        spec = self.fitted_.spec
         return {spec.label_of(each.columns.transitions): (fit, each) for fit in fits for each in fit.ensembles}
 
     def _glms(self, asked: str) -> list[FittedGLM]:
         return list(self._fits(FittedGLM, asked, "px.GLM").values())
 
     def _fits(self, kind: type[F] | tuple[type[F], ...], asked: str, needed: str) -> dict[str, F]:
-        spec, owners = self._fitted_spec(), dict[F, list[int]]()
-        for transition, fit in self._source.fits.items():
+        spec, owners = self.fitted_.spec, dict[F, list[int]]()
+        for transition, fit in self.fitted_.source.fits.items():
             if isinstance(fit, kind):
                 owners.setdefault(fit, []).append(transition)
         if not owners:

@@ -84,7 +84,7 @@ def compare_specifications(
             names,
         )
         fits = [
-            local(model.fit(spells.iloc[train])._measure(spells.iloc[test]), "compare_specifications")
+            local(model.fit(spells.iloc[train]).fitted_.measure(spells.iloc[test]), "compare_specifications")
             for train, test in folds
         ]
         scores[name] = (

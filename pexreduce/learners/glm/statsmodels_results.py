@@ -18,8 +18,12 @@ class Results(LikelihoodModelResults):  # type: ignore[misc]
         # This stand-in holds the names.
         model = Model(pd.Series([0.0]), pd.DataFrame(np.zeros((1, len(names))), columns=names), hasconst=False)
         super().__init__(model, params.to_numpy(), covariance, cov_type="nonrobust", use_t=False)
-        self._cache = {"llf": log_likelihood}
+        self.log_likelihood = log_likelihood
         self.df_resid, self.df_model, self.aic = float("inf"), edf - 1, 2 * (edf - log_likelihood)
+
+    @property
+    def llf(self) -> float:
+        return self.log_likelihood
 
     def summary(self) -> Any:
         """Return statsmodels' table of the coefficients."""

@@ -1,0 +1,1 @@
+"""Questions put to a fit: hazard ratios, tests of hypotheses and residuals."""
