@@ -117,6 +117,18 @@ class Spec:
         summaries = [f"order summaries {listing(self.history)}"] if self.history else []
         return "; ".join([f"transitions {listing(self.labels, 8)}", *clocks, *steps, *summaries])
 
+    @cached
+    def exit_table(self) -> IntArray:
+        """The transitions that leave each state, padded with -1: (states, most exits)."""
+        table = np.full((len(self.states), np.bincount(self.sources).max()), -1)
+        table[self.sources, self.exit_numbers] = np.arange(len(self.transitions))
+        return table
+
+    @cached
+    def exit_numbers(self) -> IntArray:
+        """The place of each transition among the exits of its state."""
+        return np.tril(np.equal.outer(self.sources, self.sources), -1).sum(axis=1, dtype=np.int64)
+
     def exits(self, state: int) -> IntArray:
         """List the transitions that leave the state at this position."""
         return np.flatnonzero(self.sources == state)

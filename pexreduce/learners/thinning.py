@@ -30,7 +30,7 @@ class Rows:
 def count_events_and_rows(cohort: Cohort, transitions: Sequence[int]) -> IntArray:
     """Count the events and the table's rows of each of these transitions: (2, transitions)."""
     spec, segments = cohort.spec, cohort.segments
-    events = np.bincount(cohort.outcome + 1, minlength=len(spec.transitions) + 1)[1:]
+    events = np.ceil(cohort.event_totals(weighted=False))
     rows = np.bincount(cohort.state[segments.spell], segments.lengths, len(spec.states))
     return np.array([events, rows[spec.sources]], dtype=np.int64)[:, list(transitions)]
 
@@ -48,12 +48,12 @@ def training_rows(cohort: Cohort, totals: FloatArray, wanted: dict[int, float], 
         if per_event == np.inf:
             segment, interval, start, stop = segments.pieces()
             exposure = stop - start
-            event = (interval == segments.last[segment]) & (segments.outcome[segment] == transition)
+            event = (interval == segments.last[segment]) * segments.events[segment, spec.exit_numbers[transition]]
         else:
             events, time = totals[:, transition].reshape(2, spec.n_intervals, -1).sum(axis=2)
             crude = events.sum() / time.sum()
             segment, interval, exposure, event = _thinned(
-                segments, transition, (events + 5) / (time + 5 / crude), per_event, phase[at_risk]
+                segments, spec.exit_numbers[transition], (events + 5) / (time + 5 / crude), per_event, phase[at_risk]
             )
         cell = spec.cell(interval, segments.duration_interval[segment])
         parts.append(
@@ -68,14 +68,12 @@ def training_rows(cohort: Cohort, totals: FloatArray, wanted: dict[int, float], 
     return Rows(*(np.concatenate(each) for each in zip(*parts, strict=True)))
 
 
-def _thinned(
-    segments: Segments, transition: int, rate: FloatArray, per_event: float, phase: FloatArray
-) -> tuple[Any, ...]:
+def _thinned(segments: Segments, exit: int, rate: FloatArray, per_event: float, phase: FloatArray) -> tuple[Any, ...]:
     """Keep each event's row. Stand for the rest of each segment by points evenly spaced in cumulative crude hazard.
 
     The points share the segment's expected events equally, so its likelihood is unbiased and its total is exact.
     """
-    cuts, happened = segments.cuts, np.flatnonzero(segments.outcome == transition)
+    cuts, happened = segments.cuts, np.flatnonzero(segments.events[:, exit])
     stop = segments.stop.copy()
     stop[happened] = np.maximum(cuts[segments.last], segments.start)[happened]
     hazard = np.append(0, np.cumsum(rate * np.diff(cuts)))

@@ -66,8 +66,8 @@ def measure_fit(cohort: Cohort, source: RateSource) -> Fit:
         n_durations = spec.n_duration_intervals
         exposure = segments.exposure(segments.spell * n_durations + segments.duration_interval, len(own) * n_durations)
         exposure = exposure.reshape(len(own), n_durations, -1).T.reshape(-1, len(own))
-        ended, log_rate = segments.take(segments.outcome >= 0), np.zeros(len(own))
-        exit = np.searchsorted(exits, ended.outcome)
+        segment, exit = np.nonzero(segments.events)
+        ended, log_rate = segments.take(segment), np.zeros(len(own))
         cell = spec.cell(ended.last, ended.duration_interval)
         with np.errstate(divide="ignore"):
             log_rate[ended.spell] = np.log(rates[exit, cell, twin[ended.spell]])
@@ -82,5 +82,5 @@ def measure_fit(cohort: Cohort, source: RateSource) -> Fit:
     weight = np.bincount(cohort.subject, weights, n_subjects) / np.bincount(cohort.subject, minlength=n_subjects).clip(
         min=1
     )
-    observed = sum_by(cohort.outcome + 1, weights, len(expected) + 1)[1:]
+    observed = cohort.event_totals()
     return Fit(cohort.ids, sum_by(cohort.subject, by_spell * weights, n_subjects), weight, observed, expected)

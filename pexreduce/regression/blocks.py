@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -68,8 +67,8 @@ def table_rows(cohort: Cohort) -> tuple[IntArray, Segments, pd.DataFrame]:
     spec, segments = cohort.spec, cohort.segments
     segment, interval, start, stop = segments.pieces()
     spell, duration = segments.spell[segment], segments.duration_interval[segment]
-    outcome = np.where(interval == segments.last[segment], segments.outcome[segment], -1)
-    pieces = Segments(segments.cuts, np.arange(len(spell)), duration, outcome, start, stop, interval, interval)
+    events = segments.events[segment] * (interval == segments.last[segment])[:, None]
+    pieces = Segments(segments.cuts, np.arange(len(spell)), duration, events, start, stop, interval, interval)
     return spell, pieces, side_by_side((spec.cell_frame, spec.cell(interval, duration)), (cohort.covariates, spell))
 
 
@@ -99,7 +98,8 @@ def _blocks(
     stratum, stratum_row = distinct_rows(pd.DataFrame(features[:, design.linked[1:]]))
 
     def block(row: IntArray, rows: IntArray | slice, own: Segments, stratified: bool) -> Block:
-        weight, (head, tail) = cohort.weights[own.spell], own.end_exposures
+        case_weight, (head, tail) = cohort.weights[own.spell], own.end_exposures
+        weight = case_weight if cohort.share is None else case_weight * cohort.share[own.spell]
         spans = Spans(
             np.diff(spec.cuts),
             spec.n_duration_intervals,
@@ -118,8 +118,11 @@ def _blocks(
             else DenseExposure(spans, own_features[:, design.linked])
         )
         cell = spec.cell(own.last, own.duration_interval)
-        happened = {each: np.flatnonzero(own.outcome == each) for each in transitions}
-        events: dict[int, Any] = {each: (row[at], cell[at], weight[at]) for each, at in happened.items()}
+        events = {}
+        for transition in transitions:
+            counts = own.events[:, spec.exit_numbers[transition]]
+            at = np.flatnonzero(counts)
+            events[transition] = row[at], cell[at], case_weight[at] * counts[at]
         return Block(
             transitions,
             own_features,

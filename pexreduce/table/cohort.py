@@ -1,4 +1,12 @@
-"""Spells encoded against a spec: what tables and learners are made from."""
+"""The risk set: what the table and every learner are made from.
+
+For rates h that are constant within cells, the log-likelihood of any event history has the Poisson form
+
+    sum over spells of  weight * (sum_k events_k log h_k(cell of stop) - share * integral of sum_k h_k over the spell).
+
+Exact data have whole `events` and a `share` of 1. Where times are not exact, the same form holds with their expected
+values, so learners need not know how the data were recorded.
+"""
 
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -6,13 +14,13 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
-from pexreduce._runtime.arrays import is_everything
+from pexreduce._runtime.arrays import is_everything, sum_by
 from pexreduce._runtime.caching import cached
 from pexreduce.core.axes import Axis
 from pexreduce.core.spec import Spec
 from pexreduce.core.times import snap_to
 from pexreduce.core.types import BoolArray, FloatArray, IntArray
-from pexreduce.table.segments import Segments
+from pexreduce.table.segments import Segments, take_rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,12 +31,15 @@ class Cohort:
     ids: pd.Index  # may name subjects who have no spell here
     subject: IntArray  # position in `ids`
     state: IntArray  # position in `spec.states`
-    outcome: IntArray  # position in `spec.transitions` of what happened at `stop`, or -1
+    events: FloatArray  # at `stop`, by exit of the state: (spells, most exits); integers for exact data
     start: FloatArray  # forward clock
     stop: FloatArray
     entered: FloatArray  # when the stay began; 0 on the forward clock, which does not ask
     weight: FloatArray | None
     covariates: pd.DataFrame  # the columns of `spec.covariates`, on a RangeIndex
+    share: FloatArray | None = None  # the fraction of each spell that is spent at risk, if not all
+    window: FloatArray | None = None  # the length of the last stretch, somewhere in which the spell ended; 0 if exact
+    follows: BoolArray | None = None  # whether a spell begins within the window of the one before, at its move
 
     def __len__(self) -> int:
         return len(self.subject)
@@ -38,6 +49,22 @@ class Cohort:
         """The case weights, or ones."""
         return np.ones(len(self)) if self.weight is None else self.weight
 
+    @property
+    def exposure_weights(self) -> FloatArray | None:
+        """What multiplies each spell's time at risk, if anything."""
+        return self.weight if self.share is None else self.weights * self.share
+
+    @property
+    def outcome(self) -> IntArray:
+        """The transition that ends each spell, or -1, where events are whole."""
+        return np.where(self.events.any(axis=1), self.spec.exit_table[self.state, self.events.argmax(axis=1)], -1)
+
+    def event_totals(self, weighted: bool = True) -> FloatArray:
+        """Sum the events by transition."""
+        spell, exit = np.nonzero(self.events)
+        counts = self.events[spell, exit] * (self.weights[spell] if weighted else 1.0)
+        return sum_by(self.spec.exit_table[self.state[spell], exit], counts, len(self.spec.transitions))
+
     def row_ids(self, rows: BoolArray) -> pd.Index:
         """Return the id of each of these spells."""
         return self.ids.take(self.subject[rows])
@@ -46,12 +73,9 @@ class Cohort:
         """Select spells."""
         if is_everything(rows):
             return self
-        taken = replace(
-            self,
-            weight=None if self.weight is None else self.weight[rows],
-            covariates=self.covariates.iloc[rows].reset_index(drop=True),
-            **{name: getattr(self, name)[rows] for name in ("subject", "state", "outcome", "start", "stop", "entered")},
-        )
+        arrays = {name: values for name, values in vars(self).items() if isinstance(values, np.ndarray)}
+        covariates = self.covariates.iloc[rows].reset_index(drop=True)
+        taken = replace(self, covariates=covariates, **{name: take_rows(each, rows) for name, each in arrays.items()})
         if "segments" in vars(self) and len(self.spec.axes) == 1:  # one for each spell, and costly to find again
             vars(taken)["segments"] = replace(self.segments.take(rows), spell=np.arange(len(taken)))
         return taken
@@ -69,15 +93,14 @@ class Cohort:
         spec = self.spec
         spell: IntArray = np.arange(len(self))
         inner = spec.axes[-1]
-        by_duration = Segments.among(inner.cuts, spell, np.zeros_like(spell), self.outcome, *self.on(inner))
+        by_duration = Segments.among(inner.cuts, spell, np.zeros_like(spell), self.events, *self.on(inner))
         if len(spec.axes) == 1:
             return by_duration
         spell, interval, left, right = by_duration.pieces()
         is_first, is_last = interval == by_duration.first[spell], interval == by_duration.last[spell]
         start = np.where(is_first, self.start[spell], snap_to(self.entered[spell] + left, spec.cuts))
         stop = np.where(is_last, self.stop[spell], snap_to(self.entered[spell] + right, spec.cuts))
-        outcome = np.where(is_last, self.outcome[spell], -1)
-        return Segments.among(spec.cuts, spell, interval, outcome, start, stop)
+        return Segments.among(spec.cuts, spell, interval, self.events[spell] * is_last[:, None], start, stop)
 
     def count_pieces(self) -> IntArray:
         """Count the pieces into which the cuts divide each spell."""

@@ -45,8 +45,8 @@ def encode(stays: Parts[Stays], spec: Spec) -> Parts[Cohort]:
 def encode_whole(stays: Stays, spec: Spec) -> Cohort:
     """Encode all follow-up, wherever the cuts lie."""
     state = np.array([spec.states.index(each) if each in spec.states else -1 for each in stays.states])
-    outcome = np.full((len(spec.states) + 1, len(spec.states) + 1), -1)
-    outcome[spec.sources, spec.targets] = np.arange(len(spec.transitions))
+    exit = np.full((len(spec.states) + 1, len(spec.states) + 1), -1)
+    exit[spec.sources, spec.targets] = spec.exit_numbers
     source, target = state[stays.source], np.append(state, -1)[stays.target]
     start, stop = stays.start, stays.stop
     if spec.forward:
@@ -56,9 +56,9 @@ def encode_whole(stays: Stays, spec: Spec) -> Cohort:
     if "id" in spec.covariates:  # for a frailty
         columns = columns.assign(id=stays.ids.take(stays.subject))
     covariates = cast_covariates(columns, spec.covariates, stays.row_ids)
-    cohort = Cohort(
-        spec, stays.ids, stays.subject, source, outcome[source, target], start, stop, entered, stays.weight, covariates
-    )
+    n_exits = spec.exit_table.shape[1]
+    events = np.eye(n_exits + 1, n_exits, dtype=np.int8).take(exit[source, target], axis=0)
+    cohort = Cohort(spec, stays.ids, stays.subject, source, events, start, stop, entered, stays.weight, covariates)
     return cohort.take(stays.at_risk(spec.transitions))
 
 
@@ -73,8 +73,8 @@ def _encode_inside(stays: Stays, spec: Spec) -> _Encoded:
                 cohort,
                 start=np.where(early, origin + cuts[0], cohort.start),
                 stop=np.where(late, origin + cuts[-1], cohort.stop),
-                outcome=np.where(late, -1, cohort.outcome),
+                events=cohort.events * ~late[:, None],
             ).take((stop > cuts[0]) & (start < cuts[-1]))
-    lost_events = int((whole.outcome >= 0).sum() - (cohort.outcome >= 0).sum())
+    lost_events = np.count_nonzero(whole.events) - np.count_nonzero(cohort.events)
     lost_time = 0.0 if cohort is whole else float((whole.stop - whole.start).sum() - (cohort.stop - cohort.start).sum())
     return _Encoded(cohort, len(cohort), lost_events, lost_time, len(stays) - len(whole))

@@ -38,7 +38,7 @@ def build_table(cohort: Cohort) -> pd.DataFrame:
             **dict(spec.transition_frame.items()),
             **dict(spec.cell_frame.items()),
             **dict.fromkeys(("start", "stop", "exposure", "offset"), np.empty(0)),
-            "event": np.empty(0, np.int8),
+            "event": np.empty(0, cohort.events.dtype),
             **carried,
         }.items()
     }
@@ -108,10 +108,13 @@ class _Block:
         put("offset", np.log(widths), interval, (np.log(head), np.log(tail)))
 
         for transition, rows in self.rows.items():
+            if cohort.share is not None:
+                columns["exposure"][rows] *= cohort.share[spell]
+                columns["offset"][rows] += np.log(cohort.share[spell])
             for name in TRANSITION_COLUMNS:
                 columns[name][rows] = sources[name][transition]
             columns["event"][rows] = 0
-            columns["event"][rows][last] = segments.outcome == transition
+            columns["event"][rows][last] = segments.events[:, spec.exit_numbers[transition]]
 
 
 def _blocks(cohort: Cohort) -> tuple[list[_Block], int]:

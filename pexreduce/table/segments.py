@@ -1,12 +1,20 @@
 """Spells located among the cuts. A segment is a run of table rows that need not be built."""
 
 from dataclasses import dataclass, fields, replace
+from typing import Any
 
 import numpy as np
 
 from pexreduce._runtime.arrays import is_everything, locate, runs, sum_by
 from pexreduce._runtime.caching import cached
 from pexreduce.core.types import BoolArray, FloatArray, IntArray
+
+
+def take_rows(values: np.ndarray, rows: IntArray | BoolArray | slice) -> Any:
+    """Do as ``values[rows]``, which is slow for a matrix with short rows."""
+    if isinstance(rows, slice) or values.ndim == 1:
+        return values[rows]
+    return values.compress(rows, axis=0) if rows.dtype == bool else values.take(rows, axis=0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,7 +24,7 @@ class Segments:
     cuts: FloatArray
     spell: IntArray  # row of the cohort
     duration_interval: IntArray  # 0 with a single clock
-    outcome: IntArray  # the transition at `stop`, or -1
+    events: FloatArray  # at `stop`: (segments, exits)
     start: FloatArray
     stop: FloatArray
     first: IntArray  # the interval of `start`
@@ -57,9 +65,9 @@ class Segments:
             whole *= self.rows(group, n_groups, (weight > 0) * 1.0, margin=1) > 0
             head, tail = head * weight, tail * weight
         heads = np.bincount(group * whole.shape[1] + self.first, head, whole.size).reshape(whole.shape)
-        return whole * np.diff(self.cuts) + heads + self.events(group, n_groups, tail)
+        return whole * np.diff(self.cuts) + heads + self.at_stops(group, n_groups, tail)
 
-    def events(self, group: IntArray, n_groups: int, weight: FloatArray) -> FloatArray:
+    def at_stops(self, group: IntArray, n_groups: int, weight: FloatArray) -> FloatArray:
         """Sum weights by group and by the interval in which the segment ends."""
         n_intervals = len(self.cuts) - 1
         return sum_by(group * n_intervals + self.last, weight, n_groups * n_intervals).reshape(n_groups, n_intervals)
@@ -68,7 +76,7 @@ class Segments:
         """Select segments."""
         if is_everything(rows):
             return self
-        return replace(self, **{each.name: getattr(self, each.name)[rows] for each in fields(self)[1:]})
+        return replace(self, **{each.name: take_rows(getattr(self, each.name), rows) for each in fields(self)[1:]})
 
     @classmethod
     def among(
@@ -76,10 +84,10 @@ class Segments:
         cuts: FloatArray,
         spell: IntArray,
         duration_interval: IntArray,
-        outcome: IntArray,
+        events: FloatArray,
         start: FloatArray,
         stop: FloatArray,
     ) -> "Segments":
         """Find the intervals in which stretches begin and end."""
         first, last = locate(cuts, start, "right") - 1, locate(cuts, stop) - 1
-        return cls(cuts, spell, duration_interval, outcome, start, stop, first, last)
+        return cls(cuts, spell, duration_interval, events, start, stop, first, last)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from pexreduce._runtime.arrays import sum_by
 from pexreduce._runtime.frames import distinct_rows, side_by_side
 from pexreduce._runtime.parts import Parts
 from pexreduce.core.spec import Spec
@@ -19,10 +20,13 @@ def cell_totals(cohort: Cohort, group: IntArray | None = None, n_groups: int = 1
     n_durations, n_transitions = spec.n_duration_intervals, len(spec.transitions)
     stratum = segments.duration_interval + (0 if group is None else group[segments.spell] * n_durations)
     n_strata = n_groups * n_durations
-    weight = None if cohort.weight is None else cohort.weight[segments.spell]
-    exposure = segments.exposure(cohort.state[segments.spell] * n_strata + stratum, len(spec.states) * n_strata, weight)
-    happened = (segments.outcome >= 0) * (1.0 if weight is None else weight)
-    events = segments.events(segments.outcome.clip(min=0) * n_strata + stratum, n_transitions * n_strata, happened)
+    state, weight = cohort.state[segments.spell], cohort.exposure_weights
+    weight = None if weight is None else weight[segments.spell]
+    exposure = segments.exposure(state * n_strata + stratum, len(spec.states) * n_strata, weight)
+    ended, exit = np.nonzero(segments.events)
+    place = (spec.exit_table[state[ended], exit] * n_strata + stratum[ended]) * spec.n_intervals + segments.last[ended]
+    counts = segments.events[ended, exit] * cohort.weights[segments.spell[ended]]
+    events = sum_by(place, counts, n_transitions * n_strata * spec.n_intervals)
     shape = (-1, n_groups, n_durations, spec.n_intervals)
     totals = np.stack([events.reshape(shape), exposure.reshape(shape)[spec.sources]])
     return totals.swapaxes(3, 4).reshape(2, n_transitions, n_groups, spec.n_cells)
