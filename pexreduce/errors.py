@@ -1,9 +1,13 @@
 """The errors and warnings that users meet, and the wording they share."""
 
+import re
 import warnings
 from collections.abc import Iterable
+from difflib import get_close_matches
 from importlib import import_module
 from inspect import currentframe
+from itertools import product
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -62,6 +66,23 @@ def broken_rule(rule: str, ids: Any, repair: str) -> DataError:
     return DataError(f"{rule}: {counted(len(ids), 'row')} (id {listing(ids)}). {repair}")
 
 
+def column_hint(absent: Iterable[Any], available: Iterable[Any], noun: str = "columns") -> str:
+    """End a message about absent columns: name their near matches, and then the columns that there are."""
+
+    def plain(name: Any) -> str:
+        return "".join(filter(str.isalnum, str(name))).casefold()
+
+    names = list(available)
+    by_spelling = {plain(name): name for name in names}
+    guesses = [
+        f"{by_spelling[match]!r} for {name!r}"
+        for name in absent
+        for match in get_close_matches(plain(name), by_spelling, n=1, cutoff=0.8)
+    ]
+    question = f"Did you mean {', '.join(guesses[:5])}? " if guesses else ""
+    return f"{question}The {noun} are {listing(names, 30)}." if names else f"There are no {noun}."
+
+
 def warn(message: str, category: type[Warning] = DataWarning) -> None:
     """Issue a warning that points at the user's own line."""
     frame, level = currentframe(), 1
@@ -84,7 +105,33 @@ def require(module: str, extra: str) -> Any:
 def ensure_fits(n_bytes: float, what: str, repair: str) -> None:
     """Refuse, before any work, a result that is larger than the free memory."""
     free = psutil.virtual_memory().available
+    if n_bytes > 2**20:  # small queries are many, and need not wait for files to be read
+        free = min(free, container_memory())
     if n_bytes > 0.8 * free:
         raise TooLargeError(
             f"{what} would take {n_bytes / 2**30:,.1f} GiB, and {free / 2**30:,.1f} GiB are free. {repair}"
         )
+
+
+def container_memory(root: Path = Path("/")) -> float:
+    """Return the bytes that Linux's control groups leave to this process. psutil sees only the whole machine."""
+    free, mount = np.inf, root / "sys/fs/cgroup"
+    versions = [
+        (mount, "memory.max", "memory.current", "inactive_file"),
+        (mount / "memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+    ]
+    own = re.findall(r"^\d+:(?:memory)?:/(.*)", _text_of(root / "proc/self/cgroup"), re.MULTILINE)
+    groups = {Path(), *map(Path, own), *(parent for path in own for parent in Path(path).parents)}
+    for (top, limit_file, usage_file, cache_key), group in product(versions, groups):
+        if (limit := _text_of(top / group / limit_file)).isdigit():
+            usage = int(_text_of(top / group / usage_file) or 0)
+            cache = re.findall(rf"^{cache_key} (\d+)", _text_of(top / group / "memory.stat"), re.MULTILINE)
+            free = min(free, max(int(limit) - usage + sum(map(int, cache)), 0))  # the kernel gives cached files up
+    return free
+
+
+def _text_of(path: Path) -> str:
+    try:
+        return path.read_text().strip()
+    except OSError:
+        return ""

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pexreduce.core.types import ColumnNames, FloatArray, IntArray
-from pexreduce.errors import DataError, listing
+from pexreduce.core.types import BoolArray, ColumnNames, FloatArray, IntArray
+from pexreduce.errors import DataError, column_hint, listing
 
 
 def distinct_rows(frame: pd.DataFrame) -> tuple[IntArray, IntArray]:
@@ -40,6 +40,17 @@ def side_by_side(*selections: tuple[pd.DataFrame, IntArray]) -> pd.DataFrame:
     return pd.concat([frame.take(rows).reset_index(drop=True) for frame, rows in selections], axis=1)
 
 
+def differs(column: pd.Series, rows: IntArray, others: IntArray) -> BoolArray:
+    """Compare a column's values in pairs of rows. Two missing values are equal."""
+    values = column.iloc[np.concatenate([rows, others])]
+    try:
+        codes = pd.factorize(values)[0]
+    except (TypeError, NotImplementedError):  # lists and dicts
+        codes = pd.factorize(values.map(repr))[0]
+    unequal: BoolArray = codes[: len(rows)] != codes[len(rows) :]
+    return unequal
+
+
 def column_names(names: ColumnNames) -> list[str]:
     """Read an argument that names one column, several or none."""
     return [names] if isinstance(names, str) else [] if names is None else list(names)
@@ -48,7 +59,7 @@ def column_names(names: ColumnNames) -> list[str]:
 def grouping_columns(frame: pd.DataFrame, names: ColumnNames, argument: str = "by") -> pd.DataFrame:
     """Return the covariates that an argument names."""
     if absent := [name for name in column_names(names) if name not in frame]:
-        raise DataError(f"{argument}= names {listing(absent)}, which the frame lacks. It has [{listing(frame, 30)}].")
+        raise DataError(f"{argument}= names {listing(absent)}, which the frame lacks. {column_hint(absent, frame)}")
     return frame[column_names(names)]
 
 

@@ -8,8 +8,8 @@ from typing import Any, Generic, TypeVar
 
 import pandas as pd
 
-from pexreduce._runtime.threads import in_threads
-from pexreduce.errors import DataError, listing, require
+from pexreduce._runtime.threads import in_threads, with_config
+from pexreduce.errors import DataError, column_hint, require
 
 T = TypeVar("T", covariant=True)
 U = TypeVar("U")
@@ -68,7 +68,7 @@ class DaskParts(Parts[T]):
         """Apply a function to each part, lazily."""
         dask = require("dask", "dask")
         # As bytes, the function is shipped once, and Dask does not look inside it.
-        shared = dask.delayed(require("cloudpickle", "dask").dumps(function), traverse=False)
+        shared = dask.delayed(require("cloudpickle", "dask").dumps(with_config(function)), traverse=False)
         return DaskParts([dask.delayed(_run_pickled)(shared, item) for item in self.items])
 
     def keep(self) -> "DaskParts[T]":
@@ -104,7 +104,7 @@ def by_subject(frame: Any, id: str | None) -> Parts[pd.DataFrame]:
     if not is_dask(frame):
         raise DataError(f"Expected a pandas or Dask DataFrame, not {type(frame).__name__}. Convert it to one.")
     if (id := id or "id") not in frame.columns:
-        raise DataError(f"A Dask DataFrame needs an id column, and {id!r} is not among {listing(frame.columns, 30)}.")
+        raise DataError(f"A Dask DataFrame needs an id column, and lacks {id!r}. {column_hint([id], frame.columns)}")
     # A task shuffle is recomputed piece by piece when a worker is lost.
     return DaskParts(frame.shuffle(id, shuffle_method="tasks").to_delayed())
 

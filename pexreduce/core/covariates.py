@@ -12,7 +12,7 @@ from pandas.api.types import is_object_dtype, is_string_dtype
 from pexreduce._runtime.frames import level_codes
 from pexreduce.core.states import lookalikes, state_order
 from pexreduce.core.types import BoolArray
-from pexreduce.errors import DataError, broken_rule, listing
+from pexreduce.errors import DataError, broken_rule, column_hint, listing
 
 # Digits with separators, a sign or a currency symbol. Bands such as "<=20" and "20-40" are not numbers.
 _NUMBER = re.compile(r"[-+(\s$\u20ac\u00a3\u2212]*[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?[\s%)$\u20ac\u00a3]*")
@@ -124,7 +124,7 @@ def cast_covariates(
     if absent := [
         name for name, covariate in covariates.items() if name not in frame.columns and not covariate.is_grouping
     ]:
-        raise DataError(f"The data lack {listing(absent)}, which the fit used. Add these columns.")
+        raise DataError(f"The data lack {listing(absent)}, which the fit used. {column_hint(absent, frame)}")
     columns = {
         name: covariate.cast(frame[name], ids) for name, covariate in covariates.items() if name in frame.columns
     }

@@ -11,7 +11,7 @@ from pexreduce._runtime.frames import as_floats, column_names
 from pexreduce.core.covariates import Covariate
 from pexreduce.core.spec import CLOCK_COLUMNS, OUTCOME_COLUMNS, TRANSITION_COLUMNS
 from pexreduce.core.types import BoolArray, ColumnNames
-from pexreduce.errors import DataError, broken_rule, listing
+from pexreduce.errors import DataError, broken_rule, column_hint, listing
 
 
 def select_features(features: ColumnNames, available: Sequence[str], required: bool = False) -> list[str]:
@@ -28,7 +28,7 @@ def select_features(features: ColumnNames, available: Sequence[str], required: b
     if unknown := [
         name for name in names if name not in available and name not in (*TRANSITION_COLUMNS, *CLOCK_COLUMNS)
     ]:
-        raise DataError(f"There is no covariate {listing(unknown)}. The covariates are [{listing(available, 30)}].")
+        raise DataError(f"There is no covariate {listing(unknown)}. {column_hint(unknown, available, 'covariates')}")
     return [name for name in names if name in available]
 
 

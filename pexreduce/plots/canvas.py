@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pexreduce.errors import DataError, listing, require
+from pexreduce.errors import DataError, column_hint, listing, require
 
 MOST_PANELS = 36
 
@@ -36,7 +36,7 @@ def colour(number: int) -> Any:
 def groups(frame: pd.DataFrame, names: Sequence[str]) -> list[tuple[tuple[Any, ...], pd.DataFrame]]:
     """Split a frame by any number of columns."""
     if absent := [name for name in names if name not in frame]:
-        raise DataError(f"The frame has no column {listing(absent)}. Its columns are {listing(frame.columns, 30)}.")
+        raise DataError(f"The frame has no column {listing(absent)}. {column_hint(absent, frame)}")
     return list(frame.groupby(list(names), observed=True, dropna=False)) if len(names) else [((), frame)]
 
 

@@ -11,7 +11,7 @@ from pandas.api.types import is_hashable
 from pexreduce._runtime.arrays import as_before
 from pexreduce.core.states import canonical_state, canonical_states
 from pexreduce.core.types import BoolArray, FloatArray, IntArray, State
-from pexreduce.errors import listing
+from pexreduce.errors import column_hint, listing
 from pexreduce.readers.parsing import is_blank, to_numbers
 from pexreduce.readers.validation.problems import Problem, raise_problems
 
@@ -56,7 +56,7 @@ class Records:
     def column(self, name: Any) -> pd.Series:
         """Consume a column."""
         if not self.has(name):
-            self.fail(f"There is no column {name!r}", f"The columns are {listing(self.frame.columns, 30)}.")
+            self.fail(f"There is no column {name!r}", column_hint([name], self.frame))
         self.consumed.add(name)
         return self.frame[name]
 

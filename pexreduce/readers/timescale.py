@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from pexreduce.core.types import FloatArray
-from pexreduce.errors import listing
+from pexreduce.errors import column_hint, listing
 from pexreduce.readers.parsing import is_blank, time_kind, to_dates, to_microseconds, to_numbers, unit_length
 from pexreduce.readers.records import Records
 
@@ -51,7 +51,7 @@ class Timescale:
         values, zoned = _convert(column, kind)
         if not np.isfinite(values).all():
             rule = f"{column.name}={column.iloc[0]!r} is neither a column nor a {kind}"
-            self.records.fail(rule, f"The columns are {listing(self.records.frame.columns, 30)}.")
+            self.records.fail(rule, column_hint(column, self.records.frame))
         return values, zoned
 
     def _elapsed(self, values: FloatArray, kind: str, zoned: bool, column: pd.Series) -> FloatArray:
