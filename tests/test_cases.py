@@ -81,7 +81,7 @@ def test_stays_of_no_length():
     with pytest.warns(px.DataWarning, match="2 stays") as caught:
         spells = read("a,0,1,0,4 a,1,2,4,4 b,0,2,2,2 c,0,cens,3,3 d,0,cens,0,6")
     assert len(caught) == 1
-    assert spells[["start", "stop"]].to_numpy().tolist() == [[0, 3.5], [3.5, 4], [2, 2.5], [0, 6]]
+    assert spells[["start", "stop"]].to_numpy().tolist() == [[0, 3.5], [3.5, 4], [2, 2.5], [3, 3], [0, 6]]
     check(px.expand(spells, cuts=[0, 5, 10]), None, [1, 1, 1], {0: [9, 1], 1: [0.5, 0]})
     with pytest.raises(px.DataError, match="stops before it starts"):
         read("a,0,1,5,4")

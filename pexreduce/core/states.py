@@ -52,6 +52,17 @@ def canonical_transitions(transitions: Iterable[Any] | Mapping[Any, Any]) -> tup
     return tuple(dict.fromkeys((source, target) for source, target in pairs))
 
 
+def states_of(transitions: Sequence[Transition]) -> tuple[State, ...]:
+    """List the states in the order in which the transitions first name them.
+
+    Numbered states whose transitions are listed in ascending order stay in ascending order.
+    """
+    states = tuple(dict.fromkeys(state for pair in transitions for state in pair))
+    if all(isinstance(state, Real) for state in states) and list(transitions) == sorted(transitions):
+        return tuple(sorted(states, key=state_order))
+    return states
+
+
 def states_left(transitions: Iterable[Transition]) -> set[State]:
     """Return the states that have an exit."""
     return {source for source, _ in transitions}
@@ -92,3 +103,12 @@ def find_transition(transition: Transition | str, transitions: Sequence[Transiti
 def transition_label(transition: Iterable[State]) -> str:
     """Name a (from, to) pair, as in '1->2'."""
     return "->".join(map(str, transition))
+
+
+def transition_column(labels: Iterable[str], transitions: Iterable[Transition]) -> pd.Categorical:
+    """Hold labels as the `transition` column of any result: a categorical, in the order of the transitions.
+
+    Other labels, such as that of a term shared by all transitions, come last.
+    """
+    labels = list(labels)
+    return pd.Categorical(labels, list(dict.fromkeys([*map(transition_label, transitions), *labels])))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from pexreduce._runtime.arrays import as_before, latest, previous
+from pexreduce._runtime.arrays import as_before, is_everything, latest, previous
 from pexreduce._runtime.caching import cached
 from pexreduce.core.states import states_left
 from pexreduce.core.types import BoolArray, FloatArray, IntArray, State, Transition
@@ -17,11 +17,14 @@ SPELL_COLUMNS = ("id", "from_state", "to_state", "start", "stop", "entered", "ca
 
 @dataclass(frozen=True, eq=False)
 class Stays:
-    """Spells that passed every check, sorted by id and then by time, each of positive length."""
+    """Spells that passed every check, sorted by id and then by time.
+
+    Each has a positive length. Only where `check_spells` was asked for them may a subject's last row have none.
+    """
 
     ids: pd.Index  # distinct, sorted, in the user's dtype
     subject: IntArray  # position in `ids`
-    states: tuple[State, ...]  # sorted
+    states: tuple[State, ...]  # in the order of the declared transitions, or else sorted
     source: IntArray  # position in `states`
     target: IntArray  # position in `states`, or -1 where nothing happened at `stop`
     start: FloatArray
@@ -92,7 +95,10 @@ class Stays:
 
     def take(self, rows: BoolArray) -> "Stays":
         """Select rows, and forget the subjects who have none left."""
-        kept, subject = np.unique(self.subject[rows], return_inverse=True)
+        if is_everything(rows):
+            return self
+        is_first = ~as_before(self.subject[rows])
+        kept, subject = self.subject[rows][is_first], np.cumsum(is_first) - 1
         arrays = {name: getattr(self, name) for name in ("source", "target", "start", "stop", "entered", "weight")}
         arrays = {name: values[rows] for name, values in arrays.items() if values is not None}
         return replace(

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from pexreduce.core.states import transition_label
+from pexreduce.core.states import transition_column, transition_label
 from pexreduce.core.stays import Stays
 from pexreduce.core.types import State
 from pexreduce.readers.check_spells import check_spells
@@ -43,7 +43,7 @@ def totals_by_transition(spells: pd.DataFrame) -> pd.DataFrame:
     pairs = [(states[a], states[b]) for a, b in zip(source, target, strict=True)]
     return pd.DataFrame(
         {
-            "transition": [transition_label(pair) for pair in pairs],
+            "transition": transition_column(map(transition_label, pairs), pairs),
             "events": events[source, target],
             "exposure": exposure[source],
             "subjects": subjects[source],

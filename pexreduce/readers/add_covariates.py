@@ -7,14 +7,17 @@ import numpy as np
 import pandas as pd
 
 from pexreduce._runtime.arrays import as_before, following
+from pexreduce._runtime.frames import differs
 from pexreduce._runtime.parts import local
+from pexreduce.core.states import canonical_transitions
 from pexreduce.core.stays import SPELL_COLUMNS, Stays
 from pexreduce.core.times import snap, snap_to
-from pexreduce.core.types import IntArray
+from pexreduce.core.types import BoolArray, IntArray
 from pexreduce.errors import DataError, counted, listing, warn
 from pexreduce.readers.check_spells import check_spells
 from pexreduce.readers.records import Records
 from pexreduce.readers.timescale import Timescale
+from pexreduce.readers.validation.closing import keep_news
 from pexreduce.readers.validation.problems import raise_problems
 
 
@@ -26,24 +29,29 @@ def add_covariates(
     id: str = "id",
     origin: Any = None,
     unit: str | None = None,
+    transitions: Any = None,
 ) -> pd.DataFrame:
     """Split spells where a covariate was measured. A value measured at t holds after t, never before.
 
     Parameters
     ----------
     spells : DataFrame
-        From any reader. If it has a measured column already, that holds until the first measurement.
+        From any reader. If it has a measured column already, each value holds until the next, old or new.
     measurements : DataFrame
         One row for each subject and time. A blank means 'not measured then', so the earlier value goes on.
     time, id : str
         Columns of `measurements`. The others are the covariates.
     origin, unit : optional
         For dates, as in `from_spells`. Use the same as for the spells.
+    transitions : list of (from, to), optional
+        Tells which states have an exit; by default those in which somebody spends time. A measurement at a record's
+        last event is kept only if that event leads to such a state.
 
     Returns
     -------
     DataFrame
-        Spells with the same events and exposure. A covariate is missing until it is first measured.
+        Spells with the same events and exposure. A covariate is missing until it is first measured. A new value
+        at the very end of a record gets a row of no length, which only forecasts read.
 
     Examples
     --------
@@ -54,7 +62,7 @@ def add_covariates(
     0   1          0      NaN    0.0   4.0     70
     1   1          0        1    4.0   9.0     95
     """
-    stays = local(check_spells(spells), "add_covariates")
+    stays = local(check_spells(spells, transitions, closing=True), "add_covariates")
     records = Records(measurements, id)
     times = Timescale(records, origin, unit).read(time)
     raise_problems(records.problems)
@@ -69,12 +77,16 @@ def add_covariates(
     keys = np.concatenate([stays.subject, stays.subject, subject]) * len(moments) + rank
     start_key, stop_key, key = np.split(keys, [len(stays), 2 * len(stays)])
 
+    reached = np.where(stays.target < 0, stays.source, stays.target)
+    goes_on = np.isin(reached, stays.source)
+    if transitions is not None:
+        goes_on = replace(stays, source=reached).at_risk(canonical_transitions(transitions))
+    can_close = following(stays.is_first, True) & goes_on
     containing = np.searchsorted(start_key, key, side="right") - 1
-    inside = (containing >= 0) & (key < stop_key[containing])
+    inside = (containing >= 0) & (key < stop_key[containing] + can_close[containing])
     new_start = np.sort(np.concatenate([start_key, key[inside]]))
     new_start = new_start[~as_before(new_start)]
     parent = np.searchsorted(start_key, new_start, side="right") - 1
-    is_last = parent != following(parent, -1)
 
     covariates = stays.covariates.iloc[parent].reset_index(drop=True)
     order = np.argsort(key, kind="stable")
@@ -83,23 +95,48 @@ def add_covariates(
         codes = pd.factorize(column)[0][rows]
         conflicts = as_before(key[rows]) & ~as_before(codes)
         records.flag(rows[conflicts], f"Column {name!r} has two values at one time", "Keep one.", name)
-        latest = np.append(rows, -1)[np.searchsorted(key[rows], new_start, side="right") - 1]
-        latest[np.append(subject, -1)[latest] != stays.subject[parent]] = -1
-        covariates[name] = _held_values(column, latest, covariates.get(name))
+        newest = np.append(rows, -1)[np.searchsorted(key[rows], new_start, side="right") - 1]
+        newest[np.append(subject, -1)[newest] != stays.subject[parent]] = -1
+        if name in stays.covariates:
+            old_key = np.maximum.accumulate(np.where(_was_measured(stays, name), start_key, -1))
+            newest[np.append(key, -1)[newest] < old_key[parent]] = -1
+        covariates[name] = _held_values(column, newest, covariates.get(name))
     raise_problems(records.problems)
 
     start = moments[new_start % len(moments)]
-    return replace(
+    closes = new_start == stop_key[parent]
+    is_last = parent != following(parent, -1)
+    stop = np.where(is_last, stays.stop[parent], following(start, np.nan))
+    split = replace(
         stays,
         subject=stays.subject[parent],
-        source=stays.source[parent],
-        target=np.where(is_last, stays.target[parent], -1),
+        source=np.where(closes, reached[parent], stays.source[parent]),
+        target=np.where(~closes & (stop == stays.stop[parent]), stays.target[parent], -1),
         start=start,
-        stop=np.where(is_last, stays.stop[parent], following(start, np.nan)),
-        entered=None if stays.entered is None else stays.entered[parent],
+        stop=stop,
         weight=None if stays.weight is None else stays.weight[parent],
         covariates=covariates,
-    ).to_frame()
+    )
+    if stays.entered is not None:
+        split = replace(split, entered=split.follow_entries(stays.entered[parent]))
+    return keep_news(split).to_frame()
+
+
+def _was_measured(stays: Stays, name: str) -> BoolArray:
+    """Mark the rows, after a subject's first, at whose start a column of the spells was measured.
+
+    That is where its value changes. For a subject whose value does change, it is also where a row repeats the one
+    before in everything, since only the same value measured again explains that split.
+    """
+    rows = np.flatnonzero(~stays.is_first & stays.covariates[name].notna().to_numpy())
+    measured = np.zeros(len(stays), dtype=bool)
+    measured[rows] = differs(stays.covariates[name], rows, rows - 1)
+    varies = np.isin(stays.subject[rows], stays.subject[measured])
+    rows = rows[varies & stays.adjoins[rows] & (stays.target[rows - 1] < 0)]
+    for _, column in stays.covariates.assign(case_weight=stays.weights).items():
+        rows = rows[~differs(column, rows, rows - 1)]
+    measured[rows] = True
+    return measured
 
 
 def _match_subjects(records: Records, stays: Stays) -> IntArray:

@@ -4,20 +4,25 @@ from typing import Any
 
 from pexreduce._runtime.parts import Parts
 from pexreduce.core.stays import SPELL_COLUMNS, Stays
-from pexreduce.errors import DataError
+from pexreduce.errors import DataError, column_hint
 from pexreduce.readers.draft import Censoring
 from pexreduce.readers.from_spells import stay_drafter
 from pexreduce.readers.pipeline import Options, read
 
 
-def check_spells(spells: Any, transitions: Any = None) -> Parts[Stays]:
-    """Check spells again, since users edit them between steps."""
+def check_spells(spells: Any, transitions: Any = None, *, closing: bool = False) -> Parts[Stays]:
+    """Check spells again, since users edit them between steps.
+
+    With `closing`, a subject's last row, or only row, may be censored and have no length. It holds the newest
+    covariates, which only a forecast may see.
+    """
     columns = getattr(spells, "columns", SPELL_COLUMNS)  # `read` refuses what is no frame
     if absent := [name for name in ("id", "from_state", "to_state", "start", "stop") if name not in columns]:
         raise DataError(
             f"These are not spells: they lack the columns {absent}. Read the data with px.from_spells or another "
-            "reader."
+            f"reader. {column_hint(absent, columns)}"
         )
     entered, case_weight = (name if name in columns else None for name in ("entered", "case_weight"))
     drafter = stay_drafter("from_state", "to_state", "start", "stop", Censoring("to_state", [None], False), "event")
-    return read(spells, "id", drafter, Options(entered=entered, case_weight=case_weight, transitions=transitions))
+    options = Options(entered=entered, case_weight=case_weight, transitions=transitions)
+    return read(spells, "id", drafter, options, closing=closing, is_recheck=True)

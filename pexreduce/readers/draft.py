@@ -1,6 +1,6 @@
 """Stays as a reader finds them, before they are checked."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Any
@@ -57,6 +57,7 @@ class Draft:
     censoring: Censoring | None = None
     chained: bool = False  # each stay starts at the previous stop, and the first at 0
     final: bool = False  # a transition to another state ends the subject's record
+    state_order: Sequence[State] = ()  # the order that the frame's own categories give
     unreached: Mapping[State, int] = field(default_factory=dict)  # events that no stay leads to, by state
 
     @cached
@@ -75,6 +76,12 @@ class Draft:
             return self
         arrays = {name: getattr(self, name) for name in _ARRAYS}
         return replace(self, **{name: values[rows] for name, values in arrays.items() if values is not None})
+
+    def insert(self, positions: IntArray, other: "Draft") -> "Draft":
+        """Insert the stays of another draft of the same records before these positions."""
+        arrays = {name: getattr(self, name) for name in _ARRAYS if getattr(self, name) is not None}
+        joined: dict[str, Any] = {name: np.insert(own, positions, getattr(other, name)) for name, own in arrays.items()}
+        return replace(self, **joined)
 
     def flag(self, stays: BoolArray, rule: str, repair: str, with_previous: bool = False) -> None:
         """Note that these stays break a rule, perhaps together with the stays before them."""

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pexreduce._runtime.arrays import as_before, following
+from pexreduce._runtime.arrays import as_before, following, previous
 from pexreduce.core.times import snap
 from pexreduce.core.types import FloatArray, IntArray, State
 from pexreduce.readers.draft import Censoring, Draft
@@ -87,9 +87,11 @@ def from_event_log(
             records, following(row, 0), source, np.where(is_last, NOTHING, following(source, NOTHING)), repeats
         )
         stop = np.where(is_last, np.maximum(ends[row], start), following(start, np.nan))
-        return Draft(records, row, source, target, start, stop, trailing=is_last, censoring=censoring).take(
-            source != NOTHING
-        )
+        # A last mark of censoring may bring newer covariates, so it becomes a row of no length in the state before.
+        closes = is_last & (source == NOTHING) & as_before(subject)
+        source, stop = np.where(closes, previous(source, NOTHING), source), np.where(closes, start, stop)
+        stays = Draft(records, row, source, target, start, stop, trailing=is_last, censoring=censoring)
+        return stays.take(source != NOTHING)
 
     return read_frame(df, id, draft, options, time)
 

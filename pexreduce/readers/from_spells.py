@@ -6,6 +6,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
+from pexreduce.core.states import canonical_states
 from pexreduce.core.types import IntArray, State
 from pexreduce.errors import DataError
 from pexreduce.readers.draft import Censoring, Default, Draft
@@ -60,7 +61,7 @@ def from_spells(
     ties : list of states, optional
         The order, first to last, in which states are entered at one time, where nothing else settles it.
     transitions : list of (from, to), optional
-        The possible transitions. Any other is an error.
+        The possible transitions. Any other is an error. States keep the order in which these first name them.
 
     Returns
     -------
@@ -96,6 +97,7 @@ def stay_drafter(
             records, np.arange(len(records)), source, records.states(to_state, censoring.labels), repeats
         )
         starts = np.zeros(len(records)) if start is None else timescale.read(start)
+        dtype = records.column(from_state).dtype
         return Draft(
             records,
             np.arange(len(records)),
@@ -105,6 +107,7 @@ def stay_drafter(
             timescale.read(stop),
             censoring=censoring,
             chained=start is None,
+            state_order=canonical_states(dtype.categories) if isinstance(dtype, pd.CategoricalDtype) else (),
         )
 
     return draft

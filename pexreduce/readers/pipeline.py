@@ -9,19 +9,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pexreduce._runtime.arrays import previous
 from pexreduce._runtime.frames import side_by_side
 from pexreduce._runtime.parts import Parts, by_subject
-from pexreduce.core.states import canonical_states, canonical_transitions, state_order, states_left
+from pexreduce.core.states import canonical_states, canonical_transitions, state_order, states_left, states_of
 from pexreduce.core.stays import SPELL_COLUMNS, Stays
 from pexreduce.core.times import time_resolution
-from pexreduce.core.types import FloatArray, State, Transition
+from pexreduce.core.types import BoolArray, FloatArray, State, Transition
 from pexreduce.errors import DataError, counted, listing, warn
 from pexreduce.readers.draft import Default, Draft
 from pexreduce.readers.records import NOTHING, Records
 from pexreduce.readers.timescale import Timescale
+from pexreduce.readers.validation.closing import append_closing, closing_rows, keep_news
 from pexreduce.readers.validation.instants import merge_instants, widen_instants
 from pexreduce.readers.validation.problems import Problem, raise_problems
-from pexreduce.readers.validation.sequence import check_sequence, put_in_order
+from pexreduce.readers.validation.sequence import check_sequence, final_states, put_in_order
 from pexreduce.readers.validation.survey import label_problems, survey_of
 
 Drafter = Callable[[Records, Timescale], Draft]
@@ -49,8 +51,29 @@ class Options:
         return tuple(records.labels[state] for state in canonical_states(self.ties or []) if state in records.labels)
 
 
-def read(frame: Any, id: str | None, drafter: Drafter, options: Options, opening: Any = None) -> Parts[Stays]:
-    """Check and repair the stays that `drafter` finds in a pandas or Dask frame."""
+@dataclass(frozen=True, eq=False)
+class _Checked:
+    """One part, in order."""
+
+    draft: Draft  # its stays of no length all end in a transition
+    closing: Draft | None
+    empty_times: FloatArray  # of the censored rows of no length that the user is told of
+
+
+def read(
+    frame: Any,
+    id: str | None,
+    drafter: Drafter,
+    options: Options,
+    opening: Any = None,
+    *,
+    closing: bool = True,
+    is_recheck: bool = False,
+) -> Parts[Stays]:
+    """Check and repair the stays that `drafter` finds in a pandas or Dask frame.
+
+    `closing` keeps the closing rows. A recheck, of what a reader returned, does not mention them again.
+    """
     if options.resolution is not None and not 0 < options.resolution < np.inf:
         raise DataError(f"resolution={options.resolution!r} must be a positive number, in the unit of the times.")
     drafts = by_subject(frame, id).map(partial(_draft, id=id, drafter=drafter, options=options, opening=opening)).keep()
@@ -63,17 +86,18 @@ def read(frame: Any, id: str | None, drafter: Drafter, options: Options, opening
     initial = 0 if all(not isinstance(label, str) for label in labels) else "start"
     left = states_left(options.declared or ()) or set().union(*(survey.left for survey in surveys))
 
-    checked = drafts.map(partial(_check, options=options, initial=initial, left=left)).keep()
-    problems, instants, dropped = zip(*checked.gather(_findings), strict=True)
+    checked = drafts.map(partial(_check, options=options, initial=initial, left=left, is_recheck=is_recheck)).keep()
+    problems, instants, empty = zip(*checked.gather(_findings), strict=True)
     raise_problems([*label_problems(labels, initial, surveys), *(problem for part in problems for problem in part)])
 
     resolution = options.resolution or 1.0
     if sum(instants) and options.resolution is None:
-        times = checked.gather(lambda part: np.unique(np.concatenate([part[0].start, part[0].stop, part[1]])))
+        times = checked.gather(lambda part: np.unique(np.r_[part.draft.start, part.draft.stop, part.empty_times]))
         resolution = time_resolution(np.concatenate(times))
-    _warn_of_repairs(sum(instants), sum(dropped), resolution, sum((survey.unreached for survey in surveys), Counter()))
-    states = tuple(sorted({initial if label is Default.INITIAL else label for label in labels}, key=state_order))
-    return checked.map(lambda part: _finish(part[0], states, resolution))
+    _warn_of_repairs(sum(instants), sum(empty), resolution, sum((survey.unreached for survey in surveys), Counter()))
+    orders = [states_of(options.declared or ()), *(survey.state_order for survey in surveys)]
+    states = _in_order({initial if label is Default.INITIAL else label for label in labels}, orders)
+    return checked.map(lambda part: _finish(part.draft, part.closing if closing else None, states, resolution))
 
 
 def read_frame(frame: Any, id: str | None, drafter: Drafter, options: Options, opening: Any = None) -> pd.DataFrame:
@@ -102,44 +126,56 @@ def _draft(frame: pd.DataFrame, id: str | None, drafter: Drafter, options: Optio
     return draft
 
 
-def _check(draft: Draft, options: Options, initial: State, left: set[State]) -> tuple[Draft, FloatArray]:
-    """Order and check one part. Return it, with the times of the censored rows of no length that were dropped."""
+def _check(draft: Draft, options: Options, initial: State, left: set[State], is_recheck: bool) -> _Checked:
     records = draft.records.renamed(Default.INITIAL, initial)
     draft = replace(draft, records=records)
+    can_leave = np.array([*(label in left for label in records.labels), False, False])
     if draft.trailing is not None:
-        is_first = ~draft.has_before
-        can_leave = np.array([*(label in left for label in records.labels), False, False])[draft.source]
-        draft = draft.take(
-            ~draft.trailing | can_leave | (is_first & ~np.isnan(draft.stop) & (options.declared is None))
-        )
-        assert draft.trailing is not None
-        repair = "Pass end=, the end of follow-up, with a time for each of these subjects."
-        draft.flag(
-            draft.trailing & np.isnan(draft.stop), "A subject's last state is not absorbing, and has no end", repair
-        )
+        draft = _end_records(draft, draft.trailing, can_leave[draft.source], options.declared is not None)
     draft = put_in_order(draft, options.tie_codes(records))
-    empty = (draft.start == draft.stop) & (draft.target == NOTHING)
-    # A record may end on the day of its last event: that is no row of the user's.
-    noted = empty if draft.trailing is None else empty & ~draft.has_before
-    dropped, draft = draft.stop[noted], draft.take(~empty)
+    closing, empty_times = None, np.empty(0)
+    if (instant := draft.start == draft.stop).any():
+        closing = closing_rows(draft, can_leave, final_states(draft, options.declared))
+        empty = instant & (draft.target == NOTHING)
+        if draft.trailing is None:  # otherwise the reader made these rows, where a record ends on its last entry
+            expected = np.isin(draft.row, closing.row) if is_recheck else np.zeros_like(empty)
+            empty_times = draft.stop[empty & ~expected]
+        draft = draft.take(~empty)
     check_sequence(draft, options.declared)
-    return (merge_instants(draft) if (draft.start == draft.stop).any() else draft), dropped
+    return _Checked(merge_instants(draft) if (draft.start == draft.stop).any() else draft, closing, empty_times)
 
 
-def _findings(part: tuple[Draft, FloatArray]) -> tuple[list[Problem], int, int]:
-    draft, dropped = part
-    return draft.records.problems, int((draft.start == draft.stop).sum()), len(dropped)
+def _end_records(draft: Draft, trailing: BoolArray, can_leave: BoolArray, is_declared: bool) -> Draft:
+    """Keep each subject's stay from the last entry to the end of follow-up, unless its state is absorbing."""
+    repair = "Pass end=, the end of follow-up, with a time for each of these subjects."
+    endless = trailing & np.isnan(draft.stop)
+    draft.flag(endless & can_leave, "A subject's last state is not absorbing, and has no end", repair)
+    # That nobody leaves a state says little about a subject who was first seen in it, or seen in it again.
+    moved_in = draft.has_before & (previous(draft.target, NOTHING) >= 0)
+    kept = ~trailing | can_leave | (~moved_in & (not is_declared))
+    return replace(draft, stop=np.where(endless, draft.start, draft.stop)).take(kept)
 
 
-def _warn_of_repairs(instants: int, dropped: int, resolution: float, unreached: Counter[State]) -> None:
+def _findings(part: _Checked) -> tuple[list[Problem], int, int]:
+    draft = part.draft
+    return draft.records.problems, int((draft.start == draft.stop).sum()), len(part.empty_times)
+
+
+def _in_order(states: set[State], orders: Sequence[Sequence[State]]) -> tuple[State, ...]:
+    """Put the states in the first of these orders that has them all, or else sort them."""
+    order = next((each for each in orders if states <= set(each)), sorted(states, key=state_order))
+    return tuple(state for state in dict.fromkeys(order) if state in states)
+
+
+def _warn_of_repairs(instants: int, empty: int, resolution: float, unreached: Counter[State]) -> None:
     repairs = []
     if instants:
         repairs.append(
             f"Kept {counted(instants, 'stay')} of no length that end in a transition, by giving them half the time "
             f"resolution of {resolution:g}."
         )
-    if dropped:
-        repairs.append(f"Dropped {counted(dropped, 'censored row')} of no length.")
+    if empty:
+        repairs.append(f"No time at risk comes from {counted(empty, 'censored row')} of no length.")
     if repairs:
         warn(" ".join(repairs))
     if unreached:
@@ -147,9 +183,11 @@ def _warn_of_repairs(instants: int, dropped: int, resolution: float, unreached: 
         warn(f"Left out {counted(unreached.total(), 'event')} that the transitions cannot reach: {by_state}.")
 
 
-def _finish(draft: Draft, states: tuple[State, ...], resolution: float) -> Stays:
+def _finish(draft: Draft, closing: Draft | None, states: tuple[State, ...], resolution: float) -> Stays:
     if (draft.start == draft.stop).any():
         draft = widen_instants(draft, resolution)
+    if closing is not None:
+        draft = append_closing(draft, closing)
     records = draft.records
     position = np.array([*(states.index(label) for label in records.labels), NOTHING])
     subject, ids = draft.subject, records.ids
@@ -163,4 +201,6 @@ def _finish(draft: Draft, states: tuple[State, ...], resolution: float) -> Stays
     stays = Stays(
         ids, subject, states, source, target, draft.start, draft.stop, draft.entered, draft.weight, covariates
     )
-    return stays if draft.entered is None else replace(stays, entered=stays.follow_entries(draft.entered))
+    if draft.entered is not None:
+        stays = replace(stays, entered=stays.follow_entries(draft.entered))
+    return stays if closing is None else keep_news(stays)

@@ -171,8 +171,9 @@ def test_event_logs():
     with pytest.raises(px.DataError, match="repeats="):
         px.from_event_log(log, censored="lost")
     spells = px.from_event_log(log, censored="lost", repeats="continue")
-    assert stays(spells) == [("well", None, 0, 2), ("well", "ill", 2, 3), ("ill", "dead", 3, 5), ("well", None, 1, 4)]
-    assert spells["x"].tolist() == [1, 2, 3, 5]
+    assert stays(spells)[:3] == [("well", None, 0, 2), ("well", "ill", 2, 3), ("ill", "dead", 3, 5)]
+    assert stays(spells)[3:] == [("well", None, 1, 4), ("well", None, 4, 4)]
+    assert spells["x"].tolist() == [1, 2, 3, 5, 6]
     with pytest.raises(px.DataError, match=r"not absorbing.*id 'b'"):
         px.from_event_log(log.head(5), repeats="event")
     assert stays(px.from_event_log(log.head(5), repeats="event", end=9))[-2:] == [
@@ -371,7 +372,8 @@ def test_a_measurement_holds_after_its_time_and_loses_nothing(seed):
     merged = px.add_covariates(spells, taken.sample(frac=1, random_state=0), "time")
     assert_frame_equal(px.transition_summary(merged), px.transition_summary(spells))
     for row in merged.itertuples():
-        own = taken[(taken["id"] == row.id) & (taken["time"] < row.stop)].sort_values("time")
+        is_known = (taken["time"] < row.stop) | (taken["time"] == row.start)
+        own = taken[(taken["id"] == row.id) & is_known].sort_values("time")
         assert not (own["time"] > row.start).any()
         assert_allclose(row.when, own["time"].max())
         assert row.x == [spells.loc[spells["id"] == row.id, "x"].iloc[0], *own["x"].dropna()][-1]

@@ -66,9 +66,8 @@ def check_sequence(draft: Draft, transitions: tuple[Transition, ...] | None) -> 
 
     reached = np.where(last_target == NOTHING, last_source, last_target)
     adjoins = same & (draft.start == last_stop)
-    ended = (
-        same & ~overlaps & (last_target >= 0) & (last_target != last_source) & _absorbs(draft, transitions)[last_target]
-    )
+    is_final = final_states(draft, transitions)
+    ended = same & ~overlaps & (last_target >= 0) & (last_target != last_source) & is_final[last_target]
     draft.flag(ended, "A record goes on after a final event", "Drop the later rows, or correct the event.", True)
     jumps = adjoins & ~ended & (reached != UNREADABLE) & (draft.source != reached)
     repair = "Correct the states, or add the row with the missing transition."
@@ -82,7 +81,7 @@ def check_sequence(draft: Draft, transitions: tuple[Transition, ...] | None) -> 
         draft.flag(contradicts, "The time that a stay was entered contradicts the rows before", repair)
 
 
-def _absorbs(draft: Draft, transitions: tuple[Transition, ...] | None) -> BoolArray:
+def final_states(draft: Draft, transitions: tuple[Transition, ...] | None) -> BoolArray:
     """Mark the codes of the states known to be final, with room for the negative codes."""
     left = states_left(transitions or ())
     known = [draft.final or (transitions is not None and label not in left) for label in draft.records.labels]

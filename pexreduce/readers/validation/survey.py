@@ -1,6 +1,7 @@
 """What only all the parts of a frame together can tell."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,6 +22,7 @@ class Survey:
     has_weight: bool
     labels: list[State]
     left: set[State]  # states that somebody leaves
+    state_order: Sequence[State]
     censoring: Censoring | None
     has_censored: bool
     unreached: Counter[State]
@@ -37,6 +39,7 @@ def survey_of(draft: Draft) -> Survey:
         draft.weight is None or bool(draft.weight.any()),
         labels,
         left,
+        draft.state_order,
         draft.censoring,
         bool((draft.target == NOTHING).any()),
         Counter(draft.unreached),
