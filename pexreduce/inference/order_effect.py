@@ -1,8 +1,16 @@
-"""The effect of the order of earlier events on one transition."""
+"""The effect of the order of earlier events on one transition.
+
+Among the stays with either of two values of an order summary, the rate at duration d of a stay entered at time e is
+
+    log rate = a(d) + f(e) + g(e + d) + beta * [first value] + the user's terms,
+
+with a free in each interval, and f and g smooth. Without f and g, an order that merely takes longer to complete would
+seem to matter wherever rates change with the time since the origin.
+"""
 
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -12,21 +20,19 @@ from pexreduce.core.states import canonical_state, canonical_states, find_transi
 from pexreduce.core.stays import Stays
 from pexreduce.core.types import Transition
 from pexreduce.errors import DataError, counted, listing, warn
+from pexreduce.expander import Expander
 from pexreduce.history import Summary
-from pexreduce.learners.glm import GLM, reports
-from pexreduce.learners.glm.fitted_glm import FittedGLM
-from pexreduce.learners.plan import Plan
+from pexreduce.inspection import likelihood_ratio_test
+from pexreduce.learners.glm import GLM
+from pexreduce.model import HazardModel
 from pexreduce.readers.check_spells import check_spells
 from pexreduce.regression.formula import parse, variables_of
-from pexreduce.table.cohort import Cohort
-from pexreduce.table.cuts import choose_cuts, given_cuts
-from pexreduce.table.encode import encode
-from pexreduce.table.freeze import freeze, observed_transitions
-from pexreduce.table.layout import Layout, check_history
+from pexreduce.table.freeze import observed_transitions
+from pexreduce.table.layout import check_history
 from pexreduce.table.paths import Paths
-from pexreduce.table.totals import cell_totals
 
 _GROUP = "is_first_order"
+_TREND = f"{_GROUP}:np.log(duration)"
 
 
 @dataclass(frozen=True, repr=False)
@@ -38,7 +44,7 @@ class OrderEffect:
     log_hazard_ratio, se, hazard_ratio, lower, upper : float
         The effect, with the limits of the ratio.
     lr_statistic, p_value : float
-        The likelihood-ratio test of no effect. With case weights, the p-value is the robust Wald test's.
+        The likelihood-ratio test of no effect or, with repeated stays or case weights, the robust Wald test.
     duration_statistic, duration_p_value : float
         The same for a log-ratio that changes with the log of the duration; missing with a single interval.
     overlap : DataFrame
@@ -82,12 +88,15 @@ def order_effect(
     formula: str | None = None,
     cuts: Any = None,
     *,
+    adjust_entry: bool = True,
+    step: float | Literal["auto"] = "auto",
     ci: float = 0.95,
 ) -> OrderEffect:
     """Compare the rate of one transition between two values of an order summary, at equal time in the state.
 
     The result is a rate ratio among those who reached the state and are still in it. It is not a ratio of
-    probabilities, and not a causal effect: subjects are not randomised to their paths.
+    probabilities, and not a causal effect: subjects are not randomised to their paths. Where subjects have
+    several stays, the errors are robust to dependence between them, unless the formula has ``re(id)``.
 
     Parameters
     ----------
@@ -104,6 +113,11 @@ def order_effect(
         unless the formula names `duration` or `interval` itself.
     cuts : int, "events" or array-like, optional
         On the reset clock, as in `Expander`. By default, an interval for every 15 events, up to 20.
+    adjust_entry : bool, default True
+        Compare stays that began at equal times, through smooths of `entry_time` and of the time since the origin. A
+        formula that names `entry_time` takes their place.
+    step : float or "auto", default "auto"
+        As in `Expander`.
     ci : float, default 0.95
         The level of the limits.
 
@@ -122,8 +136,8 @@ def order_effect(
     ... )
     >>> px.order_effect(spells, px.history.Previous(), (4, 6), contrast=(2, 3), cuts=[0, 90, 180, 365, 730, 7000])
     Order effect on 4->6: 2 (60 events) against 3 (77)
-      rate ratio 1.62 (1.15 to 2.27), p = 0.006
-      change with duration: p = 0.73
+      rate ratio 1.5... (1.1... to 2.2...), p = 0.0...
+      change with duration: p = 0.7...
     """
     stays = local(check_spells(spells), "order_effect")
     transitions = observed_transitions(LocalParts([stays]))
@@ -131,48 +145,43 @@ def order_effect(
     check_history({"summary": summary}, stays.states)
     stays = _compared(stays, summary, pair, contrast, transitions)
 
-    columns = [*stays.covariates, "interval", "duration"]
-    named = variables_of(parse(formula or "1", columns))
-    base = " + ".join(filter(None, ["" if {"interval", "duration"} & set(named) else "interval", formula]))
-    stays = stays.with_covariates([*named, _GROUP])
-    assert stays.entered is not None
-    durations, moved = stays.stop - stays.entered, stays.target == stays.states.index(pair[1])
-    cuts = int(np.clip(moved.sum() // 15, 1, 20)) if cuts is None else cuts
-    if given_cuts(cuts, "cuts") is None:
-        cuts = choose_cuts(cuts, 0.0, durations.max(), durations[moved], np.ones(moved.sum()))
-    spec = freeze(
-        LocalParts([stays]), Layout(cuts, "reset", None, [each for each in transitions if each[0] == pair[0]], {})
-    )
-    cohort = local(encode(LocalParts([stays]), spec), "order_effect")
-    cohort = replace(
-        cohort,
-        spec=replace(spec, transitions=(pair,)),
-        outcome=np.where(cohort.outcome == spec.transitions.index(pair), 0, -1),
-    )
-    overlap = _overlap(cohort, contrast)
+    named = variables_of(parse(formula or "1", [*stays.covariates, "interval", "duration"]))
+    terms = [] if {"interval", "duration"} & set(named) else ["interval"]
+    if adjust_entry and "entry_time" not in named and stays.covariates["entry_time"].nunique() > 1:
+        terms += ["s(entry_time)", "s(entry_time + duration)"]
+    base = " + ".join([*terms, formula or "1"])
+    compared = stays.with_covariates([*named, "entry_time", _GROUP]).to_frame()
+    is_repeated = compared.drop_duplicates(["id", "entered"])["id"].duplicated().any()
+    is_robust = bool(is_repeated and "id" not in named) or "case_weight" in compared
 
-    def fit(terms: str) -> Any:
-        plan = Plan.of(GLM(terms), None, False, list(cohort.covariates), [])
-        return plan.fit(plan.adapt(cohort.spec), LocalParts([cohort])).fits[0]
+    n_events = int((compared["to_state"] == pair[1]).sum())
+    cuts = min(max(n_events // 15, 1), 20) if cuts is None else cuts
+    expander = Expander(cuts, "reset", transitions=transitions, step=step)
+    label = transition_label(pair)
+    overlap = _overlap(expander, compared, label, contrast)
 
-    def test(small: FittedGLM, large: FittedGLM, term: str) -> tuple[pd.Series, float, float]:
-        row = reports.coefficient_table(large, ci).set_index("term").loc[term]
-        ratio = reports.likelihood_ratio([small], [large], df=1)
-        is_aliased = row["note"] == "aliased"
-        p_value = row["p_value"] if is_aliased or large.robust is not None else ratio["p_value"]
-        return row, np.nan if is_aliased else float(ratio["lr_statistic"]), float(p_value)
+    def fit(terms: str) -> HazardModel:
+        # Competing exits matter where times are in steps. All three models describe them alike.
+        learners = dict.fromkeys(transitions, GLM(f"interval + {_GROUP}")) | {pair: GLM(terms, cluster=is_robust)}
+        return HazardModel(learners, expander).fit(compared)
 
-    trend = f"{_GROUP}:np.log(duration)"
-    null, constant, changing = fit(base), fit(f"{base} + {_GROUP}"), fit(f"{base} + {_GROUP} + {trend}")
+    def test(smaller: HazardModel, larger: HazardModel, term: str) -> tuple[pd.Series, float, float]:
+        row = larger.summary(ci).set_index(["transition", "term"]).loc[(label, term)]
+        if is_robust or row["note"] == "aliased":
+            return row, float(row["z"] ** 2), float(row["p_value"])
+        ratio = likelihood_ratio_test(smaller, larger)
+        return row, float(ratio["lr_statistic"]), float(ratio["p_value"])
+
+    null, constant, changing = fit(base), fit(f"{base} + {_GROUP}"), fit(f"{base} + {_GROUP} + {_TREND}")
     row, statistic, p_value = test(null, constant, _GROUP)
     if row["note"] == "aliased":
         raise DataError(
-            "The two groups are never at risk at the same duration and covariates, so they cannot be compared. Use "
-            "fewer cuts or terms."
+            "The two groups are never at risk at the same duration, time of entry and covariates, so they cannot be "
+            "compared. Use fewer cuts or terms, or adjust_entry=False."
         )
-    _, duration_statistic, duration_p_value = test(constant, changing, trend)
+    _, duration_statistic, duration_p_value = test(constant, changing, _TREND)
     return OrderEffect(
-        transition=transition_label(pair),
+        transition=label,
         contrast=contrast,
         log_hazard_ratio=float(row["estimate"]),
         **{name: float(row[name]) for name in ("se", "hazard_ratio", "lower", "upper")},
@@ -216,23 +225,29 @@ def _compared(
     return replace(stays, entered=entered, covariates=covariates).take(first | second)
 
 
-def _overlap(cohort: Cohort, contrast: tuple[Hashable, Hashable]) -> pd.DataFrame:
+def _overlap(expander: Expander, spells: pd.DataFrame, label: str, contrast: tuple[Hashable, Hashable]) -> pd.DataFrame:
     """Tabulate the groups by interval, and say so if they have little in common."""
-    spec, group = cohort.spec, 1 - cohort.covariates[_GROUP].to_numpy()
-    events, exposure = cell_totals(cohort, group, 2)[:, 0]
-    if not events.any():
+    table = expander.fit_transform(spells).query("transition == @label")
+    if not table["event"].any():
         raise DataError("Neither group has an event of this transition, so they cannot be compared.")
-    spell, interval, _, _ = cohort.segments.pieces()
-    seen = np.unique((cohort.subject[spell] * 2 + group[spell]) * spec.n_intervals + interval)
-    subjects = np.bincount(seen % exposure.size, minlength=exposure.size)
+    weight = table.get("case_weight", 1.0)
+    overlap = (
+        table.assign(
+            group=pd.Categorical.from_codes(1 - table[_GROUP], list(contrast)),
+            events=table["event"] * weight,
+            exposure=table["exposure"] * weight,
+        )
+        .groupby(["group", "interval"], observed=False, as_index=False)
+        .agg(subjects=("id", "nunique"), events=("events", "sum"), exposure=("exposure", "sum"))
+    )
+    cuts = expander.cuts_
+    overlap.insert(2, "duration", np.tile((cuts[:-1] + cuts[1:]) / 2, 2))
+
+    events, exposure = (overlap[name].to_numpy().reshape(2, -1) for name in ("events", "exposure"))
     shared = (exposure / exposure.sum(axis=1, keepdims=True).clip(min=1e-300)).min(axis=0).sum()
     if shared < 0.25 or events.sum(axis=1).min() < 5:
         warn(
             f"The groups barely overlap: they share {shared:.0%} of their exposure by duration, and have "
             f"{events[0].sum():g} and {events[1].sum():g} events. The estimate rests on little; see its overlap table."
         )
-    labels = pd.Categorical.from_codes(np.repeat([0, 1], spec.n_intervals), list(contrast))
-    cells = pd.concat([spec.cell_frame] * 2, ignore_index=True)
-    return pd.DataFrame(
-        {"group": labels, **cells, "subjects": subjects, "events": events.ravel(), "exposure": exposure.ravel()}
-    )
+    return overlap

@@ -1,7 +1,7 @@
 """Markov, semi-Markov and order-dependent models, compared on held-out subjects."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -28,6 +28,7 @@ def compare_specifications(
     order: Summary | None = None,
     learner: Any = None,
     cuts: Any = 30,
+    step: float | Literal["auto"] = "auto",
     cv: Any = 5,
 ) -> pd.DataFrame:
     """Compare four accounts of what rates depend on, by the likelihood of held-out subjects.
@@ -48,6 +49,8 @@ def compare_specifications(
         summary as a random effect.
     cuts : int, default 30
         As in `Expander`.
+    step : float or "auto", default "auto"
+        As in `Expander`. It is found once, so that all the likelihoods are of the same observations.
     cv : int or SubjectKFold, default 5
         The folds.
 
@@ -71,6 +74,7 @@ def compare_specifications(
         "recent transition": ("reset", {"path_summary": Previous()}),
         "event order": ("reset", {"path_summary": order or Order(*passed_through)}),
     }
+    recorded = Expander(1, transitions=transitions, step=step).fit(spells.filter(SPELL_COLUMNS))
     folds, scores = list((SubjectKFold(cv) if isinstance(cv, int) else cv).split(spells)), {}
     for name, (clock, history) in progress(specifications.items(), "Comparing"):
         terms = [
@@ -80,7 +84,7 @@ def compare_specifications(
         ]
         model = HazardModel(
             GLM(" + ".join(terms)) if learner is None else learner,
-            Expander(cuts, clock, None, transitions, history),
+            Expander(cuts, clock, None, transitions, history, step=recorded.step_, moves=recorded.moves_ or "auto"),
             names,
         )
         fits = [

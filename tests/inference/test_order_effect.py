@@ -70,7 +70,7 @@ def test_ebmt4_equals_r():
     spells = ebmt4()
     for row in reference("order_ebmt4").itertuples():
         result = px.order_effect(
-            spells, Previous(), tuple(map(int, row.transition.split("->"))), (2, 3), cuts=[0, 90, 180, 365, 730, 10_000]
+            spells, Previous(), row.transition, (2, 3), cuts=[0, 90, 180, 365, 730, 10_000], adjust_entry=False, step=0
         )
         assert_allclose(
             [result.log_hazard_ratio, result.se, result.lr_statistic],
