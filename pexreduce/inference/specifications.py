@@ -9,6 +9,7 @@ import pandas as pd
 from pexreduce._runtime.parts import local
 from pexreduce._runtime.threads import progress
 from pexreduce.core.features import select_features
+from pexreduce.core.observation import Moves
 from pexreduce.core.states import states_left
 from pexreduce.core.stays import SPELL_COLUMNS
 from pexreduce.core.types import Clock
@@ -75,6 +76,7 @@ def compare_specifications(
         "event order": ("reset", {"path_summary": order or Order(*passed_through)}),
     }
     recorded = Expander(1, transitions=transitions, step=step).fit(spells.filter(SPELL_COLUMNS))
+    moves: Moves | Literal["auto"] = recorded.moves_ if recorded.step_ else "auto"
     folds, scores = list((SubjectKFold(cv) if isinstance(cv, int) else cv).split(spells)), {}
     for name, (clock, history) in progress(specifications.items(), "Comparing"):
         terms = [
@@ -84,7 +86,7 @@ def compare_specifications(
         ]
         model = HazardModel(
             GLM(" + ".join(terms)) if learner is None else learner,
-            Expander(cuts, clock, None, transitions, history, step=recorded.step_, moves=recorded.moves_ or "auto"),
+            Expander(cuts, clock, None, transitions, history, step=recorded.step_, moves=moves),
             names,
         )
         fits = [
