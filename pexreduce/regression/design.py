@@ -1,7 +1,7 @@
 """The design matrix, never built: each column is a function of the cell times a function of the subject."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import product
 
@@ -14,18 +14,9 @@ from pexreduce.core.types import BoolArray, FloatArray, IntArray
 from pexreduce.errors import ensure_fits
 from pexreduce.regression.encoders import Encoder, Levels
 from pexreduce.regression.formula import Factor, Term
+from pexreduce.regression.penalties import Penalty
 
 Coding = tuple[tuple[Factor, bool], ...]  # factors to multiply, each with whether its coding is reduced
-
-
-@dataclass(frozen=True, eq=False)
-class Penalty:
-    """A smooth or random effect: a ridge on some of its columns."""
-
-    name: str
-    columns: IntArray
-    shrunk: IntArray
-    is_random: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,6 +89,11 @@ class Design:
     def __len__(self) -> int:
         return len(self.names)
 
+    @property
+    def has_subject_frailty(self) -> bool:
+        """Whether each subject is a level of the frailty."""
+        return self.frailty is not None and self.frailty.factor.variables == ("id",)
+
     def features(self, frame: pd.DataFrame, only: Term | None = None) -> FloatArray:
         """Return the functions of the subject, the first being 1, or those of one term: (rows, features)."""
         features = np.zeros((self.n_features, len(frame)))
@@ -150,16 +146,14 @@ class Design:
             self.n_features += width
 
         for position, (factor, _) in enumerate(coding):
-            if (unpenalised := self.encoders[factor].n_unpenalised) is not None:
+            if penalties := self.encoders[factor].penalties(factor):
                 _, level, n_levels = part([each for each in range(len(coding)) if each != position])
-                for columns in (np.flatnonzero(level == each) for each in range(n_levels)):
+                for columns, penalty in product((np.flatnonzero(level == each) for each in range(n_levels)), penalties):
                     name = ":".join(
-                        str(factor.name) if each == position else labels[each][index[each, columns[0]]]
+                        penalty.name if each == position else labels[each][index[each, columns[0]]]
                         for each in range(len(coding))
                     )
-                    self.penalties.append(
-                        Penalty(name, first + columns, first + columns[unpenalised:], factor.kind == "random")
-                    )
+                    self.penalties.append(replace(penalty.moved(first + columns), name=name))
         return by_cell, cell_column, self._by_subject[by_subject] + feature
 
     def _multiply(self, coding: Coding, frame: pd.DataFrame) -> FloatArray:

@@ -13,6 +13,7 @@ from pexreduce._runtime.frames import level_codes
 from pexreduce.core.types import FloatArray, IntArray
 from pexreduce.errors import DataError, listing
 from pexreduce.regression.formula import Factor
+from pexreduce.regression.penalties import Penalty
 from pexreduce.regression.splines import Spline
 
 Sampler = Callable[[], tuple[pd.DataFrame, IntArray]]  # a factor's sorted distinct inputs, and their rows in the table
@@ -34,6 +35,13 @@ class Encoder(ABC):
     @abstractmethod
     def __call__(self, frame: pd.DataFrame, reduced: bool) -> FloatArray:
         """Return the columns: (rows, names)."""
+
+    def penalties(self, factor: Factor) -> list[Penalty]:
+        """List the penalties on its columns, which are numbered from 0. Unless overridden, one ridge or none."""
+        if self.n_unpenalised is None:
+            return []
+        columns = np.arange(len(self.names(False)))
+        return [Penalty(factor.name, columns, columns[self.n_unpenalised :], factor.kind == "random")]
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,15 @@
-"""The log-likelihood with its score and information, summed over blocks and parts."""
+"""The Poisson log-likelihood with its score and information, summed over blocks and parts.
 
-from dataclasses import dataclass
+A row i, cell c and transition have the columns x, the events d, the exposure e and the expected events
+mu = e exp(x' beta + w), where w is the frailty of the row's level. Up to a constant,
+
+    log-likelihood = sum(d (x' beta + w)) - sum(mu),   score = sum(d x) - sum(mu x),   information = sum(mu x x').
+
+The sums over events are taken once. Each column is a function of the cell times a feature of the row, so the sums over
+mu need only the products of features, in all and by cell, and never a row for each pair of i and c.
+"""
+
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -12,6 +21,7 @@ from pexreduce.core.types import BoolArray, FloatArray, IntArray
 from pexreduce.regression.blocks import Block, Blocks
 from pexreduce.regression.design import Design, Slice
 from pexreduce.regression.exposure import Expected
+from pexreduce.regression.objective import Derivatives
 from pexreduce.table.cohort import Cohort
 
 
@@ -35,6 +45,14 @@ class Point:
     frailties: FloatArray
     slices: dict[int, Slice]  # only where rows are summed one by one
 
+    @classmethod
+    def of(cls, design: Design, transitions: list[int], coefficients: FloatArray, frailties: FloatArray) -> "Point":
+        """Sum the coefficients into effects."""
+        effects = {each: design.effects(each, coefficients[None]) for each in transitions}
+        return cls(
+            {each: (fixed[0], varying[0]) for each, (fixed, varying) in effects.items()}, frailties, design.slices
+        )
+
     def expected(self, block: Block, transition: int) -> Expected:
         """Return a block's expected events."""
         fixed, varying = self.effects[transition]
@@ -54,9 +72,12 @@ class Point:
 class Likelihood:
     """The survival log-likelihood of some transitions, ``sum(log rate at events) - sum(expected events)``."""
 
-    def __init__(self, design: Design, blocks: Parts[Blocks], transitions: list[int]) -> None:
+    def __init__(
+        self, design: Design, blocks: Parts[Blocks], transitions: list[int], copies: FloatArray | None = None
+    ) -> None:
         self.design, self.blocks, self.transitions = design, blocks, transitions
         self.n_levels = 0 if design.frailty is None else len(design.frailty.levels)
+        self.copies = np.ones(self.n_levels) if copies is None else copies  # how many levels each stands for
         self.observed, self.observed_by_level = np.zeros(len(design)), np.zeros(self.n_levels)
         is_binary = np.ones(design.n_features, dtype=bool)
         for by_transition, by_level, binary in blocks.gather(
@@ -83,12 +104,25 @@ class Likelihood:
         with_slices: bool = False,
     ) -> Point:
         """Prepare coefficients, and perhaps log-rates to add by transition and cell, for the blocks."""
-        effects = {}
-        for position, transition in enumerate(self.transitions):
-            fixed, varying = self.design.effects(transition, coefficients[None])
-            varying[0, 0] += 0 if offsets is None else offsets[position]
-            effects[transition] = fixed[0], varying[0]
-        return Point(effects, frailties, self.design.slices if with_slices or self.n_levels else {})
+        point = Point.of(self.design, self.transitions, coefficients, frailties)
+        if offsets is not None:
+            for (_, varying), offset in zip(point.effects.values(), offsets, strict=True):
+                varying[0] += offset
+        return point if with_slices or self.n_levels else replace(point, slices={})
+
+    def derivatives(self, coefficients: FloatArray, frailties: FloatArray) -> Derivatives:
+        """Return the log-likelihood, score and information."""
+        moments = self.moments(coefficients, frailties)
+        return Derivatives(
+            np.array([self.observed @ coefficients + self.observed_by_level @ frailties - moments.total]),
+            self.observed - moments.first,
+            moments.second,
+            self.observed_by_level - moments.by_level,
+            moments.by_level,
+            moments.cross,
+            moments.first,
+            moments.total,
+        )
 
     def moments(self, coefficients: FloatArray, frailties: FloatArray, offsets: FloatArray | None = None) -> Moments:
         """Pass over the data once."""

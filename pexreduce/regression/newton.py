@@ -1,244 +1,261 @@
-"""Maximising the penalised likelihood."""
+"""Newton's method for the penalised likelihood, with REML for the smoothness by performance iteration.
 
-from dataclasses import dataclass
-from typing import NamedTuple
+With l the log-likelihood, beta the coefficients and w the frailties, each step
+
+1. renews the frailties' variance, and their working prior with mean mu and precision t (see `frailty`),
+2. chooses the penalty S by REML on the quadratic approximation of l at the current point (see `reml`), and
+3. moves to the maximum of that approximation, halving the move until it raises
+
+    l(beta, w) - beta' S beta / 2 - sum(t (w - mu)^2) / 2.
+
+The *gain* of a step is score' step, which is twice the rise that the approximation promises.
+"""
+
+from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from pexreduce._runtime.threads import progress, serial_algebra
-from pexreduce.core.types import BoolArray, FloatArray
+from pexreduce.core.types import FloatArray
 from pexreduce.errors import DataError
-from pexreduce.regression.design import Design
-from pexreduce.regression.estimability import independent_columns, split_off_vanished
-from pexreduce.regression.likelihood import Likelihood, Moments
+from pexreduce.regression.estimability import split_off_vanished
+from pexreduce.regression.estimate import Estimate, Recession
+from pexreduce.regression.frailty import Posterior
+from pexreduce.regression.initial import Initial
+from pexreduce.regression.likelihood import Likelihood
+from pexreduce.regression.objective import Derivatives, Objective, Parameters
+from pexreduce.regression.penalties import PenaltyMatrices
 from pexreduce.regression.reml import Quadratic
 
+__all__ = ["Estimate", "maximise", "maximise_jointly"]
+
 _MOST_STEPS = 200
-_TUNED_STEPS = 60  # after these the smoothness stays put, so that it cannot circle for ever
-_FADING_GAIN = 1e-6  # small enough for all else to have converged, and well above rounding error
+_TUNED_STEPS = 60  # after these the smoothness is held, so that it cannot circle for ever
+_RECESSION_GAIN = 1e-6  # small enough for all else to have converged, and well above rounding error
 _LARGE_DESIGN = 500
-_NEVER = -200.0  # the coefficient of an indicator without events
 
 
-class Fading(NamedTuple):
-    """A late Newton step. It lowers the log of each vanishing rate by 1, and gains the events that they expect."""
+def maximise(
+    likelihood: Likelihood, totals: FloatArray, enough: float = 1e-13, previous: Estimate | None = None
+) -> Estimate:
+    """Fit one model, from the crude rates in `totals`, which has shape (2, transitions, cells).
 
-    coefficients: FloatArray
-    step: FloatArray
-    events: float
-
-
-@dataclass(frozen=True, eq=False)
-class Estimate:
-    """One fitted model. A row is estimable if it is orthogonal to `aliased` and `vanished`."""
-
-    design: Design
-    transitions: list[int]
-    coefficients: FloatArray
-    covariance: FloatArray
-    fitted: BoolArray  # the columns that were free to move
-    eventless: BoolArray  # indicators without events, whose rate is 0
-    aliased: FloatArray  # a direction in which no row with exposure changes
-    vanished: FloatArray  # a direction in which only rows without events change
-    expected: FloatArray  # the events that each indicator expects
-    fading: Fading
-    totals: FloatArray  # the events and the exposure
-    frailties: FloatArray
-    level_precision: FloatArray
-    absorbed: FloatArray  # (levels, columns)
-    ridge: FloatArray
-    smoothness: FloatArray  # of each penalty, and last the frailty's
-    freedom: FloatArray  # likewise
-    edf: float
-    log_likelihood: float
-
-    @property
-    def label(self) -> str:
-        """The name of its one transition, or "all"."""
-        return self.design.spec.label_of(self.transitions)
-
-    def lifts(self, events: float) -> FloatArray:
-        """Return changes of the coefficients that each make some rates of 0 expect so many events: (any, columns)."""
-        lifted = self.eventless & (self.expected > 0)
-        lifts: FloatArray = np.eye(len(lifted))[lifted] * np.log(events / self.expected[lifted, None])
-        if self.vanished.any() and self.fading.events > 0:
-            coefficients, step, expected = self.fading
-            return np.vstack([lifts, coefficients - self.coefficients - step * np.log(events / expected)])
-        return lifts
-
-
-def maximise(likelihood: Likelihood, totals: FloatArray, enough: float = 1e-13) -> Estimate:
-    """Fit by Newton's method, from the crude rates in `totals`, which has shape (2, transitions, cells).
-
-    The fit ends when a further step would gain less than `enough` in twice the log-likelihood.
+    The fit ends when a further step would gain less than `enough`. It continues from `previous`, if given, which must
+    have the same design and may come from other data.
     """
-    with serial_algebra(len(likelihood.design) < _LARGE_DESIGN):
-        return _Search(likelihood, totals).run(enough)
+    return maximise_jointly([likelihood], [totals], None, enough, previous and [previous])[0][0]
+
+
+def maximise_jointly(
+    likelihoods: Sequence[Likelihood],
+    totals: Sequence[FloatArray],
+    objective: Objective | None = None,
+    enough: float = 1e-13,
+    previous: Sequence[Estimate] | None = None,
+) -> tuple[list[Estimate], FloatArray]:
+    """Fit models that each have their own columns, penalties and frailty. Also return their joint covariance.
+
+    The Poisson `likelihoods` give the first values and tell what can be estimated. What is maximised is their sum, or
+    else an `objective` that may couple the models.
+    """
+    with serial_algebra(sum(len(each.design) for each in likelihoods) < _LARGE_DESIGN):
+        earlier = previous or [None] * len(likelihoods)
+        models = [Initial(*each) for each in zip(likelihoods, totals, earlier, strict=True)]
+        return _Search(models, objective).run(enough)
 
 
 class _Search:
-    """The current coefficients, with the moments there."""
+    """The current parameters of all the models, end to end, with the derivatives there."""
 
-    def __init__(self, likelihood: Likelihood, totals: FloatArray) -> None:
-        self.likelihood, self.totals, design = likelihood, totals, likelihood.design
-        events, exposure = totals
-        # One event counts for this much, which is small if the case weights are.
-        self.unit = min(1.0, events.sum() / np.count_nonzero(events)) if events.any() else 1.0
-        prior = 0.1 * min(self.unit, events.sum() / np.count_nonzero(exposure) or self.unit)
-        offsets = np.log((events + prior) / np.where(exposure > 0, exposure, exposure.max()))
-        self.coefficients: FloatArray = np.zeros(len(design))
-        self.frailties: FloatArray = np.zeros(likelihood.n_levels)
-        self.start = likelihood.moments(self.coefficients, self.frailties, offsets)
+    def __init__(self, models: list[Initial], objective: Objective | None) -> None:
+        self.models, self.objective = models, objective or self._poisson
+        self.columns = _spans([len(each.fitted) for each in models])
+        self.levels = _spans([len(each.frailties) for each in models])
+        self.fitted = np.concatenate([each.fitted for each in models])
+        self.unit = min(each.unit for each in models)
+        every = np.arange(len(self.fitted))
+        penalties = [
+            penalty.moved(every[own])
+            for model, own in zip(models, self.columns, strict=True)
+            for penalty in model.likelihood.design.penalties
+        ]
+        self.penalties = PenaltyMatrices.of(penalties, self.fitted)
+        self.guess = np.concatenate([each.guess for each in models])
+        self.smoothness = np.concatenate([each.smoothness for each in models])
+        self.variances = np.array([each.variance for each in models])
+        self.variance_steps = np.zeros(len(models))
+        self.posteriors: dict[int, Posterior] = {}  # of the models with a frailty
+        self.coefficients = np.concatenate([each.coefficients for each in models])
+        self.frailties = np.concatenate([each.frailties for each in models])
+        self.prior_centre, self.prior_precision = np.zeros((2, len(self.frailties)))
+        known = [each.derivatives for each in models if each.derivatives and not objective]
+        self.here = Derivatives.joined(known) if len(known) == len(models) else self._evaluate()
 
-        # A smooth's penalty begins as a small share of its columns' information, and a random effect's at an sd of 0.3.
-        information = self.start.second.diagonal()
-        guesses = (
-            10 * self.unit if each.is_random else information[each.shrunk].sum() / 100 or self.unit
-            for each in design.penalties
-        )
-        self.guess = np.array([*guesses, 10 * self.unit])
-        self._choose_columns(offsets)
-        self.local = self._quadratic(self.start, self.guess)
-        self._leave_crude_rates(offsets)
-
-    def run(self, enough: float) -> Estimate:
-        likelihood, fitted, last_gain = self.likelihood, self.fitted, np.inf
+    def run(self, enough: float) -> tuple[list[Estimate], FloatArray]:
+        last_gain = np.inf
         for number in progress(iter(range(_MOST_STEPS)), "Fitting"):
-            if not np.isfinite(self.moments.second).all():
+            if not np.isfinite(self.here.information).all():
                 break
-            local = self._quadratic(self.moments, self.local.smoothness)
-            own = self.coefficients[fitted]
-            frailties = self.frailties
-            score = (likelihood.observed - self.moments.first)[fitted]
-            level_score = likelihood.observed_by_level - self.moments.by_level
-            if (self.shrunk or len(frailties)) and number < _TUNED_STEPS:
-                pulls = (
-                    score + local.information @ own + frailties @ local.cross,
-                    level_score + local.cross @ own + local.by_level * frailties,
-                )
-                local = local.tuned(*pulls, self.guess, enough**0.5)
-            self.local = local
-            score = score - local.ridge * own
-            level_score = level_score - local.smoothness[-1] * frailties
-            step, level_step = local.solve(score, level_score)
-            gain = (score @ step + level_score @ level_step) / self.unit
-            if last_gain > _FADING_GAIN:
-                self.fading = Fading(self.coefficients, self._widened(step), gain * self.unit)
+            own = self.coefficients[self.fitted]
+            local, score, level_score = self._approximate()
+            if number < _TUNED_STEPS:
+                if self.posteriors:
+                    self._update_variances(local, local.step(own, score))
+                    local, score, level_score = self._approximate()
+                local = local.tuned(own, score, self.guess, enough**0.5)
+                self.smoothness = local.smoothness
+            score = self._widened(score - self.penalties.times(own, self.smoothness))
+            step = self._widened(local.solve(score[self.fitted]))
+            level_step = level_score / local.level_precision - local.absorbed @ step[self.fitted]
+            gain = (score @ step + level_score @ (level_score / local.level_precision)) / self.unit
+            if last_gain > _RECESSION_GAIN:
+                self.recessions = [
+                    Recession(self.coefficients[each], step[each], float(score[each] @ step[each]))
+                    for each in self.columns
+                ]
             if gain < enough or self._is_settled(step, gain, last_gain):
-                return self._estimate(self._widened(step), level_step)
-            self._advance(self._widened(step), level_step)
+                self.coefficients, self.frailties = self.coefficients + step, self.frailties + level_step
+                return self._estimates(local)
+            self._advance(step, level_step)
             last_gain = gain
-        labels = ", ".join(likelihood.design.spec.labels[each] for each in likelihood.transitions)
+        spec = self.models[0].likelihood.design.spec
+        labels = ", ".join(spec.labels[each] for model in self.models for each in model.likelihood.transitions)
         raise DataError(
             f"The GLM for {labels} did not converge. Look for extreme covariate values, or use fewer terms or s()."
         )
 
+    def _poisson(self, parameters: Sequence[Parameters]) -> Derivatives:
+        return Derivatives.joined(
+            [model.likelihood.derivatives(*each) for model, each in zip(self.models, parameters, strict=True)]
+        )
+
+    def _evaluate(self) -> Derivatives:
+        spans = zip(self.columns, self.levels, strict=True)
+        return self.objective([(self.coefficients[columns], self.frailties[levels]) for columns, levels in spans])
+
+    def _approximate(self) -> tuple[Quadratic, FloatArray, FloatArray]:
+        """Renew the working prior. Return the quadratic, the score with the frailties eliminated, and theirs."""
+        here = self.here
+        for number, (model, own) in enumerate(zip(self.models, self.levels, strict=True)):
+            if len(model.frailties):
+                # The d and L of a Poisson likelihood with this score and information.
+                events = here.level_score[own] + here.level_information[own]
+                expected = here.level_information[own] * np.exp(-self.frailties[own])
+                posterior = Posterior.of(events, expected, model.likelihood.copies, self.variances[number])
+                self.posteriors[number] = posterior
+                self.prior_centre[own], self.prior_precision[own] = posterior.centre, posterior.precision
+        local = self._quadratic(here.information, here.cross, here.level_information)
+        level_score = here.level_score - self.prior_precision * (self.frailties - self.prior_centre)
+        return local, here.score[self.fitted] - level_score @ local.absorbed, level_score
+
+    def _quadratic(self, information: FloatArray, cross: FloatArray, level_information: FloatArray) -> Quadratic:
+        return Quadratic.of(
+            information[np.ix_(self.fitted, self.fitted)],
+            cross[:, self.fitted],
+            level_information + self.prior_precision,
+            self.penalties,
+            self.smoothness,
+        )
+
+    def _update_variances(self, local: Quadratic, step: FloatArray) -> None:
+        for number, posterior in self.posteriors.items():
+            cross = self.here.cross[self.levels[number]][:, self.fitted]
+            change, last = posterior.next_variance(cross, local, step) - posterior.variance, self.variance_steps[number]
+            if change * last < 0:  # the maximum has been passed, so go at most half way back
+                change = np.clip(change, -abs(last) / 2, abs(last) / 2)
+            self.variances[number] += change
+            self.variance_steps[number] = change
+
     def _is_settled(self, step: FloatArray, gain: float, last_gain: float) -> bool:
         """Tell whether a last step would leave the information as it is, or whether only rounding is left to gain."""
-        typical = np.sqrt(self.local.information.diagonal().clip(min=0) / self.moments.total)
-        change = np.abs(step) @ np.where(self.likelihood.is_indicator[self.fitted], 1, typical)
+        typical = np.sqrt(self.here.information.diagonal().clip(min=0) / self.here.total)
+        is_indicator = np.concatenate([each.likelihood.is_indicator for each in self.models])
+        change = np.abs(step) @ np.where(is_indicator, 1, typical)
         # Rates that run to zero converge linearly, and rounding hides their last part.
-        is_creeping = 0.1 * last_gain < gain < max(1e-10, 1e-14 * self.totals[0].sum() / self.unit)
+        events = sum(each.totals[0].sum() for each in self.models)
+        is_creeping = 0.1 * last_gain < gain < max(1e-10, 1e-14 * events / self.unit)
         return bool(is_creeping or (gain < 1e-9 and change < 3e-7))
-
-    def _choose_columns(self, offsets: FloatArray) -> None:
-        """Set aside the aliased columns, the indicators without events, and what only their rows told apart."""
-        likelihood = self.likelihood
-        start = self.start
-        shrunk = [each.shrunk for each in self.likelihood.design.penalties]
-        ridge = Quadratic(start.second, start.by_level, start.cross, shrunk, self.guess).ridge
-        self.fitted, self.aliased = independent_columns(start.second + np.diag(ridge), np.ones(len(ridge), dtype=bool))
-        self.rank = self.fitted.sum()
-        self.vanished: FloatArray = np.zeros(len(ridge))
-        self.eventless = likelihood.is_indicator & (likelihood.observed == 0) & (start.first > 0) & (ridge == 0)
-        if self.eventless.any():
-            self.coefficients[self.eventless] = _NEVER
-            self.start = likelihood.moments(self.coefficients, self.frailties, offsets)
-            remains = ~self.eventless & (self.start.second.diagonal() + ridge > 1e-40 * start.second.diagonal())
-            self.fitted, self.vanished = independent_columns(self.start.second + np.diag(ridge), remains)
-            self.vanished[~self.eventless & ~remains] = 1
-        self.shrunk = [np.flatnonzero(np.isin(np.flatnonzero(self.fitted), each)) for each in shrunk]
-
-    def _leave_crude_rates(self, offsets: FloatArray) -> None:
-        """Take the first step, unless a covariate with a strong effect makes it overshoot."""
-        start, none = self.start, self.frailties[:0]
-        plain = Quadratic(self.local.information, none, self.local.cross[:0], self.shrunk, self.guess)
-        target = np.zeros(len(self.fitted))
-        for transition, offset, moments in zip(self.likelihood.transitions, offsets, start.by_cell, strict=True):
-            target[self.likelihood.design.slices[transition].columns] += offset @ moments
-        nearest = self.coefficients + self._widened(plain.solve(target[self.fitted], none)[0])
-        step = self._widened(plain.solve((self.likelihood.observed - start.first)[self.fitted], none)[0])
-        for trial in (nearest + step, nearest):
-            self.coefficients, self.moments = trial, self.likelihood.moments(trial, self.frailties)
-            if self.moments.total < 2 * start.total:
-                break
 
     def _advance(self, step: FloatArray, level_step: FloatArray) -> None:
         """Take a step, halved until it does not lower the penalised likelihood by more than rounding can."""
         coefficients, frailties = self.coefficients, self.frailties
-        floor = self._objective() - 1e-11 * (
-            np.abs(self.likelihood.observed) @ np.abs(coefficients) + self.moments.total
-        )
+        observed = self.here.score + self.here.expected
+        floor = self._penalised() - 1e-11 * (np.abs(observed) @ np.abs(coefficients) + self.here.total)
         for share in 0.5 ** np.arange(60):
             self.coefficients = coefficients + share * step
             self.frailties = frailties + share * level_step
-            self.moments = self.likelihood.moments(self.coefficients, self.frailties)
-            if self._objective() >= floor:
+            self.here = self._evaluate()
+            if self._penalised() >= floor:
                 break
 
-    def _estimate(self, step: FloatArray, level_step: FloatArray) -> Estimate:
-        local, likelihood = self.local, self.likelihood
-        covariance, vanished = split_off_vanished(
-            local.precision, self._quadratic(self.start, local.smoothness).precision, local.ridge == 0
-        )
-        freedom = local.freedom(covariance)
-        return Estimate(
-            design=likelihood.design,
-            transitions=likelihood.transitions,
-            coefficients=self.coefficients + step,
-            covariance=self._widened(self._widened(covariance).T),
-            fitted=self.fitted,
-            eventless=self.eventless,
-            aliased=self.aliased,
-            vanished=self.vanished + self._widened(vanished),
-            expected=self.moments.first,
-            fading=self.fading,
-            totals=self.totals.sum(axis=(1, 2)),
-            frailties=self.frailties + level_step,
-            level_precision=local.level_precision,
-            absorbed=self._widened(local.absorbed),
-            ridge=self._widened(local.ridge),
-            smoothness=local.smoothness,
-            freedom=freedom,
-            edf=float(self.rank - sum(map(len, self.shrunk)) + freedom.sum()),
-            log_likelihood=self._log_likelihood(),
-        )
+    def _penalised(self) -> float:
+        penalty = self.penalties.sizes(self.coefficients[self.fitted], self.smoothness).sum()
+        prior = self.prior_precision @ (self.frailties - self.prior_centre) ** 2
+        return float(self.here.log_likelihoods.sum() - (penalty + prior) / 2)
 
-    def _quadratic(self, moments: Moments, smoothness: FloatArray) -> Quadratic:
-        return Quadratic(
-            moments.second[np.ix_(self.fitted, self.fitted)],
-            moments.by_level,
-            moments.cross[:, self.fitted],
-            self.shrunk,
-            smoothness,
+    def _estimates(self, local: Quadratic) -> tuple[list[Estimate], FloatArray]:
+        here, crude = self.here, [each.crude for each in self.models]
+        at_start = self._quadratic(
+            block_diag(*(each.second for each in crude)),
+            block_diag(*(each.cross for each in crude)),
+            np.concatenate([each.by_level for each in crude]),
         )
+        covariance, vanished = split_off_vanished(local.precision, at_start.precision, ~self.penalties.is_shrunk)
+        freedom = self.penalties.freedom(covariance, self.smoothness)
+        inherited = (local.absorbed @ covariance * local.absorbed).sum(axis=1)
+        level_freedom = here.level_information / local.level_precision - self.prior_precision * inherited
+        errors = np.zeros((len(self.models), len(covariance)))
+        marginal = here.log_likelihoods.copy()
+        for number, posterior in self.posteriors.items():
+            marginal[number] += posterior.copies @ posterior.log_integral
+            errors[number] = posterior.variance_error(here.cross[self.levels[number]][:, self.fitted], covariance)
+        joint, information, penalty = (
+            self._widened(self._widened(each).T)
+            for each in (covariance + errors.T @ errors, local.information, self.penalties.total(self.smoothness))
+        )
+        vanished, absorbed, errors = map(self._widened, (vanished, local.absorbed, errors))
 
-    def _log_likelihood(self) -> float:
-        return float(
-            self.likelihood.observed @ self.coefficients
-            + self.likelihood.observed_by_level @ self.frailties
-            - self.moments.total
-        )
-
-    def _objective(self) -> float:
-        penalty = (
-            self.local.ridge @ self.coefficients[self.fitted] ** 2
-            + self.local.smoothness[-1] * self.frailties @ self.frailties
-        )
-        return self._log_likelihood() - float(penalty) / 2
+        estimates, smooths = [], _spans([len(each.guess) for each in self.models])
+        for number, model in enumerate(self.models):
+            columns, levels = self.columns[number], self.levels[number]
+            own_freedom = np.append(freedom[smooths[number]], level_freedom[levels].sum())
+            estimates.append(
+                Estimate(
+                    design=model.likelihood.design,
+                    transitions=model.likelihood.transitions,
+                    coefficients=self.coefficients[columns],
+                    covariance=joint[columns, columns],
+                    fitted=model.fitted,
+                    eventless=model.eventless,
+                    aliased=model.aliased,
+                    vanished=model.vanished + vanished[columns],
+                    expected=here.expected[columns],
+                    recession=self.recessions[number],
+                    totals=model.totals.sum(axis=(1, 2)),
+                    frailties=self.frailties[levels],
+                    level_precision=local.level_precision[levels] / model.likelihood.copies,
+                    level_prior=self.prior_precision[levels],
+                    absorbed=absorbed[levels, columns],
+                    variance_error=errors[number, columns],
+                    information=information[columns, columns],
+                    penalty=penalty[columns, columns],
+                    smoothness=np.append(self.smoothness[smooths[number]], 1 / self.variances[number]),
+                    freedom=own_freedom,
+                    edf=float(model.n_unpenalised + own_freedom.sum()),
+                    log_likelihood=float(here.log_likelihoods[number]),
+                    marginal_log_likelihood=float(marginal[number]),
+                )
+            )
+        return estimates, joint
 
     def _widened(self, values: FloatArray) -> FloatArray:
         """Put zeros along the last axis for the columns that are set aside."""
         wide = np.zeros((*values.shape[:-1], len(self.fitted)))
         wide[..., self.fitted] = values
         return wide
+
+
+def _spans(sizes: Sequence[int]) -> list[slice]:
+    return [slice(*ends) for ends in pairwise(np.cumsum([0, *sizes]))]

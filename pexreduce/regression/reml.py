@@ -1,98 +1,92 @@
-"""The quadratic approximation of the penalised likelihood: its maximum, and the smoothness that REML chooses."""
+"""The quadratic approximation of the penalised likelihood: its maximum, and the smoothness that REML chooses.
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+The coefficients beta and the frailties w have the penalised information
+
+    | H + S   C'          |
+    | C       diag(m + t) |
+
+where H, C and m come from the likelihood, S is the penalty and t is the precision of each frailty's prior. The diagonal
+block is eliminated first, which leaves V = (H + S - C' diag(m + t)^-1 C)^-1 as the covariance of beta.
+
+Restricted maximum likelihood (REML) is stationary where, for each penalty j,
+
+    lambda_j trace((S^-1 - V) S_j) = lambda_j beta' S_j beta.
+
+The Fellner-Schall update multiplies lambda_j by the ratio of the left side to the right.
+"""
+
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.linalg import cho_solve
 
 from pexreduce._runtime.caching import cached
-from pexreduce.core.types import FloatArray, IntArray
+from pexreduce.core.types import FloatArray
 from pexreduce.regression.estimability import inverse, stable_cholesky
+from pexreduce.regression.penalties import PenaltyMatrices
 
 _SMOOTHNESS_RANGE = 1e9  # either side of the first guess
 
 
 @dataclass(frozen=True, eq=False)
 class Quadratic:
-    """Information with a diagonal block for the frailty, which is eliminated first.
+    """The penalised information, with the frailties eliminated."""
 
-    `smoothness` has one value for each group of `shrunk` columns, and a last one for the frailty.
-    """
-
-    information: FloatArray
-    by_level: FloatArray
-    cross: FloatArray
-    shrunk: Sequence[IntArray]
+    information: FloatArray  # H - C' diag(m + t)^-1 C
+    level_precision: FloatArray  # m + t
+    absorbed: FloatArray  # diag(m + t)^-1 C: how far each frailty falls when a coefficient rises
+    penalties: PenaltyMatrices
     smoothness: FloatArray
 
-    @cached
-    def ridge(self) -> FloatArray:
-        """The penalty on each column."""
-        ridge = np.zeros(len(self.information))
-        for columns, value in zip(self.shrunk, self.smoothness, strict=False):
-            ridge[columns] = value
-        return ridge
-
-    @cached
-    def level_precision(self) -> FloatArray:
-        """The penalised information of each level."""
-        precision: FloatArray = self.by_level + self.smoothness[-1]
-        return precision
-
-    @cached
-    def absorbed(self) -> FloatArray:
-        """How far each frailty falls when a coefficient rises: (levels, columns)."""
-        return self.cross / self.level_precision[:, None]
+    @classmethod
+    def of(
+        cls,
+        information: FloatArray,
+        cross: FloatArray,
+        level_precision: FloatArray,
+        penalties: PenaltyMatrices,
+        smoothness: FloatArray,
+    ) -> "Quadratic":
+        """Eliminate the frailties, given H, C and m + t."""
+        absorbed = cross / level_precision[:, None]
+        profiled = information - cross.T @ absorbed if len(cross) else information
+        return cls(profiled, level_precision, absorbed, penalties, smoothness)
 
     @cached
     def precision(self) -> FloatArray:
-        """The penalised information of the columns, with the frailties profiled out."""
-        precision = self.information - self.cross.T @ self.absorbed if len(self.cross) else self.information.copy()
-        precision[np.diag_indices_from(precision)] += self.ridge
-        return precision
+        """The inverse of V."""
+        return self.penalties.added_to(self.information, self.smoothness)
 
     @cached
     def factor(self) -> FloatArray:
         """The lower Cholesky factor of `precision`."""
         return stable_cholesky(self.precision)
 
-    def solve(self, by_column: FloatArray, by_level: FloatArray) -> tuple[FloatArray, FloatArray]:
-        """Multiply a vector by the inverse of the whole penalised information."""
-        columns = (
-            cho_solve((self.factor, True), by_column - by_level @ self.absorbed, check_finite=False)
-            if len(by_column)
-            else by_column
-        )
-        return columns, by_level / self.level_precision - self.absorbed @ columns
+    def solve(self, vector: FloatArray) -> FloatArray:
+        """Multiply a vector by V."""
+        return np.asarray(cho_solve((self.factor, True), vector, check_finite=False)) if len(vector) else vector
 
-    def freedom(self, covariance: FloatArray) -> FloatArray:
-        """Return the effective degrees of freedom of each group of shrunk columns, and of the frailty."""
-        used = 1 - self.ridge * covariance.diagonal()
-        level_variance = (self.absorbed @ covariance * self.absorbed).sum()
-        of_frailty = (self.by_level / self.level_precision).sum() - self.smoothness[-1] * level_variance
-        return np.array([*(used[columns].sum() for columns in self.shrunk), of_frailty])
+    def step(self, coefficients: FloatArray, score: FloatArray) -> FloatArray:
+        """Return Newton's step, given the score without the penalty and with the frailties eliminated."""
+        return self.solve(score - self.penalties.times(coefficients, self.smoothness))
 
-    def with_smoothness(self, smoothness: FloatArray) -> "Quadratic":
-        """Change the penalties."""
-        return Quadratic(self.information, self.by_level, self.cross, self.shrunk, smoothness)
-
-    def tuned(self, by_column: FloatArray, by_level: FloatArray, guess: FloatArray, enough: float) -> "Quadratic":
+    def tuned(self, coefficients: FloatArray, score: FloatArray, guess: FloatArray, enough: float) -> "Quadratic":
         """Find the smoothness by Fellner-Schall updates, lengthened while they creep in one direction."""
+        if not len(guess):
+            return self
+        working_response = score + self.information @ coefficients
         current, stretch, last = self, np.ones(len(guess)), np.zeros(len(guess))
         for _ in range(100):
-            columns, levels = current.solve(by_column, by_level)
-            freedom = current.freedom(inverse(current.factor)).clip(min=1e-14)
-            penalty = current.smoothness * [*(columns[each] @ columns[each] for each in self.shrunk), levels @ levels]
-            step = np.log(freedom / penalty.clip(min=1e-14))
-            if np.abs(freedom - penalty).max() < enough:
+            freedom = self.penalties.freedom(inverse(current.factor), current.smoothness).clip(min=1e-14)
+            sizes = self.penalties.sizes(current.solve(working_response), current.smoothness)
+            if np.abs(freedom - sizes).max() < enough:
                 break
-            stretch = np.where(
-                step * last > 0.3 * last**2, 2 * stretch, np.where(step * last < 0, (stretch / 4).clip(min=1), stretch)
-            )
+            step = np.log(freedom / sizes.clip(min=1e-14))
+            creeps, turns = step * last > 0.3 * last**2, step * last < 0
+            stretch = np.where(creeps, 2 * stretch, np.where(turns, (stretch / 4).clip(min=1), stretch))
             moved = current.smoothness * np.exp((stretch * step).clip(-3, 3))
             moved = moved.clip(guess / _SMOOTHNESS_RANGE, guess * _SMOOTHNESS_RANGE)
             if np.allclose(moved, current.smoothness, rtol=1e-7, atol=0):
                 break
-            current, last = current.with_smoothness(moved), step
+            current, last = replace(current, smoothness=moved), step
         return current

@@ -15,7 +15,7 @@ from pexreduce.prediction.source import NUDGE, RateSource
 from pexreduce.regression.blocks import with_transition
 from pexreduce.regression.design import Design
 from pexreduce.regression.encoders import Levels
-from pexreduce.regression.newton import Estimate
+from pexreduce.regression.estimate import Estimate
 
 _MOST_DRAWS = 1000  # more coefficients than these are nudged in random directions
 _FRAILTY_DRAWS = 500
@@ -29,6 +29,7 @@ class FittedGLM(RateSource):
     robust: FloatArray | None  # the cluster-robust covariance of all their coefficients together
     ranges: dict[str, tuple[float, float]]  # of the numeric covariates
     mean_weight: float
+    joint: FloatArray | None = None  # the model's covariance of all coefficients, if the estimates are not independent
 
     @cached
     def spans(self) -> list[slice]:
@@ -38,11 +39,14 @@ class FittedGLM(RateSource):
 
     def covariance(self, number: int) -> FloatArray:
         """Return the covariance of one estimate's coefficients."""
-        return (
-            self.estimates[number].covariance
-            if self.robust is None
-            else self.robust[self.spans[number], self.spans[number]]
-        )
+        return self.full_covariance[self.spans[number], self.spans[number]]
+
+    @cached
+    def full_covariance(self) -> FloatArray:
+        """The covariance of all coefficients, robust if that was asked for."""
+        if self.robust is not None:
+            return self.robust
+        return block_diag(*(each.covariance for each in self.estimates)) if self.joint is None else self.joint
 
     @property
     def n_draws(self) -> int:
@@ -134,7 +138,8 @@ class FittedGLM(RateSource):
     @cached
     def _errors(self) -> FloatArray:
         """The nudges of all coefficients: (draws, coefficients)."""
-        covariances = [each.covariance for each in self.estimates] if self.robust is None else [self.robust]
+        are_independent = self.robust is None and self.joint is None
+        covariances = [each.covariance for each in self.estimates] if are_independent else [self.full_covariance]
         roots = block_diag(*map(_square_root, covariances))
         if len(roots) > _MOST_DRAWS:
             roots = np.random.default_rng(0).choice([-1, 1], (_MOST_DRAWS, len(roots))) @ roots / np.sqrt(_MOST_DRAWS)

@@ -1,9 +1,6 @@
 """`GLM`: from a formula and a cohort to fitted estimates."""
 
 from collections.abc import Sequence
-from functools import partial
-
-import numpy as np
 
 from pexreduce.core.features import select_features
 from pexreduce.core.spec import CLOCK_COLUMNS, TRANSITION_COLUMNS
@@ -11,13 +8,9 @@ from pexreduce.core.types import ColumnNames
 from pexreduce.errors import DataError, listing
 from pexreduce.learners.base import Learner, Task
 from pexreduce.learners.glm.fitted_glm import FittedGLM
-from pexreduce.learners.glm.freeze_design import freeze_design
-from pexreduce.learners.glm.sandwich import sandwich
-from pexreduce.regression.blocks import Blocks
+from pexreduce.learners.glm.prepared_glm import PreparedGLM
 from pexreduce.regression.formula import Term, parse, variables_of
-from pexreduce.regression.likelihood import Likelihood
 from pexreduce.regression.newton import maximise
-from pexreduce.table.cohort import Cohort
 
 
 class GLM(Learner):
@@ -72,51 +65,16 @@ class GLM(Learner):
 
     def fit_rates(self, task: Task) -> FittedGLM:
         """Fit one model for all transitions if the formula tells them apart, or else one for each."""
+        prepared = self.prepare(task)
+        likelihoods = prepared.likelihoods(prepared.task.cohorts)
+        estimates = [maximise(each, prepared.task.totals[:, each.transitions]) for each in likelihoods]
+        return prepared.finish(estimates, self.cluster)
+
+    def prepare(self, task: Task) -> PreparedGLM:
+        """Freeze the designs, with their knots and levels."""
         spec = task.spec
-        terms = parse(
-            self.formula, [*spec.transition_frame, *spec.cell_frame, *(name for name in task.features if name != "id")]
-        )
-        if any(factor.is_penalised for term in terms for factor in term):
-            task = task.with_whole_weights()
-        names_transitions = any(name in TRANSITION_COLUMNS for name in variables_of(terms))
-        stacked = names_transitions if task.stacked == "auto" else task.stacked
-        # Separate models for the exits of one state have the same rows, so they share a design and its blocks.
-        sharing: dict[int, list[int]] = {}
-        for each in task.transitions:
-            sharing.setdefault(0 if stacked else each if names_transitions else int(spec.sources[each]), []).append(
-                each
-            )
-
-        estimates, points = [], []
-        for transitions in sharing.values():
-            design = freeze_design(task, transitions, terms, sampled=transitions if stacked else transitions[:1])
-            blocks = task.cohorts.map(partial(Blocks, design=design)).keep()
-            for group in [transitions] if stacked else [[each] for each in transitions]:
-                likelihood = Likelihood(design, blocks, group)
-                estimates.append(estimate := maximise(likelihood, task.totals[:, group]))
-                points.append(likelihood.point(estimate.coefficients, estimate.frailties, with_slices=True))
-
-        numeric = [
-            name
-            for name in task.features
-            if spec.covariates[name].levels is None and not spec.covariates[name].is_grouping
-        ]
-        surveys = task.cohorts.gather(partial(_survey, numeric=numeric))
-        low = np.min([each[1] for each in surveys], axis=0)
-        high = np.max([each[2] for each in surveys], axis=0)
-        robust = sandwich(task, estimates, points) if self.cluster or surveys[0][0] else None
-        return FittedGLM(
-            estimates, robust, dict(zip(numeric, zip(low, high, strict=True), strict=True)), task.mean_weight
-        )
+        columns = [*spec.transition_frame, *spec.cell_frame, *(name for name in task.features if name != "id")]
+        return PreparedGLM.of(task, parse(self.formula, columns))
 
     def _terms(self, columns: Sequence[str]) -> list[Term]:
         return parse(self.formula, [*TRANSITION_COLUMNS, *CLOCK_COLUMNS, *columns])
-
-
-def _survey(cohort: Cohort, numeric: list[str]) -> tuple[bool, list[float], list[float]]:
-    columns = [cohort.covariates[name].to_numpy(dtype=float) for name in numeric]
-    return (
-        cohort.weight is not None,
-        [each.min(initial=np.inf) for each in columns],
-        [each.max(initial=-np.inf) for each in columns],
-    )

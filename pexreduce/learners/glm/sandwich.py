@@ -1,4 +1,7 @@
-"""Standard errors that allow for dependence within a subject."""
+"""The cluster-robust (sandwich) covariance, which allows for dependence within a subject.
+
+With V the model's covariance, U_i the score of subject i and S the penalty, it is V (sum_i U_i U_i' + S) V.
+"""
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -8,12 +11,12 @@ from pexreduce.core.types import FloatArray, IntArray
 from pexreduce.learners.base import Task
 from pexreduce.regression.blocks import Blocks
 from pexreduce.regression.design import Design
+from pexreduce.regression.estimate import Estimate
 from pexreduce.regression.likelihood import Point
-from pexreduce.regression.newton import Estimate
 from pexreduce.table.cohort import Cohort
 
 
-def sandwich(task: Task, estimates: list[Estimate], points: list[Point]) -> FloatArray:
+def sandwich(task: Task, estimates: list[Estimate], points: list[Point], joint: FloatArray | None = None) -> FloatArray:
     """Return the covariance clustered by subject, with no small-sample factor. A penalty counts as data."""
 
     def meat_of(cohort: Cohort) -> FloatArray:
@@ -23,7 +26,7 @@ def sandwich(task: Task, estimates: list[Estimate], points: list[Point]) -> Floa
             subjects = np.unique(batch.subject)
             scores = np.hstack(
                 [
-                    _subject_scores(batch, each.design, point, each.absorbed, subjects)
+                    _subject_scores(batch, each.design, point, _absorbed(each), subjects)
                     for each, point in zip(estimates, points, strict=True)
                 ]
             )
@@ -31,11 +34,21 @@ def sandwich(task: Task, estimates: list[Estimate], points: list[Point]) -> Floa
         return meat
 
     prior = block_diag(
-        *(np.diag(each.ridge) + each.smoothness[-1] * each.absorbed.T @ each.absorbed for each in estimates)
+        *(each.penalty + (shares := _absorbed(each)).T * each.level_prior @ shares for each in estimates)
     )
-    bread = block_diag(*(each.covariance for each in estimates))
-    covariance: FloatArray = bread @ (sum(task.cohorts.gather(meat_of)) + prior) @ bread
+    # The frailty's variance is held fixed in the sandwich, and its error is added afterwards.
+    from_variance = block_diag(*(np.outer(each.variance_error, each.variance_error) for each in estimates))
+    bread = (block_diag(*(each.covariance for each in estimates)) if joint is None else joint) - from_variance
+    covariance: FloatArray = bread @ (sum(task.cohorts.gather(meat_of)) + prior) @ bread + from_variance
     return covariance
+
+
+def _absorbed(estimate: Estimate) -> FloatArray:
+    """Return the share of the scores that the frailties absorb.
+
+    A subject's own frailty absorbs none: with it integrated out, the subject's residuals give its exact score.
+    """
+    return estimate.absorbed * (not estimate.design.has_subject_frailty)
 
 
 def _subject_scores(

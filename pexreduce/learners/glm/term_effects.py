@@ -14,8 +14,8 @@ from pexreduce.learners.glm.fitted_glm import FittedGLM
 from pexreduce.prediction.uncertainty import normal_quantile
 from pexreduce.regression.blocks import with_transition
 from pexreduce.regression.encoders import Levels
+from pexreduce.regression.estimate import Estimate
 from pexreduce.regression.formula import Term, term_name, variables_of
-from pexreduce.regression.newton import Estimate
 
 _CURVE_POINTS = 100
 

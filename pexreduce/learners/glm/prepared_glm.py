@@ -1,0 +1,89 @@
+"""A GLM whose designs are frozen, ready to be fitted to the task's data or to other versions of them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from pexreduce._runtime.parts import Parts
+from pexreduce.core.spec import TRANSITION_COLUMNS
+from pexreduce.core.types import FloatArray
+from pexreduce.learners.base import Task
+from pexreduce.learners.glm.fitted_glm import FittedGLM
+from pexreduce.learners.glm.freeze_design import freeze_design
+from pexreduce.learners.glm.sandwich import sandwich
+from pexreduce.regression.blocks import Blocks
+from pexreduce.regression.design import Design
+from pexreduce.regression.encoders import Levels
+from pexreduce.regression.estimate import Estimate
+from pexreduce.regression.formula import Term, variables_of
+from pexreduce.regression.likelihood import Likelihood, Point
+from pexreduce.table.cohort import Cohort
+
+
+@dataclass(frozen=True, eq=False)
+class PreparedGLM:
+    """One design for all transitions if they are stacked, or else designs that separate models share."""
+
+    task: Task
+    designs: Sequence[Design]
+    stacked: bool
+
+    @classmethod
+    def of(cls, task: Task, terms: list[Term]) -> "PreparedGLM":
+        """Stack the transitions if the task says so or, by default, if the formula tells them apart."""
+        if any(factor.is_penalised for term in terms for factor in term):
+            task = task.with_whole_weights()
+        names_transitions = any(name in TRANSITION_COLUMNS for name in variables_of(terms))
+        if names_transitions if task.stacked == "auto" else task.stacked:
+            return cls(task, [freeze_design(task, list(task.transitions), terms, list(task.transitions))], True)
+        # Separate models for the exits of one state have the same rows, so they share a design and its blocks.
+        sharing: dict[int, list[int]] = {}
+        for each in task.transitions:
+            sharing.setdefault(each if names_transitions else int(task.spec.sources[each]), []).append(each)
+        return cls(task, [freeze_design(task, each, terms, each[:1]) for each in sharing.values()], False)
+
+    def likelihoods(self, cohorts: Parts[Cohort]) -> Iterator[Likelihood]:
+        """Yield the Poisson likelihood of each model on these data."""
+        for design in self.designs:
+            blocks = cohorts.map(partial(Blocks, design=design)).keep()
+            copies = self._subject_weights(design.frailty) if design.frailty and design.has_subject_frailty else None
+            for transitions in [list(design.slices)] if self.stacked else [[each] for each in design.slices]:
+                yield Likelihood(design, blocks, transitions, copies)
+
+    def finish(self, estimates: list[Estimate], cluster: bool, joint: FloatArray | None = None) -> FittedGLM:
+        """Make the fitted GLM. `joint` is the covariance of estimates that were fitted jointly."""
+        task, covariates = self.task, self.task.spec.covariates
+        numeric = [
+            name for name in task.features if covariates[name].levels is None and not covariates[name].is_grouping
+        ]
+        is_weighted, lows, highs = zip(*task.cohorts.gather(partial(_survey, numeric=numeric)), strict=True)
+        ranges = dict(zip(numeric, zip(np.min(lows, axis=0), np.max(highs, axis=0), strict=True), strict=True))
+        robust = None
+        if cluster or any(is_weighted):
+            points = [Point.of(each.design, each.transitions, each.coefficients, each.frailties) for each in estimates]
+            robust = sandwich(task, estimates, points, joint)
+        return FittedGLM(estimates, robust, ranges, task.mean_weight, joint)
+
+    def _subject_weights(self, frailty: Levels) -> FloatArray:
+        """Return each subject's mean case weight. A weight of 2 is two subjects, and each has its own frailty."""
+
+        def sums(cohort: Cohort) -> FloatArray:
+            if cohort.weight is None:
+                return np.ones((2, size))
+            level = frailty.codes(cohort.covariates) + 1
+            return np.array([np.bincount(level, each, size + 1)[1:] for each in (cohort.weights, None)], dtype=float)
+
+        size = len(frailty.levels)
+        weights, spells = np.sum(self.task.cohorts.gather(sums), axis=0)
+        return np.asarray(weights / spells)
+
+
+def _survey(cohort: Cohort, numeric: list[str]) -> tuple[bool, list[float], list[float]]:
+    columns = [cohort.covariates[name].to_numpy(dtype=float) for name in numeric]
+    return (
+        cohort.weight is not None,
+        [each.min(initial=np.inf) for each in columns],
+        [each.max(initial=-np.inf) for each in columns],
+    )

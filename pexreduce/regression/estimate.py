@@ -1,0 +1,62 @@
+"""The result of a penalised Poisson regression."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pexreduce.core.types import BoolArray, FloatArray
+from pexreduce.regression.design import Design
+
+
+@dataclass(frozen=True, eq=False)
+class Recession:
+    """A late Newton step along a direction of recession, in which the likelihood rises for ever as some rates fall.
+
+    The step lowers the log of each such rate by 1, and gains the events that those rates expect.
+    """
+
+    coefficients: FloatArray
+    step: FloatArray
+    events: float
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """One fitted model. A row is estimable if it is orthogonal to `aliased` and `vanished`."""
+
+    design: Design
+    transitions: list[int]
+    coefficients: FloatArray
+    covariance: FloatArray
+    fitted: BoolArray  # the columns that were free to move
+    eventless: BoolArray  # indicators without events, whose rate is 0
+    aliased: FloatArray  # a direction in which no row with exposure changes
+    vanished: FloatArray  # a direction in which only rows without events change
+    expected: FloatArray  # the events that each indicator expects
+    recession: Recession
+    totals: FloatArray  # the events and the exposure
+    frailties: FloatArray  # the log of each level's posterior mean rate ratio
+    level_precision: FloatArray  # of each frailty, given the coefficients
+    level_prior: FloatArray  # the precision of its working prior
+    absorbed: FloatArray  # how far each frailty falls when a coefficient rises: (levels, columns)
+    variance_error: FloatArray  # its outer product is the part of `covariance` due to the frailty's unknown variance
+    information: FloatArray  # without the penalty, and with the frailties integrated out
+    penalty: FloatArray  # the sum of the penalty matrices, each times its smoothness
+    smoothness: FloatArray  # of each penalty, and last one over the frailty's variance
+    freedom: FloatArray  # the effective degrees of freedom of the same
+    edf: float
+    log_likelihood: float  # given the frailties
+    marginal_log_likelihood: float  # with them integrated out
+
+    @property
+    def label(self) -> str:
+        """The name of its one transition, or "all"."""
+        return self.design.spec.label_of(self.transitions)
+
+    def lifts(self, events: float) -> FloatArray:
+        """Return changes of the coefficients that each make some rates of 0 expect so many events: (any, columns)."""
+        lifted = self.eventless & (self.expected > 0)
+        lifts: FloatArray = np.eye(len(lifted))[lifted] * np.log(events / self.expected[lifted, None])
+        if self.vanished.any() and (late := self.recession).events > 0:
+            return np.vstack([lifts, late.coefficients - self.coefficients - late.step * np.log(events / late.events)])
+        return lifts
