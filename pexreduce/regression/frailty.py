@@ -78,9 +78,10 @@ class Posterior:
         slopes = cross * (self.with_rate / self.copies)[:, None]
         inherited = (slopes @ covariance * slopes).sum(axis=1)
         mixed, information = self._information(cross, covariance)
-        score = self.copies @ (self.square + inherited - v) / (2 * v**2) - mixed @ step
+        score = self.copies @ (self.square - v) / (2 * v**2) - mixed @ step
         shifted = v + self._sampling_variance
         curvature = information * shifted - score
+        score += self.copies @ inherited / (2 * v**2)
         if curvature > 0:
             proposal = v + shifted * np.expm1(min(score / curvature, 2))
         else:
