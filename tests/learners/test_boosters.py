@@ -79,8 +79,8 @@ def test_boosters_learn_awkward_features_and_predict_as_their_library_does(kind,
     assert min(importances[["a:b [x]", "level", "stamp"]]) > importances["noise"]
 
     fitted, profiles = (
-        model._source.fits[0].ensembles[0],
-        frame.head(200).astype({"level": model._spec.covariates["level"].dtype}),
+        model.fitted_.source.fits[0].ensembles[0],
+        frame.head(200).astype({"level": model.fitted_.spec.covariates["level"].dtype}),
     )
     subjects, cells = fitted.columns.of_subjects(profiles), fitted.columns.cells
     X = np.vstack([cells.repeat(200, axis=1), np.tile(subjects, cells.shape[1])]).T
@@ -88,7 +88,9 @@ def test_boosters_learn_awkward_features_and_predict_as_their_library_does(kind,
     native = (
         own.predict(X, raw_score=True)
         if kind is px.LightGBM
-        else own.predict(xgb.DMatrix(X, **fitted.backend.layout), output_margin=True)
+        else own.predict(
+            xgb.DMatrix(X, feature_names=own.feature_names, feature_types=own.feature_types), output_margin=True
+        )
     )
     assert native.std() > 0.1
     assert_allclose(fitted.trees(subjects).ravel(), native, atol=1e-5)

@@ -39,6 +39,14 @@ class Settings:
         return cls(seed, threads, int(np.clip(np.log10(events.mean()), 3, 6)) + to_tell_apart)
 
 
+class SavedBooster(ABC):
+    """A booster in its library's own format, which holds no code."""
+
+    @abstractmethod
+    def load(self) -> Any:
+        """Return the library's object."""
+
+
 class Backend(ABC):
     """One library, set up for one booster."""
 
@@ -60,3 +68,7 @@ class Backend(ABC):
     @abstractmethod
     def trees(self, booster: Any) -> list[Branch | float]:
         """Read a booster's trees, with gains in units of deviance."""
+
+    @abstractmethod
+    def saved(self, booster: Any) -> SavedBooster:
+        """Return a booster without its training data."""

@@ -19,6 +19,7 @@ from pexreduce.learners.boosting.matrix import Columns, Matrix, build_matrix
 from pexreduce.learners.boosting.rounds import choose_rounds
 from pexreduce.learners.boosting.start import Start
 from pexreduce.learners.boosting.start_fitting import fit_start, sample_features
+from pexreduce.learners.boosting.trees import Trees
 from pexreduce.learners.level_check import check_expected_events
 from pexreduce.learners.thinning import Rows, count_events_and_rows
 from pexreduce.prediction.source import RateSource
@@ -80,7 +81,7 @@ class Booster(Learner):
         per_event = np.maximum(_ROWS_PER_EVENT, _WHOLE_ROWS / events)
         wanted = np.where(own["thin"] & (sizes > 2 * per_event * events), per_event, np.inf).tolist()
 
-        columns = Columns(task, sample)
+        columns = Columns.of(task, sample)
         settings = Settings.for_data(events, len(distinct_rows(sample)[1]), seed, threads)
         backend = self.backend(params, settings, columns)
         stops_early = own["early_stopping"] and (settings.rounds is None or backend.rounds_given)
@@ -97,7 +98,8 @@ class Booster(Learner):
             gaps = np.any(data.gather(Matrix.gaps), axis=0)
         typical = pd.DataFrame(columns.of_subjects(sample).T).quantile(0.5, interpolation="lower")
         fill = np.where(gaps[len(columns.cells) :], np.nan, typical.to_numpy(dtype=np.float32))
-        return Ensemble(backend, booster, columns, fill)
+        trees = Trees.of(backend.trees(booster), columns.cells, len(columns.names))
+        return Ensemble(backend.saved(booster), columns, trees, fill)
 
 
 def _train_here(

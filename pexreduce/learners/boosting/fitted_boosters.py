@@ -1,4 +1,9 @@
-"""Fitted boosters as a source of rates."""
+"""Fitted boosters as a source of rates.
+
+    log rate_k(c, x) = start_k(c, x) + f_k(c, x)
+
+for transition k, cell c and features x, where the start is a penalised GLM and f is a sum of trees.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,10 +12,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pexreduce._runtime.caching import cached
 from pexreduce.core.spec import CLOCK_COLUMNS
 from pexreduce.core.types import FloatArray
-from pexreduce.learners.boosting.backend import Backend
+from pexreduce.learners.boosting.backend import SavedBooster
 from pexreduce.learners.boosting.matrix import Columns
 from pexreduce.learners.boosting.start import Start
 from pexreduce.learners.boosting.trees import Trees
@@ -21,15 +25,15 @@ from pexreduce.prediction.source import RateSource
 class Ensemble:
     """One booster, for one transition or for all."""
 
-    backend: Backend
-    booster: Any
+    saved: SavedBooster
     columns: Columns
+    trees: Trees
     fill: np.ndarray  # what a missing value counts as, for features that had none in its rows
 
-    @cached
-    def trees(self) -> Trees:
-        """The booster's trees."""
-        return Trees(self.backend.trees(self.booster), self.columns.cells)
+    @property
+    def booster(self) -> Any:
+        """The library's own object. Predictions do not need it."""
+        return self.saved.load()
 
     def scores(self, features: np.ndarray) -> dict[int, FloatArray]:
         """Return the sums of the trees by transition, each (cells, subjects)."""
@@ -45,7 +49,6 @@ class FittedBoosters(RateSource):
     ensembles: Sequence[Ensemble]
 
     def rates(self, profiles: pd.DataFrame, transitions: Sequence[int]) -> FloatArray:
-        """Predict in double precision."""
         features = self.ensembles[0].columns.of_subjects(profiles)
         encoded = self.start.features(profiles)
         rates = np.empty((len(transitions), self.start.n_cells, len(profiles)))
@@ -62,7 +65,7 @@ class FittedBoosters(RateSource):
     def importances(self, ensemble: Ensemble) -> dict[str, float]:
         """Return roughly the deviance that each feature explains, in the starting model and the trees together."""
         names = ensemble.columns.names
-        explained = {name: ensemble.trees.gains.get(number, 0.0) for number, name in enumerate(names)}
+        explained = dict(zip(names, ensemble.trees.gains.tolist(), strict=True))
         clocks = dict(zip(CLOCK_COLUMNS[:2], (name for name in names if name in CLOCK_COLUMNS), strict=False))
         for transition in ensemble.columns.transitions:
             for name, value in self.start.deviance_explained(transition).items():

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from pexreduce._runtime.parts import Parts
 from pexreduce._runtime.threads import progress
 from pexreduce.core.types import FloatArray
 from pexreduce.errors import DataError, listing
-from pexreduce.learners.boosting.backend import Backend, Settings
+from pexreduce.learners.boosting.backend import Backend, SavedBooster, Settings
 from pexreduce.learners.boosting.booster import Booster
 from pexreduce.learners.boosting.cluster import as_dask_arrays
 from pexreduce.learners.boosting.matrix import Columns, Matrix
@@ -91,6 +92,18 @@ def checked_params(params: dict[str, Any]) -> dict[str, Any]:
     return params
 
 
+@dataclass(frozen=True)
+class SavedLightGBM(SavedBooster):
+    """LightGBM's text format."""
+
+    text: str
+
+    def load(self) -> Any:
+        import lightgbm
+
+        return lightgbm.Booster(model_str=self.text)
+
+
 class _LightGBM(Backend):
     def __init__(self, params: dict[str, Any], settings: Settings, columns: Columns) -> None:
         if refused := [name for name in ("linear_tree", "zero_as_missing") if params.get(name)]:
@@ -148,7 +161,7 @@ class _LightGBM(Backend):
             return "kept", 0.0, False
 
         booster.eval_train(keep)
-        return booster.model_from_string(booster.model_to_string()).free_dataset(), expected[0]
+        return booster, expected[0]
 
     def train_on_cluster(self, data: Parts[Matrix], rounds: int) -> Any:
         from lightgbm import DaskLGBMRegressor
@@ -190,6 +203,9 @@ class _LightGBM(Backend):
             )
 
         return [read(tree["tree_structure"]) for tree in booster.dump_model()["tree_info"]] or [0.0]
+
+    def saved(self, booster: Any) -> SavedBooster:
+        return SavedLightGBM(booster.model_to_string())
 
     def _booster(self, train: Matrix, held_out: Matrix | None = None) -> Any:
         import lightgbm

@@ -15,27 +15,40 @@ from pexreduce.learners.thinning import Rows, training_rows
 from pexreduce.table.cohort import Cohort
 
 
+@dataclass(frozen=True, eq=False)
 class Columns:
-    """The booster's features: the transition if there are several, the interval numbers, then the covariates."""
+    """The booster's columns: the transition if there are several, the interval numbers, then the features."""
 
-    def __init__(self, task: Task, sample: pd.DataFrame) -> None:
-        spec, self.features, self.transitions = task.spec, task.features, task.transitions
+    transitions: tuple[int, ...]
+    features: tuple[str, ...]
+    names: list[str]
+    is_category: list[bool]
+    cells: np.ndarray  # the first columns' values: (those columns, transitions x cells)
+    shifts: dict[str, float]  # what is taken off each numeric feature
+
+    @classmethod
+    def of(cls, task: Task, sample: pd.DataFrame) -> "Columns":
+        spec = task.spec
         position, cell = np.divmod(np.arange(len(task.transitions) * spec.n_cells), spec.n_cells)
         by_cell = dict(zip((axis.name for axis in spec.axes), np.divmod(cell, spec.n_duration_intervals), strict=False))
         if len(task.transitions) > 1:  # numbered by size, so that the states' labels cannot break ties between splits
             events, exposure = task.totals[:, list(task.transitions)].sum(axis=2)
             by_cell = {"transition": np.argsort(np.lexsort((exposure, events)))[position]} | by_cell
-        self.cells = np.array(list(by_cell.values()), dtype=np.float32)
-        self.names = [*by_cell, *task.features]
-        self.is_category = [name == "transition" for name in by_cell] + [
-            spec.covariates[name].levels is not None for name in task.features
-        ]
-        self.n_bins = int(self.cells.max()) + 2
-        self.shifts = {}
-        for name in (name for name in task.features if spec.covariates[name].levels is None):
-            values = as_floats(sample[name].dropna())
-            # Single precision would merge values such as timestamps, which lie close together far from zero.
-            self.shifts[name] = values.min() if len(values) and np.abs(values).max() > 1e3 * np.ptp(values) else 0.0
+        shifts = {}
+        for name in task.features:
+            if spec.covariates[name].levels is None:
+                values = as_floats(sample[name].dropna())
+                # Single precision would merge values such as timestamps, which lie close together far from zero.
+                is_far = len(values) and np.abs(values).max() > 1e3 * np.ptp(values)
+                shifts[name] = float(values.min()) if is_far else 0.0
+        is_category = [name == "transition" for name in by_cell] + [name not in shifts for name in task.features]
+        cells = np.array(list(by_cell.values()), dtype=np.float32)
+        return cls(task.transitions, task.features, [*by_cell, *task.features], is_category, cells, shifts)
+
+    @property
+    def n_bins(self) -> int:
+        """The number of bins in which each interval has its own."""
+        return int(self.cells.max()) + 2
 
     def constraints(self, directions: Mapping[str, int] | Sequence[int]) -> list[int]:
         """Return a monotone constraint for each column."""

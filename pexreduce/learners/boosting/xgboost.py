@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import count
 from typing import Any
 
@@ -11,7 +12,7 @@ from pexreduce._runtime.parts import Parts
 from pexreduce._runtime.threads import progress
 from pexreduce.core.types import FloatArray
 from pexreduce.errors import DataError, require
-from pexreduce.learners.boosting.backend import Backend, Settings
+from pexreduce.learners.boosting.backend import Backend, SavedBooster, Settings
 from pexreduce.learners.boosting.booster import Booster
 from pexreduce.learners.boosting.cluster import as_dask_arrays
 from pexreduce.learners.boosting.matrix import Columns, Matrix
@@ -45,6 +46,16 @@ class XGBoost(Booster):
         return _XGBoost(
             {_ALIASES.get(name, name): value for name, value in params.items() if value is not None}, settings, columns
         )
+
+
+@dataclass(frozen=True)
+class SavedXGBoost(SavedBooster):
+    """XGBoost's JSON format."""
+
+    text: str
+
+    def load(self) -> Any:
+        return require("xgboost", "xgboost").Booster(model_file=bytearray(self.text, "utf-8"))
 
 
 class _XGBoost(Backend):
@@ -98,7 +109,7 @@ class _XGBoost(Backend):
         booster = xgboost.Booster(self.params, [training := self._matrix(data)])
         for number in progress(range(rounds), "Boosting"):
             booster.update(training, number)
-        return booster.copy(), booster.predict(training).astype(float)
+        return booster, booster.predict(training).astype(float)
 
     def train_on_cluster(self, data: Parts[Matrix], rounds: int) -> Any:
         from xgboost import dask
@@ -129,6 +140,9 @@ class _XGBoost(Backend):
         return [
             read(tree) for tree in json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]["model"]["trees"]
         ]
+
+    def saved(self, booster: Any) -> SavedBooster:
+        return SavedXGBoost(booster.save_raw("json").decode())
 
     def _matrix(self, data: Matrix) -> Any:
         import xgboost
