@@ -1,5 +1,8 @@
 """LightGBM and XGBoost."""
 
+import warnings
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +10,7 @@ import xgboost as xgb
 from numpy.testing import assert_allclose
 
 import pexreduce as px
+from pexreduce.learners import level_check
 from pexreduce.learners.boosting import booster, products
 from tests.learners.test_learners import fit
 from tests.support import (
@@ -35,9 +39,7 @@ def test_default_boosters_track_aalen_johansen(load, group, learner, stacked):
         beside(own, hazards.transition_probabilities(own["time"].unique(), start=start, by=group), group)
         for start, own in expected.groupby("start")
     )
-    error = (both["estimate"] - both["estimate_r"]).abs()
-    assert error.max() <= 0.075
-    assert error.mean() <= 0.025
+    assert ((both["estimate"] - both["estimate_r"]).abs() <= 1.96 * both["se"]).mean() >= 0.95
 
 
 def awkward(n=3000, seed=0):
@@ -147,3 +149,53 @@ def test_every_interval_has_its_own_bin(kind):
     ).sample(400, random_state=0)
     before, spike, after = values(fit(kind(), spells, features=None, cuts=cuts).predict().hazard([301, 302, 303]))
     assert spike > 10 * max(before, after)
+
+
+def one_cause(log_rate, seed=0, **columns):
+    time = np.random.default_rng(seed).exponential(np.exp(-log_rate))
+    frame = pd.DataFrame({"t": time.clip(max=5), "e": (time < 5) * 1, **columns})
+    return px.from_competing_risks(frame, time="t", event="e")
+
+
+def test_small_groups_that_do_not_differ_are_pooled():
+    errors = np.zeros(2)
+    for seed in range(4):
+        spells = one_cause(np.full(450, -1.5), seed, g=["a", "b", "c"] * 150)
+        for position, features in enumerate([["g"], []]):
+            hazards = px.HazardModel(features=features).fit(spells).predict(spells.head(3)[["g"]])
+            errors[position] += np.abs(np.log(values(hazards.hazard([0.5, 1.5, 3, 4]))) + 1.5).mean()
+    assert errors[0] < 1.5 * errors[1]
+
+
+@pytest.mark.parametrize("kind", [px.LightGBM, px.XGBoost])
+def test_a_trend_goes_on_for_a_bounded_way_and_the_user_is_told(kind):
+    x = np.random.default_rng(1).uniform(10, 20, 6000)
+    model = fit(kind(), one_cause(1 - 0.15 * x, x=x), features=["x"])
+    with warnings.catch_warnings(action="error"):
+        inside = values(model.predict(pd.DataFrame({"x": [9.9, 20.1]})).cumulative_hazard([3]))
+    with pytest.warns(px.DataWarning, match=r"'x' in 4 rows, as far as 1000000 \(trained on 10.0"):
+        found = values(model.predict(pd.DataFrame({"x": [6, 24, 31, 1e6]})).cumulative_hazard([3]))
+    assert_allclose(found[:2] / inside, np.exp([0.6, -0.6]), rtol=0.2)
+    assert found[2] == found[3]
+
+
+def test_outliers_in_training_do_not_flatten_a_trend():
+    x = np.random.default_rng(1).normal(size=4000)
+    model = fit(None, one_cause(0.6 * x - 1, x=np.r_[[99_999] * 3, x[3:]]), features=["x"])
+    found = values(model.predict(pd.DataFrame({"x": [-1.5, 0, 1.5]})).cumulative_hazard([1]))
+    assert_allclose(found, np.exp([-1.9, -1, -0.1]), rtol=0.15)
+
+
+@pytest.mark.parametrize("screened", [50_000, 1000])
+@pytest.mark.parametrize(
+    ("factor", "outcome"), [(1.3, pytest.raises(px.DataError, match=r"0\.7")), (1.1, pytest.warns(match=r"0\.9"))]
+)
+def test_a_faulty_training_sample_is_caught_on_the_full_data(factor, outcome, screened, monkeypatch):
+    def too_much_exposure(*arguments, build=booster.build_matrix, **keywords):
+        training, rows = build(*arguments, **keywords)
+        return replace(training, offset=training.offset + np.log(factor)), rows
+
+    monkeypatch.setattr(booster, "build_matrix", too_much_exposure)
+    monkeypatch.setattr(level_check, "_SCREENED_SPELLS", screened)
+    with outcome:
+        fit(px.XGBoost(early_stopping=False, n_estimators=40), one_cause(np.full(6000, -1.0)), features=None)

@@ -1,101 +1,123 @@
 """The columns of the starting model."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from pexreduce._runtime.frames import as_floats
-from pexreduce.core.covariates import Covariate
-from pexreduce.core.types import FloatArray
+from pexreduce.core.types import FloatArray, IntArray
+from pexreduce.learners.boosting.ranges import Range
 from pexreduce.regression.encoders import Encoder
+from pexreduce.regression.splines import Spline
 
 _MOST_LEVELS = 30  # rarer ones are left to the trees
+_KNOTS = (0.05, 0.35, 0.65, 0.95)  # quantiles
+_PRIOR_SCALES = (1, 0.5)  # of the smoother and the rougher column of a curve
 
 
+@dataclass(frozen=True, eq=False)
 class ByInterval(Encoder):
     """Functions of a clock's interval number, which is free of the unit and finest where events are dense."""
 
-    def __init__(self, name: str, basis: FloatArray, shrunk: bool) -> None:
-        self.name, self.basis, self.n_unpenalised = name, basis, 0 if shrunk else None
+    name: str
+    basis: FloatArray
+    n_unpenalised: int | None = None
 
     def names(self, reduced: bool) -> list[str]:
-        """Name each column after its feature or clock."""
         return [self.name] * self.basis.shape[1]
 
     def __call__(self, frame: pd.DataFrame, reduced: bool) -> FloatArray:
-        """Return the columns."""
         return self.basis.take(np.asarray(frame[self.name].cat.codes), axis=0)
 
 
-class Lines(Encoder):
-    """Every feature at once: numbers clipped and standardised, and indicators of common levels and of gaps."""
+@dataclass(frozen=True)
+class Standardised:
+    """A numeric feature, bounded, centred and scaled, with 0 where it is missing."""
 
+    name: str
+    range: Range
+    centre: float
+    scale: float
+
+    @classmethod
+    def of(cls, name: str, known: Range, sample: pd.DataFrame) -> "Standardised":
+        values = known.bounded(as_floats(sample[name].dropna()))
+        return cls(name, known, float(values.mean()), max(float(values.std()), known.width / 10))
+
+    def __call__(self, frame: pd.DataFrame) -> FloatArray:
+        values = (self.range.bounded(as_floats(frame[self.name])) - self.centre) / self.scale
+        return np.where(np.isnan(values), 0, values)
+
+
+@dataclass(frozen=True, eq=False)
+class Linear(Encoder):
+    """The linear terms of all features: standardised numbers, and indicators of common levels and missing values."""
+
+    numbers: list[Standardised]
+    levels: dict[str, IntArray]
+    incomplete: list[str]
     n_unpenalised = 0
 
-    def __init__(self, covariates: Mapping[str, Covariate], sample: pd.DataFrame) -> None:
-        self.numbers: dict[str, tuple[float, float, float, float]] = {}
-        self.levels: dict[str, np.ndarray] = {}
-        self.gaps = [name for name in sample if sample[name].hasnans]
+    @classmethod
+    def of(cls, sample: pd.DataFrame, ranges: Mapping[str, Range]) -> "Linear":
+        numbers, levels = [], {}
         for name, column in sample.items():
-            if covariates[name].levels is not None:
+            if isinstance(column.dtype, pd.CategoricalDtype):
                 counts = np.bincount(column.cat.codes.astype(int) + 1, minlength=1)[1:]
-                self.levels[name] = np.sort(
-                    np.argsort(-counts, kind="stable")[: min(np.count_nonzero(counts), _MOST_LEVELS)]
-                )
-            elif len(values := as_floats(column.dropna())) and np.ptp(values):
-                low, high = np.quantile(values, [0.002, 0.998])
-                low, high = (low, high) if low < high else (values.min(), values.max())
-                inside = values.clip(low, high)
-                self.numbers[name] = low, high, inside.mean(), max(inside.std(), (high - low) / 10)
+                commonest = np.argsort(-counts, kind="stable")
+                levels[name] = np.sort(commonest[: min(np.count_nonzero(counts), _MOST_LEVELS)])
+            elif column.nunique() > 1:
+                numbers.append(Standardised.of(name, ranges[name], sample))
+        return cls(numbers, levels, [name for name in sample if sample[name].hasnans])
 
     def names(self, reduced: bool) -> list[str]:
-        """Name each column after its feature or clock."""
-        return [*self.numbers, *(name for name, levels in self.levels.items() for _ in levels), *self.gaps]
-
-    def standardised(self, frame: pd.DataFrame, name: str) -> FloatArray:
-        """Return a number, clipped and scaled, with 0 for its gaps."""
-        low, high, centre, scale = self.numbers[name]
-        values = (as_floats(frame[name]).clip(low, high) - centre) / scale
-        return np.where(np.isnan(values), 0, values) if frame[name].hasnans else values
+        """Name each column after its feature."""
+        of_levels = [name for name, levels in self.levels.items() for _ in levels]
+        return [*(each.name for each in self.numbers), *of_levels, *self.incomplete]
 
     def __call__(self, frame: pd.DataFrame, reduced: bool) -> FloatArray:
-        """Return the columns."""
-        return np.vstack(
-            [
-                *(self.standardised(frame, name) for name in self.numbers),
-                *(np.equal.outer(levels, frame[name].cat.codes.to_numpy()) for name, levels in self.levels.items()),
-                *(frame[name].isna().to_numpy() for name in self.gaps),
-            ],
-            dtype=float,
-        ).T
+        columns = [
+            *(each(frame) for each in self.numbers),
+            *(np.equal.outer(levels, frame[name].cat.codes.to_numpy()) for name, levels in self.levels.items()),
+            *(frame[name].isna().to_numpy() for name in self.incomplete),
+        ]
+        return np.vstack(columns, dtype=float).T
 
 
-class Bends(Encoder):
-    """Two smooth departures from a line for one number."""
+@dataclass(frozen=True, eq=False)
+class Curvature(Encoder):
+    """The non-linear part of a natural cubic spline with four knots, in the Demmler-Reinsch basis.
 
+    Its two columns are uncorrelated with each other and with the line. The first is roughly quadratic and the second
+    roughly cubic.
+    """
+
+    number: Standardised
+    spline: Spline
+    centre: FloatArray
+    rotation: FloatArray
     n_unpenalised = 0
 
-    def __init__(self, lines: Lines, name: str, sample: pd.DataFrame) -> None:
-        self.lines, self.name = lines, name
-        values = lines.standardised(sample, name)
-        self.knots = np.quantile(values, [0.05, 0.35, 0.65, 0.95])
-        self.mixing = np.eye(4)[:, 2:]
-        raw = self._raw(values)
-        triangle = np.linalg.qr(raw, mode="r") / np.sqrt(len(raw))
-        self.mixing = np.linalg.pinv(triangle, rcond=1e-8)[:, 2:] * [1, 0.5]
-
-    def _raw(self, values: FloatArray) -> FloatArray:
-        first, second, third, last = (np.maximum(values - knot, 0) for knot in self.knots)
-        cubes = [each * each * each for each in (first, second, third, last)]
-        gaps = np.maximum(self.knots[-1] - self.knots[:3], 1e-9)
-        parts = [(cube - cubes[3]) / gap for cube, gap in zip(cubes, gaps, strict=False)]
-        return np.column_stack([np.ones_like(values), values, parts[0] - parts[2], parts[1] - parts[2]])
+    @classmethod
+    def of(cls, number: Standardised, sample: pd.DataFrame) -> "Curvature":
+        values = number(sample)
+        knots = np.quantile(values, _KNOTS)
+        if np.diff(knots).min() < 1e-6:  # many values are tied
+            knots = np.quantile(np.unique(values), _KNOTS)
+        spline = Spline.of(knots, len(knots))
+        basis = spline(values)
+        centre = basis.mean(axis=0)
+        basis -= centre
+        line = basis[:, 0]
+        without_line = np.vstack([-(line @ basis[:, 1:]) / (line @ line), np.eye(2)])
+        _, sizes, directions = np.linalg.svd(basis @ without_line, full_matrices=False)
+        scales = np.sqrt(len(values)) / sizes.clip(min=1e-6 * sizes[0]) * _PRIOR_SCALES
+        return cls(number, spline, centre, without_line @ directions.T * scales)
 
     def names(self, reduced: bool) -> list[str]:
-        """Name each column after its feature or clock."""
-        return [self.name] * 2
+        return [self.number.name] * 2
 
     def __call__(self, frame: pd.DataFrame, reduced: bool) -> FloatArray:
-        """Return the columns."""
-        return self._raw(self.lines.standardised(frame, self.name)) @ self.mixing
+        return (self.spline(self.number(frame)) - self.centre) @ self.rotation

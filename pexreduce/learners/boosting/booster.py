@@ -1,31 +1,40 @@
-"""What LightGBM and XGBoost share: the starting model, thinning, and the number of rounds."""
+"""Poisson gradient boosting from a fitted start: what LightGBM and XGBoost share.
 
-from abc import abstractmethod
+A row of the table with events d and exposure e adds  d log(rate) - e rate  to the log-likelihood, and
+
+    log rate = start(cell, x) + f(cell, x).
+
+A fit has three stages. `Booster.prepare` fixes all that depends only on the features. `Preparation.fit_start` fits a
+penalised GLM to a risk set. `Preparation.grow_trees` fits the sum of trees f, with log e + start as the offset.
+"""
+
+from dataclasses import dataclass
 from functools import partial
 from operator import itemgetter
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 
-from pexreduce._runtime.frames import distinct_rows
 from pexreduce._runtime.parts import LocalParts
-from pexreduce.core.types import BoolArray
+from pexreduce._runtime.threads import n_cores
 from pexreduce.learners.base import Learner, Task
 from pexreduce.learners.boosting.backend import Backend, Settings
 from pexreduce.learners.boosting.cluster import subsample
 from pexreduce.learners.boosting.fitted_boosters import Ensemble, FittedBoosters
+from pexreduce.learners.boosting.keywords import Keywords
 from pexreduce.learners.boosting.matrix import Columns, Matrix, build_matrix
+from pexreduce.learners.boosting.ranges import Range, training_ranges
 from pexreduce.learners.boosting.rounds import choose_rounds
 from pexreduce.learners.boosting.start import Start
-from pexreduce.learners.boosting.start_fitting import fit_start, sample_features
+from pexreduce.learners.boosting.start_fitting import StartTerms
 from pexreduce.learners.boosting.trees import Trees
-from pexreduce.learners.level_check import check_expected_events
-from pexreduce.learners.thinning import Rows, count_events_and_rows
+from pexreduce.learners.level_check import check_level
+from pexreduce.learners.thinning import count_events_and_rows
 from pexreduce.prediction.source import RateSource
 from pexreduce.table.cohort import Cohort
 
-_OWN_DEFAULTS = {"early_stopping": True, "thin": True, "additive_start": True, "random_state": 0}
+_SAMPLE = 20_000
 _WHOLE_ROWS = 30_000  # a transition's table is not thinned below this
 _ROWS_PER_EVENT = 6
 _PARALLEL_EVENTS = 60_000
@@ -33,6 +42,8 @@ _PARALLEL_EVENTS = 60_000
 
 class Booster(Learner):
     """A learner whose keyword arguments go to a boosting library."""
+
+    backend: ClassVar[type[Backend]]
 
     def __init__(self, **params: Any) -> None:
         self.params = params
@@ -54,61 +65,79 @@ class Booster(Learner):
         """Trees learn which way a missing value goes."""
         return True
 
-    @abstractmethod
-    def backend(self, params: dict[str, Any], settings: Settings, columns: Columns) -> Backend:
-        """Translate the settings, and let the user's parameters override them."""
+    def prepare(self, task: Task) -> "Preparation":
+        """Read the keywords, and encode the features from a sample of the spells."""
+        keywords = Keywords.of(self.backend.vocabulary.read(self.params), task)
+        share = _SAMPLE / sum(task.cohorts.gather(len))
+        parts = task.cohorts.gather(partial(_sample, features=list(task.features), share=share))
+        sample = pd.concat(parts, ignore_index=True)
+        ranges = training_ranges(task, sample)
+        return Preparation(self.backend, keywords, sample, ranges, StartTerms.of(task, sample, ranges, keywords))
 
     def fit_rates(self, task: Task) -> RateSource:
         """Fit the starting model, and then one booster for each transition or one for all."""
         task = task.with_whole_weights()
-        sample = sample_features(task)
-        is_constrained = any("constraint" in name or name in ("mc", "monotonic_cst") for name in self.params)
-        start = fit_start(task, sample, self.params.get("additive_start", not is_constrained), not is_constrained)
+        prepared = self.prepare(task)
+        fitted = prepared.grow_trees(task, prepared.fit_start(task))
+        check_level(task, fitted, "Lower the learning rate, or use the defaults.")
+        return fitted
+
+
+@dataclass(frozen=True, eq=False)
+class Preparation:
+    """What stays the same when the same spells are fitted again, with other events or exposure."""
+
+    backend: type[Backend]
+    keywords: Keywords
+    sample: pd.DataFrame
+    ranges: dict[str, Range]
+    start_terms: StartTerms
+
+    def fit_start(self, task: Task) -> Start:
+        return self.start_terms.fit(task)
+
+    def grow_trees(self, task: Task, start: Start) -> FittedBoosters:
         stacked = task.stacked is True or len(task.transitions) == 1
         # Small boosters run side by side, on a thread each. Large ones do more with all threads, and hold more.
-        in_parallel = (
-            not stacked and isinstance(task.cohorts, LocalParts) and task.totals[0].sum(axis=1).max() < _PARALLEL_EVENTS
-        )
-        fit = partial(self._fit_one, start=start, sample=sample, threads=int(in_parallel))
-        return FittedBoosters(start, task.each(fit, stacked, in_parallel))
+        is_small = isinstance(task.cohorts, LocalParts) and task.totals[0].sum(axis=1).max() < _PARALLEL_EVENTS
+        in_parallel = is_small and not stacked
+        grow = partial(self._grow, start=start, threads=1 if in_parallel else n_cores())
+        return FittedBoosters(start, task.each(grow, stacked, in_parallel), self.ranges)
 
-    def _fit_one(self, task: Task, start: Start, sample: pd.DataFrame, threads: int) -> Ensemble:
-        own = {name: self.params.get(name, default) for name, default in _OWN_DEFAULTS.items()}
-        params = {name: value for name, value in self.params.items() if name not in _OWN_DEFAULTS}
-        seed = int(np.random.default_rng(own["random_state"]).integers(2**31 - 1))
+    def _grow(self, task: Task, start: Start, threads: int) -> Ensemble:
+        keywords, columns = self.keywords, Columns.of(task, self.sample)
         counts = task.cohorts.gather(partial(count_events_and_rows, transitions=task.transitions))
         events, sizes = np.sum(counts, axis=0)
         per_event = np.maximum(_ROWS_PER_EVENT, _WHOLE_ROWS / events)
-        wanted = np.where(own["thin"] & (sizes > 2 * per_event * events), per_event, np.inf).tolist()
+        wanted = np.where(keywords.thin & (sizes > 2 * per_event * events), per_event, np.inf).tolist()
+        build = partial(
+            build_matrix, columns=columns, start=start, totals=task.totals, per_event=wanted, seed=keywords.seed
+        )
+        params = keywords.library | keywords.constraints.params(columns.names, columns.features)
+        backend = self.backend(params, Settings.for_events(events, keywords.seed, threads), columns)
+        rounds = keywords.rounds
 
-        columns = Columns.of(task, sample)
-        settings = Settings.for_data(events, len(distinct_rows(sample)[1]), seed, threads)
-        backend = self.backend(params, settings, columns)
-        stops_early = own["early_stopping"] and (settings.rounds is None or backend.rounds_given)
-        rounds = None if stops_early else backend.most_rounds if backend.rounds_given else settings.rounds or 100
-        build = partial(build_matrix, columns=columns, start=start, totals=task.totals, per_event=wanted, seed=seed)
+        with backend.reporting_errors():
+            if isinstance(task.cohorts, LocalParts):
+                (cohort,) = task.cohorts.items
+                matrix, rows = build(cohort)
+                if keywords.early_stopping:
+                    shifts = partial(start.held_out_shifts, cohort.covariates, rows)
+                    rounds = choose_rounds(backend, matrix, rounds, keywords.patience, shifts)
+                booster, incomplete = backend.train(matrix, rounds), matrix.incomplete_columns()
+            else:
+                data = task.cohorts.map(build).map(itemgetter(0)).keep()
+                if keywords.early_stopping:
+                    rounds = choose_rounds(backend, subsample(data, events.sum()), rounds, keywords.patience)
+                booster = backend.train_on_cluster(data, rounds)
+                incomplete = np.any(data.gather(Matrix.incomplete_columns), axis=0)
 
-        if isinstance(task.cohorts, LocalParts):
-            cohort = task.cohorts.items[0]
-            booster, gaps = _train_here(backend, cohort, start, *build(cohort), rounds)
-        else:
-            data = task.cohorts.map(build).map(itemgetter(0)).keep()
-            rounds = choose_rounds(backend, subsample(data, events.sum())) if rounds is None else rounds
-            booster = backend.train_on_cluster(data, rounds)
-            gaps = np.any(data.gather(Matrix.gaps), axis=0)
-        typical = pd.DataFrame(columns.of_subjects(sample).T).quantile(0.5, interpolation="lower")
-        fill = np.where(gaps[len(columns.cells) :], np.nan, typical.to_numpy(dtype=np.float32))
+        medians = pd.DataFrame(columns.of_subjects(self.sample).T).quantile(0.5, interpolation="lower")
+        fill = np.where(incomplete[len(columns.cells) :], np.nan, medians.to_numpy(dtype=np.float32))
         trees = Trees.of(backend.trees(booster), columns.cells, len(columns.names))
         return Ensemble(backend.saved(booster), columns, trees, fill)
 
 
-def _train_here(
-    backend: Backend, cohort: Cohort, start: Start, matrix: Matrix, rows: Rows, rounds: int | None
-) -> tuple[Any, BoolArray]:
-    """Return the booster, and which of its columns have gaps."""
-    if rounds is None:
-        rounds = choose_rounds(backend, matrix, partial(start.held_out_shifts, cohort.covariates, rows))
-    booster, expected = backend.train(matrix, rounds)
-    advice = "Lower the learning rate, or use the defaults."
-    check_expected_events(cohort.spec.labels, rows.transition, matrix.y, expected, matrix.weight, advice)
-    return booster, matrix.gaps()
+def _sample(cohort: Cohort, features: list[str], share: float) -> pd.DataFrame:
+    """Draw at random, since even spacing could miss one arm of alternating subjects."""
+    return cohort.covariates[features].iloc[np.random.default_rng(0).random(len(cohort)) < share]

@@ -5,7 +5,7 @@
 for transition k, cell c and features x, where the start is a penalised GLM and f is a sum of trees.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +16,7 @@ from pexreduce.core.spec import CLOCK_COLUMNS
 from pexreduce.core.types import FloatArray
 from pexreduce.learners.boosting.backend import SavedBooster
 from pexreduce.learners.boosting.matrix import Columns
+from pexreduce.learners.boosting.ranges import Range, warn_of_extrapolation
 from pexreduce.learners.boosting.start import Start
 from pexreduce.learners.boosting.trees import Trees
 from pexreduce.prediction.source import RateSource
@@ -47,6 +48,11 @@ class FittedBoosters(RateSource):
 
     start: Start
     ensembles: Sequence[Ensemble]
+    ranges: Mapping[str, Range]
+
+    def check_profiles(self, profiles: pd.DataFrame) -> None:
+        """Warn of features outside their training range."""
+        warn_of_extrapolation(self.ranges, profiles)
 
     def rates(self, profiles: pd.DataFrame, transitions: Sequence[int]) -> FloatArray:
         features = self.ensembles[0].columns.of_subjects(profiles)

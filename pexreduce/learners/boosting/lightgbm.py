@@ -9,81 +9,19 @@ import numpy as np
 
 from pexreduce._runtime.parts import Parts
 from pexreduce._runtime.threads import progress
-from pexreduce.core.types import FloatArray
-from pexreduce.errors import DataError, listing
+from pexreduce.errors import DataError
 from pexreduce.learners.boosting.backend import Backend, SavedBooster, Settings
 from pexreduce.learners.boosting.booster import Booster
 from pexreduce.learners.boosting.cluster import as_dask_arrays
 from pexreduce.learners.boosting.matrix import Columns, Matrix
 from pexreduce.learners.boosting.trees import Branch, Split
+from pexreduce.learners.boosting.vocabularies import LIGHTGBM
 from pexreduce.table.training_data import feature_names
-
-_DAMPING = float(np.exp(0.7))  # LightGBM multiplies the Poisson Hessian by this
-# The spellings that users are likely to give for the parameters that have defaults or checks here.
-_ALIASES = {
-    "num_iterations": (
-        "n_estimators",
-        "num_boost_round",
-        "num_round",
-        "num_rounds",
-        "num_trees",
-        "num_iteration",
-        "n_iter",
-        "max_iter",
-    ),
-    "learning_rate": ("eta", "shrinkage_rate"),
-    "num_leaves": ("max_leaves", "num_leaf", "max_leaf", "max_leaf_nodes"),
-    "min_data_in_leaf": ("min_child_samples", "min_samples_leaf", "min_data", "min_data_per_leaf"),
-    "min_sum_hessian_in_leaf": ("min_child_weight", "min_sum_hessian", "min_hessian", "min_sum_hessian_per_leaf"),
-    "lambda_l2": ("reg_lambda", "lambda", "l2_regularization"),
-    "feature_fraction": ("colsample_bytree", "sub_feature"),
-    "feature_fraction_bynode": ("colsample_bynode", "sub_feature_bynode"),
-    "num_threads": ("n_jobs", "nthread", "nthreads", "num_thread"),
-    "seed": ("random_seed",),
-    "verbosity": ("verbose",),
-    "max_bin": ("max_bins",),
-    "objective": ("application", "app", "objective_type", "loss"),
-    "boosting": ("boosting_type", "boost"),
-    "linear_tree": ("linear_trees",),
-    "monotone_constraints": ("mc", "monotone_constraint", "monotonic_cst"),
-}
-
-
-class LightGBM(Booster):
-    """Poisson boosting with LightGBM, with defaults that need no tuning.
-
-    Trees start from a shrunken model of each transition, which is additive but for the interactions that stand out.
-    Held-out subjects choose the number of rounds.
-
-    Parameters
-    ----------
-    early_stopping : bool, default True
-        Choose the rounds, up to `n_estimators`. If False, run exactly `n_estimators`.
-    thin : bool, default True
-        On large data, train on an unbiased sample of the table that keeps every event.
-    additive_start : bool, default True
-        Include the features in the starting model. False by default with monotone or interaction constraints.
-    random_state : int, default 0
-        The seed.
-    **params
-        LightGBM's own. `monotone_constraints` may map feature names to -1 or 1.
-
-    Examples
-    --------
-    >>> spells = px.from_competing_risks(px.datasets.load_mgus2(), time="futime", event="death")
-    >>> model = px.HazardModel(px.LightGBM(learning_rate=0.1), features=["age", "sex", "hgb"]).fit(spells)
-    >>> model.feature_importances()["feature"].iloc[0]
-    'age'
-    """
-
-    def backend(self, params: dict[str, Any], settings: Settings, columns: Columns) -> Backend:
-        """Translate the settings, and let the user's parameters override them."""
-        return _LightGBM(checked_params(params), settings, columns)
 
 
 def checked_params(params: dict[str, Any]) -> dict[str, Any]:
-    """Give parameters their main names, and refuse those that would not give Poisson rates."""
-    main = {alias: name for name, aliases in _ALIASES.items() for alias in aliases}
+    """Give an `LGBMRegressor`'s parameters their main names, and refuse those that would not give Poisson rates."""
+    main = LIGHTGBM.main_names
     if any(main.get(name, name) == "objective" and value not in (None, "poisson") for name, value in params.items()):
         raise DataError("LightGBM's objective must be 'poisson' here. Leave it out.")
     params = {main.get(name, name): value for name, value in params.items() if value is not None}
@@ -105,44 +43,43 @@ class SavedLightGBM(SavedBooster):
 
 
 class _LightGBM(Backend):
+    vocabulary = LIGHTGBM
+
     def __init__(self, params: dict[str, Any], settings: Settings, columns: Columns) -> None:
-        if refused := [name for name in ("linear_tree", "zero_as_missing") if params.get(name)]:
-            raise DataError(
-                f"px.LightGBM does not take {listing(refused)}. Pass lightgbm.LGBMRegressor as the learner instead."
-            )
-        params = {
-            name: value for name, value in params.items() if not name.startswith(("early_stopping", "n_iter_no_change"))
-        }
-        self.rounds_given = "num_iterations" in params
-        self.most_rounds = params.pop("num_iterations", self.most_rounds)
-        if "monotone_constraints" in params:
-            params["monotone_constraints"] = columns.constraints(params["monotone_constraints"])
+        from lightgbm.basic import LightGBMError
+
+        self.library_error = LightGBMError
+        damping = float(np.exp(params.get("poisson_max_delta_step", 0.7)))  # what multiplies the Poisson Hessian
         self.names = feature_names(columns.names)
         self.categories = np.flatnonzero(columns.is_category).tolist()
-        bins = params.get("max_bin", 63)
-        self.params = {
-            "objective": "poisson",
-            "metric": "poisson",
-            "verbosity": -1,
-            "learning_rate": settings.learning_rate * _DAMPING,
-            "max_depth": -1 if "num_leaves" in params else settings.depth,
-            "num_leaves": 2 ** min(params["max_depth"] if params.get("max_depth", -1) > 0 else settings.depth, 10),
-            "min_data_in_leaf": 0,
-            "min_sum_hessian_in_leaf": settings.leaf_events * _DAMPING,
-            "lambda_l2": settings.ridge_events * _DAMPING,
-            "max_delta_step": 1.0,
-            "feature_fraction_bynode": settings.feature_share,
-            "min_data_in_bin": 1,
-            "bin_construct_sample_cnt": 50_000,
-            "feature_pre_filter": False,
-            "max_bin_by_feature": [
-                max(bins, columns.n_bins) if number < len(columns.cells) else bins for number in range(len(self.names))
-            ],
-            "seed": settings.seed,
-            "deterministic": True,
-            "force_col_wise": True,
-            "num_threads": settings.threads,
-        } | params
+        bins = int(params.get("max_bin", 63))
+        self.params = (
+            {
+                "verbosity": -1,
+                "learning_rate": settings.learning_rate * damping,
+                "max_depth": -1 if "num_leaves" in params else settings.depth,
+                "num_leaves": 2 ** min(params["max_depth"] if params.get("max_depth", -1) > 0 else settings.depth, 10),
+                "min_data_in_leaf": 0,
+                "min_sum_hessian_in_leaf": settings.leaf_events * damping,
+                "lambda_l2": settings.ridge_events * damping,
+                "max_delta_step": 1.0,
+                "feature_fraction_bynode": settings.feature_share,
+                "min_data_in_bin": 1,
+                "bin_construct_sample_cnt": 50_000,
+                "feature_pre_filter": False,
+                "max_bin_by_feature": [
+                    max(bins, columns.n_bins) if number < len(columns.cells) else bins
+                    for number in range(len(self.names))
+                ],
+                "seed": settings.seed,
+                "deterministic": True,
+                "force_col_wise": not params.get("force_row_wise"),
+                "bagging_freq": int("bagging_fraction" in params),  # or the fraction would have no effect
+                "num_threads": settings.threads,
+            }
+            | params
+            | {"objective": "poisson", "metric": "poisson"}
+        )
 
     def losses(self, train: Matrix, held_out: Matrix) -> Iterator[float]:
         booster = self._booster(train, held_out)
@@ -151,29 +88,18 @@ class _LightGBM(Backend):
             booster.update()
             yield booster.eval_valid()[0][2] * size
 
-    def train(self, data: Matrix, rounds: int) -> tuple[Any, FloatArray]:
-        booster, expected = self._booster(data), list[FloatArray]()
+    def train(self, data: Matrix, rounds: int) -> Any:
+        booster = self._booster(data)
         for _ in progress(range(rounds), "Boosting"):
             booster.update()
-
-        def keep(predicted: FloatArray, _: Any) -> tuple[str, float, bool]:
-            expected.append(predicted.copy())
-            return "kept", 0.0, False
-
-        booster.eval_train(keep)
-        return booster, expected[0]
+        return booster
 
     def train_on_cluster(self, data: Parts[Matrix], rounds: int) -> Any:
         from lightgbm import DaskLGBMRegressor
 
         client, X, y, offset, weight = as_dask_arrays(data)
-        main = {
-            alias: name
-            for name in DaskLGBMRegressor().get_params()
-            for alias, aliases in _ALIASES.items()
-            if name in aliases
-        }
-        params = {main.get(name, name): value for name, value in self.params.items() if name != "num_threads"}
+        spelling = {LIGHTGBM.main_names.get(name): name for name in DaskLGBMRegressor().get_params()}
+        params = {spelling.get(name, name): value for name, value in self.params.items() if name != "num_threads"}
         model = DaskLGBMRegressor(client=client, n_estimators=rounds, tree_learner="data", **params)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Parameter n_jobs will be ignored")  # it says so even if there is none
@@ -224,3 +150,35 @@ class _LightGBM(Backend):
 
         booster = lightgbm.Booster(self.params, training := dataset(train))
         return booster if held_out is None else booster.add_valid(dataset(held_out, training), "held out")
+
+
+class LightGBM(Booster):
+    """Poisson boosting with LightGBM, with defaults that need no tuning.
+
+    Trees start from a shrunken model of each transition, which is additive but for the interactions that stand out.
+    Held-out subjects choose the number of rounds.
+
+    Parameters
+    ----------
+    early_stopping : bool, default True
+        Choose the rounds, up to `n_estimators`. If False, run exactly `n_estimators`.
+    thin : bool, default True
+        On large data, train on an unbiased sample of the table that keeps every event.
+    additive_start : bool, default True
+        Include the features in the starting model, apart from those with a monotone constraint.
+    random_state : int, default 0
+        The seed.
+    **params
+        LightGBM's own, under any alias. One that is unknown or cannot apply raises, and None means the default.
+        `monotone_constraints` and `interaction_constraints` take the names of features, or their positions in
+        `features`.
+
+    Examples
+    --------
+    >>> spells = px.from_competing_risks(px.datasets.load_mgus2(), time="futime", event="death")
+    >>> model = px.HazardModel(px.LightGBM(learning_rate=0.1), features=["age", "sex", "hgb"]).fit(spells)
+    >>> model.feature_importances()["feature"].iloc[0]
+    'age'
+    """
+
+    backend = _LightGBM

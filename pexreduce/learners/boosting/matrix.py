@@ -1,6 +1,6 @@
 """Training rows as the numbers that a booster reads."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +8,6 @@ import pandas as pd
 
 from pexreduce._runtime.frames import as_floats
 from pexreduce.core.types import BoolArray, FloatArray
-from pexreduce.errors import DataError, listing
 from pexreduce.learners.base import Task
 from pexreduce.learners.boosting.start import Start, at_rows
 from pexreduce.learners.thinning import Rows, training_rows
@@ -50,16 +49,6 @@ class Columns:
         """The number of bins in which each interval has its own."""
         return int(self.cells.max()) + 2
 
-    def constraints(self, directions: Mapping[str, int] | Sequence[int]) -> list[int]:
-        """Return a monotone constraint for each column."""
-        if not isinstance(directions, Mapping):
-            return list(directions)
-        if unknown := [name for name in directions if name not in self.features]:
-            raise DataError(
-                f"monotone_constraints names {listing(unknown)}. It takes the features, [{listing(self.features, 30)}]."
-            )
-        return [directions.get(name, 0) for name in self.names]
-
     def of_subjects(self, frame: pd.DataFrame) -> np.ndarray:
         """Return the covariates: (features, rows)."""
         columns = np.empty((len(self.features), len(frame)), dtype=np.float32)
@@ -81,10 +70,10 @@ class Matrix:
     weight: FloatArray | None
     place: FloatArray  # a random number in [0, 1) that a subject's rows share, for splitting
 
-    def gaps(self) -> BoolArray:
+    def incomplete_columns(self) -> BoolArray:
         """Mark the columns with missing values."""
-        gaps: BoolArray = np.isnan(self.X.sum(axis=0))
-        return gaps
+        incomplete: BoolArray = np.isnan(self.X.sum(axis=0))
+        return incomplete
 
     def take(self, rows: BoolArray) -> "Matrix":
         """Select rows."""

@@ -1,10 +1,17 @@
 """Interactions for the starting model.
 
 Once the additive effects are fitted, no single split of a tree gains from a pure interaction, so trees find one only by
-luck. A score test looks at all products of two additive columns at once instead.
+luck. A score test looks at all products of two additive columns at once instead. For columns u and v, with O and E a
+spell's observed and expected events under the additive model,
+
+    z = sum of u v (O - E) / sqrt(sum of (u v)^2 (O + E) / 2).
+
+The variance counts O and E alike, so that one event far out cannot pass for an effect. A product joins the model if |z|
+passes a Bonferroni bound.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from itertools import product
 from operator import itemgetter
@@ -15,8 +22,8 @@ from scipy.special import ndtri
 
 from pexreduce._runtime.arrays import rows_by_group, sum_by
 from pexreduce._runtime.threads import in_threads_lazily
-from pexreduce.core.types import FloatArray, IntArray
-from pexreduce.learners.boosting.bases import Lines
+from pexreduce.core.types import BoolArray, FloatArray, IntArray
+from pexreduce.learners.boosting.bases import Linear
 from pexreduce.regression.blocks import Block, Blocks
 from pexreduce.regression.encoders import Encoder
 from pexreduce.regression.formula import Factor
@@ -31,24 +38,31 @@ _STRONG = 10  # the mean squared score of a category's levels
 _STEEPNESS = 3
 
 
+@dataclass(frozen=True, eq=False)
 class Candidates:
     """The columns of the additive model, standardised, and a soft step at the mean of each number."""
 
-    def __init__(self, encoders: Mapping[Factor, Encoder], sample: pd.DataFrame) -> None:
-        self.encoders = encoders
+    encoders: Mapping[Factor, Encoder]
+    centres: FloatArray
+    scales: FloatArray
+    stepped: IntArray  # the columns that get a step
+    owners: np.ndarray  # the feature behind each candidate
+    is_line: BoolArray
+
+    @classmethod
+    def of(cls, encoders: Mapping[Factor, Encoder], sample: pd.DataFrame) -> "Candidates":
         owners = np.array([name for each in encoders.values() for name in each.names(False)], dtype=object)
-        is_line = np.array(
-            [isinstance(each, Lines) for each in encoders.values() for _ in each.names(False)], dtype=bool
+        is_line = np.array([isinstance(each, Linear) for each in encoders.values() for _ in each.names(False)], bool)
+        stepped = np.flatnonzero(is_line & np.isin(owners, owners[~is_line]))
+        additive = _additive(encoders, sample)
+        centres, scales = additive.mean(axis=0), additive.std(axis=0).clip(min=1e-6)
+        return cls(
+            encoders, centres, scales, stepped, np.append(owners, owners[stepped]), np.pad(is_line, (0, len(stepped)))
         )
-        additive = self._additive(sample)
-        self.centres, self.scales = additive.mean(axis=0), additive.std(axis=0).clip(min=1e-6)
-        self.stepped = np.flatnonzero(is_line & np.isin(owners, owners[~is_line]))
-        self.owners = np.append(owners, owners[self.stepped])
-        self.is_line = np.pad(is_line, (0, len(self.stepped)))
 
     def __call__(self, frame: pd.DataFrame) -> FloatArray:
         """Return the candidates: (rows, columns)."""
-        return self._derive(self._additive(frame))
+        return self._derive(_additive(self.encoders, frame))
 
     def scores(self, likelihood: Likelihood, estimate: Estimate) -> FloatArray:
         """Return the score statistic of each product, in standard errors: (columns, columns)."""
@@ -86,18 +100,12 @@ class Candidates:
         levels = np.flatnonzero(self.is_line & (self.owners == self.owners[column]))
         return levels.tolist() if len(levels) > 2 else [column]
 
-    def _additive(self, frame: pd.DataFrame) -> FloatArray:
-        return np.hstack([np.empty((len(frame), 0)), *(each(frame, False) for each in self.encoders.values())])
-
     def _derive(self, additive: FloatArray) -> FloatArray:
         standardised = (additive - self.centres) / self.scales
         return np.hstack([standardised, np.tanh(_STEEPNESS * standardised[:, self.stepped])])
 
     def _sums(self, point: Point, positions: list[int], blocks: Blocks) -> FloatArray:
-        """Return the scores and their variances: (2, columns, columns).
-
-        A variance counts observed and expected events alike, so that one event far out cannot pass for an effect.
-        """
+        """Return the scores and their variances: (2, columns, columns)."""
         (transition,) = point.effects
 
         def of_block(block: Block) -> FloatArray:
@@ -112,29 +120,41 @@ class Candidates:
         return sum(in_threads_lazily(of_block, list(blocks)), np.zeros((2, len(self.owners), len(self.owners))))
 
 
+@dataclass(frozen=True, eq=False)
 class Products(Encoder):
     """Products of two candidates each, held within the range that the sample has."""
 
+    candidates: Candidates
+    pairs: IntArray  # (2, products)
+    low: FloatArray
+    high: FloatArray
     n_unpenalised = 0
 
-    def __init__(self, candidates: Candidates, pairs: IntArray, sample: pd.DataFrame) -> None:
-        self.candidates, self.pairs = candidates, pairs
-        self.owners = candidates.owners[pairs].T
-        self.groups = rows_by_group(_pair_of_features(self.owners.T))  # of columns that share a penalty
-        products = self._multiply(sample)
-        self.low, self.high = products.min(axis=0), products.max(axis=0)
+    @classmethod
+    def of(cls, candidates: Candidates, pairs: IntArray, sample: pd.DataFrame) -> "Products":
+        products = candidates(sample)[:, pairs].prod(axis=1)
+        return cls(candidates, pairs, products.min(axis=0), products.max(axis=0))
+
+    @property
+    def owners(self) -> np.ndarray:
+        """The features behind each column: (products, 2)."""
+        return self.candidates.owners[self.pairs.T]
+
+    @property
+    def groups(self) -> Sequence[IntArray]:
+        """The columns of each pair of features, which share a penalty."""
+        return rows_by_group(_pair_of_features(self.owners.T))
 
     def names(self, reduced: bool) -> list[str]:
-        """Name each column after its two features."""
         return [f"{first}:{second}" for first, second in self.owners]
 
     def __call__(self, frame: pd.DataFrame, reduced: bool) -> FloatArray:
-        """Return the columns."""
-        return self._multiply(frame).clip(self.low, self.high)
-
-    def _multiply(self, frame: pd.DataFrame) -> FloatArray:
         products: FloatArray = self.candidates(frame)[:, self.pairs].prod(axis=1)
-        return products
+        return products.clip(self.low, self.high)
+
+
+def _additive(encoders: Mapping[Factor, Encoder], frame: pd.DataFrame) -> FloatArray:
+    return np.hstack([np.empty((len(frame), 0)), *(each(frame, False) for each in encoders.values())])
 
 
 def _pair_of_features(owners: np.ndarray) -> IntArray:

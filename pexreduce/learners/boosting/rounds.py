@@ -1,4 +1,7 @@
-"""Choosing the number of rounds on held-out subjects."""
+"""Choosing the number of rounds by early stopping.
+
+The loss after m rounds is the Poisson negative log-likelihood of held-out subjects, summed over the folds.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -13,11 +16,17 @@ from pexreduce.learners.boosting.matrix import Matrix
 
 _FOLD_EVENTS = 1_500  # with fewer events than this, five folds choose the rounds
 _HELD_OUT_EVENTS = 10_000
-_PATIENCE = 15
+_PATIENCE = 16
 _LEAST_GAIN = 0.5  # in held-out log-likelihood, for more rounds to count as better
 
 
-def choose_rounds(backend: Backend, data: Matrix, held_out_shifts: Callable[..., FloatArray] | None = None) -> int:
+def choose_rounds(
+    backend: Backend,
+    data: Matrix,
+    most: int,
+    patience: int | None,
+    held_out_shifts: Callable[..., FloatArray] | None = None,
+) -> int:
     """Return the number of rounds with the least loss on held-out subjects."""
     events = data.y.sum()
     share = min(0.2, _HELD_OUT_EVENTS / events)
@@ -31,11 +40,9 @@ def choose_rounds(backend: Backend, data: Matrix, held_out_shifts: Callable[...,
     shifted = (replace(data, offset=data.offset + shift) for shift in shifts)
     curves = [backend.losses(own.take(~fold), own.take(fold)) for own, fold in zip(shifted, folds, strict=True)]
     best, least, gain = 1, np.inf, _LEAST_GAIN * (1 if data.weight is None else data.weight.mean())
-    for rounds, losses in enumerate(
-        progress(islice(zip(*curves, strict=True), backend.most_rounds), "Choosing rounds"), 1
-    ):
+    for rounds, losses in enumerate(progress(islice(zip(*curves, strict=True), most), "Choosing rounds"), 1):
         if sum(losses) < least - gain:
             best, least = rounds, sum(losses)
-        elif rounds > best + _PATIENCE + best // 10:
+        elif rounds >= best + (patience or _PATIENCE + best // 10):
             break
     return best

@@ -44,7 +44,8 @@ class Start:
     ) -> FloatArray:
         """Return how each row's log-rate changes if a fold is left out of this fit, by one Newton step: (folds, rows).
 
-        Without it, the folds' residuals would mirror each other, and every tree would seem to do harm.
+        The coefficients change by -V U, with V their covariance and U the score that is lost with the fold. Without
+        this, the folds' residuals would mirror each other, and every tree would seem to do harm.
         """
         shifts, features = np.zeros((len(folds), len(rows))), self.features(covariates)
         for transition in np.unique(rows.transition):
@@ -81,7 +82,7 @@ class Start:
 
 
 def _owners(design: Design, term: Term) -> Iterable[tuple[str, ...]]:
-    """Name the features or the clock behind each column of a term. A line's drift counts towards its feature."""
+    """Name the features or the clock behind each column of a term."""
     if not term:
         return []
     if isinstance(encoder := design.encoders[term[0]], Products):

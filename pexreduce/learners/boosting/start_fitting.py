@@ -1,6 +1,16 @@
-"""Choosing the terms of the starting model, and fitting it."""
+"""Choosing the terms of the starting model, and fitting it.
 
-from collections.abc import Iterator
+For each transition, with j the number of a clock's interval and x the features,
+
+    log rate = a + s(j) + u_j + x'(b + d(j)) + sum over numbers i of g_i(x_i) + products of two features,
+
+where s is a penalised spline, u_j a random effect (with a second variance for the axis's spikes), d a quadratic in j by
+which the effects change over time, and g_i the curvature of a natural spline. All but a are shrunk by ridge penalties
+that REML chooses.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -8,8 +18,10 @@ import pandas as pd
 
 from pexreduce.core.spec import Spec
 from pexreduce.learners.base import Task
-from pexreduce.learners.boosting.bases import Bends, ByInterval, Lines
+from pexreduce.learners.boosting.bases import ByInterval, Curvature, Linear
+from pexreduce.learners.boosting.keywords import Keywords
 from pexreduce.learners.boosting.products import Candidates, Products
+from pexreduce.learners.boosting.ranges import Range
 from pexreduce.learners.boosting.start import Start
 from pexreduce.regression.blocks import Blocks
 from pexreduce.regression.design import Design
@@ -18,51 +30,59 @@ from pexreduce.regression.formula import Factor, Term
 from pexreduce.regression.likelihood import Likelihood
 from pexreduce.regression.newton import Estimate, maximise
 from pexreduce.regression.splines import Spline
-from pexreduce.table.cohort import Cohort
 
-_SAMPLE = 20_000
 _MOST_CURVES = 40
 _TIME_BASIS = 12
 _MOST_STEPS = 250
-_MOST_DRIFT_WORK = 5e9  # products in one pass; on more data, the trees find the drift
-_LINES = Factor("lines", "random", ("features",))
+_SPIKE_SCALE = 10.0  # so that the search for their penalty begins with a wide prior
+_MOST_VARYING_WORK = 5e9  # products in one pass; on more data, the trees find how effects change over time
+_LINEAR = Factor("linear", "random", ("features",))
 _PRODUCTS = Factor("products", "random", ("features",))
-_DRIFT = Factor("interval", "column", ("interval",))
+_VARYING = Factor("interval", "column", ("interval",))
 _OWN_PENALTY = Factor("own penalty", "column", ("interval",))
 
 
-def sample_features(task: Task) -> pd.DataFrame:
-    """Return the features of evenly spaced spells."""
-    step = 1 + sum(task.cohorts.gather(len)) // _SAMPLE
+@dataclass(frozen=True, eq=False)
+class StartTerms:
+    """The terms of the starting model with their encodings, which depend on neither events nor exposure."""
 
-    def of_part(cohort: Cohort) -> pd.DataFrame:
-        return cohort.covariates[list(task.features)].iloc[::step]
+    terms: list[Term]
+    encoders: dict[Factor, Encoder]
+    candidates: Candidates
+    sample: pd.DataFrame
 
-    return pd.concat(task.cohorts.gather(of_part), ignore_index=True)
-
-
-def fit_start(task: Task, sample: pd.DataFrame, with_features: bool, with_products: bool) -> Start:
-    """Fit smooth clocks and, if asked, shrunken effects of the features and their products, for each transition."""
-    encoders, terms = _clocks(task.spec), list[Term]()
-    additive: dict[Factor, Encoder] = {}
-    if with_features and (lines := Lines(task.spec.covariates, sample)).names(False):
-        additive = _additive(lines, sample)
-        multipliers = _multipliers(task, lines, n_curved=len(additive) - 1)
-        terms = [(_LINES, factor) for factor in multipliers]
+    @classmethod
+    def of(cls, task: Task, sample: pd.DataFrame, ranges: Mapping[str, Range], keywords: Keywords) -> "StartTerms":
+        """Leave out whatever could break a constraint."""
+        constraints = keywords.constraints
+        free = [name for name in sample if keywords.additive_start and name not in constraints.directions]
+        encoders, multipliers = _clocks(task.spec), dict[Factor, Encoder]()
+        additive = dict[Factor, Encoder]()
+        if (linear := Linear.of(sample[free], ranges)).names(False):
+            additive = _additive(linear, sample)
+            multipliers = _multipliers(task, linear, n_curved=len(additive) - 1)
+            if constraints.names_in_group(task.spec.axes[0].name):
+                multipliers.pop(_VARYING, None)
         encoders |= additive | multipliers
-    terms = [(), *terms, *((factor,) for factor in encoders if factor.is_penalised)]
+        terms: list[Term] = [
+            (),
+            *((_LINEAR, factor) for factor in multipliers),
+            *((factor,) for factor in encoders if factor.is_penalised),
+        ]
+        return cls(terms, encoders, Candidates.of({} if constraints.groups else additive, sample), sample)
 
-    estimates, scores = {}, {}
-    candidates = Candidates(additive if with_products else {}, sample)
-    for likelihood, estimate in _fit_each(task, terms, encoders):
-        (transition,) = estimate.transitions
-        estimates[transition], scores[transition] = estimate, candidates.scores(likelihood, estimate)
-    pairs, concerned = candidates.choose(scores, sum(task.cohorts.gather(len)))
-    if concerned:
-        encoders = encoders | {_PRODUCTS: Products(candidates, pairs, sample)}
-        refits = _fit_each(task.only(*concerned), [*terms, (_PRODUCTS,)], encoders)
-        estimates |= {estimate.transitions[0]: estimate for _, estimate in refits}
-    return Start(estimates)
+    def fit(self, task: Task) -> Start:
+        """Fit the additive model, and then again with the products that stand out."""
+        estimates, scores = {}, {}
+        for likelihood, estimate in _fit_each(task, self.terms, self.encoders):
+            (transition,) = estimate.transitions
+            estimates[transition], scores[transition] = estimate, self.candidates.scores(likelihood, estimate)
+        pairs, concerned = self.candidates.choose(scores, sum(task.cohorts.gather(len)))
+        if concerned:
+            encoders = self.encoders | {_PRODUCTS: Products.of(self.candidates, pairs, self.sample)}
+            refits = _fit_each(task.only(*concerned), [*self.terms, (_PRODUCTS,)], encoders)
+            estimates |= {estimate.transitions[0]: estimate for _, estimate in refits}
+        return Start(estimates)
 
 
 def _clocks(spec: Spec) -> dict[Factor, Encoder]:
@@ -71,27 +91,31 @@ def _clocks(spec: Spec) -> dict[Factor, Encoder]:
         numbers = np.arange(float(axis.n_intervals))
         if len(numbers) > 1:
             basis = Spline.of(numbers, _TIME_BASIS)(numbers)
-            encoders[Factor(name, "smooth", (name,))] = ByInterval(name, basis, shrunk=True)
-        if 2 < len(numbers) <= _MOST_STEPS:  # for spikes, such as those of scheduled visits
-            encoders[Factor(name, "random", (name,))] = ByInterval(name, np.eye(len(numbers)), shrunk=True)
+            encoders[Factor(name, "smooth", (name,))] = ByInterval(name, basis, n_unpenalised=0)
+        if 2 < len(numbers) <= _MOST_STEPS:
+            encoders[Factor(name, "random", (name,))] = ByInterval(name, np.eye(len(numbers)), n_unpenalised=0)
+        if axis.spikes:
+            basis = _SPIKE_SCALE * np.equal.outer(numbers, axis.spikes)
+            encoders[Factor(f"{name} spikes", "random", (name,))] = ByInterval(name, basis, n_unpenalised=0)
     return encoders
 
 
-def _additive(lines: Lines, sample: pd.DataFrame) -> dict[Factor, Encoder]:
-    curved = [name for name in lines.numbers if sample[name].nunique() > 5]
+def _additive(linear: Linear, sample: pd.DataFrame) -> dict[Factor, Encoder]:
+    curved = [each for each in linear.numbers if len(pd.unique(each(sample))) > 5]
     curved = curved if len(curved) <= _MOST_CURVES else []
-    return {_LINES: lines, **{Factor(name, "smooth", (name,)): Bends(lines, name, sample) for name in curved}}
+    curves = {Factor(each.name, "smooth", (each.name,)): Curvature.of(each, sample) for each in curved}
+    return {_LINEAR: linear, **curves}
 
 
-def _multipliers(task: Task, lines: Lines, n_curved: int) -> dict[Factor, Encoder]:
-    """Return the functions of time by which the lines are multiplied."""
-    spec, width, encoders = task.spec, len(lines.names(False)), dict[Factor, Encoder]()
+def _multipliers(task: Task, linear: Linear, n_curved: int) -> dict[Factor, Encoder]:
+    """Return the functions of time by which the linear terms are multiplied."""
+    spec, width, encoders = task.spec, len(linear.names(False)), dict[Factor, Encoder]()
     work = sum(task.cohorts.gather(len)) * spec.n_cells * width * (width + 2 * n_curved)
-    if spec.n_intervals > 2 and width <= _MOST_CURVES and work < _MOST_DRIFT_WORK:
+    if spec.n_intervals > 2 and width <= _MOST_CURVES and work < _MOST_VARYING_WORK:
         place = np.linspace(-1, 1, spec.n_intervals)
-        encoders[_DRIFT] = ByInterval("interval", np.column_stack([place, 0.75 * place**2 - 0.25]), shrunk=False)
-    if 1 < width <= _MOST_CURVES:  # each line again, with its own penalty, so that a few strong ones stand out
-        encoders[_OWN_PENALTY] = ByInterval("interval", np.ones((spec.n_intervals, 1)), shrunk=False)
+        encoders[_VARYING] = ByInterval("interval", np.column_stack([place, 0.75 * place**2 - 0.25]))
+    if 1 < width <= _MOST_CURVES:  # each term again, with its own penalty, so that a few strong ones stand out
+        encoders[_OWN_PENALTY] = ByInterval("interval", np.ones((spec.n_intervals, 1)))
     return encoders
 
 

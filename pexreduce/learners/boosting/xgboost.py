@@ -10,42 +10,16 @@ import numpy as np
 
 from pexreduce._runtime.parts import Parts
 from pexreduce._runtime.threads import progress
-from pexreduce.core.types import FloatArray
-from pexreduce.errors import DataError, require
+from pexreduce.errors import require
 from pexreduce.learners.boosting.backend import Backend, SavedBooster, Settings
 from pexreduce.learners.boosting.booster import Booster
 from pexreduce.learners.boosting.cluster import as_dask_arrays
 from pexreduce.learners.boosting.matrix import Columns, Matrix
 from pexreduce.learners.boosting.trees import Branch, Split
+from pexreduce.learners.boosting.vocabularies import XGBOOST
 from pexreduce.table.training_data import feature_names
 
 _LARGEST_STEP = 0.7
-_ALIASES = {"n_estimators": "num_boost_round", "eta": "learning_rate", "lambda": "reg_lambda", "n_jobs": "nthread"}
-
-
-class XGBoost(Booster):
-    """Poisson boosting with XGBoost, with defaults that need no tuning. It needs the 'xgboost' extra.
-
-    Parameters
-    ----------
-    early_stopping, thin, additive_start, random_state
-        As for `LightGBM`.
-    **params
-        XGBoost's own. `monotone_constraints` may map feature names to -1 or 1.
-
-    Examples
-    --------
-    >>> spells = px.from_competing_risks(px.datasets.load_mgus2(), time="futime", event="death")
-    >>> model = px.HazardModel(px.XGBoost(max_depth=2), features=["age", "sex", "hgb"]).fit(spells)
-    >>> model.boosters_["0->1"].feature_names
-    ['time', 'age', 'sex', 'hgb']
-    """
-
-    def backend(self, params: dict[str, Any], settings: Settings, columns: Columns) -> Backend:
-        """Translate the settings, and let the user's parameters override them."""
-        return _XGBoost(
-            {_ALIASES.get(name, name): value for name, value in params.items() if value is not None}, settings, columns
-        )
 
 
 @dataclass(frozen=True)
@@ -59,38 +33,37 @@ class SavedXGBoost(SavedBooster):
 
 
 class _XGBoost(Backend):
+    vocabulary = XGBOOST
+
     def __init__(self, params: dict[str, Any], settings: Settings, columns: Columns) -> None:
-        if params.get("objective", "count:poisson") != "count:poisson" or params.get("booster", "gbtree") != "gbtree":
-            raise DataError("px.XGBoost needs the objective 'count:poisson' and the booster 'gbtree'. Leave both out.")
-        params.pop("early_stopping_rounds", None)
-        self.rounds_given = "num_boost_round" in params
-        self.most_rounds = params.pop("num_boost_round", self.most_rounds)
-        if "monotone_constraints" in params:
-            params["monotone_constraints"] = tuple(columns.constraints(params["monotone_constraints"]))
-        version = tuple(map(int, require("xgboost", "xgboost").__version__.split(".")[:2]))
-        damping = np.exp(_LARGEST_STEP) if version < (3, 5) else 1.0  # what multiplies the Poisson Hessian
+        xgboost = require("xgboost", "xgboost")
+        self.library_error = xgboost.core.XGBoostError
+        version = tuple(map(int, xgboost.__version__.split(".")[:2]))
+        # What multiplies the Poisson Hessian.
+        damping = np.exp(params.get("max_delta_step", _LARGEST_STEP)) if version < (3, 5) else 1.0
         self.layout = {
             "feature_names": feature_names(columns.names),
             "feature_types": ["c" if each else "q" for each in columns.is_category],
             "enable_categorical": True,
         }
-        self.params: dict[str, Any] = (
-            {
-                "objective": "count:poisson",
-                "tree_method": "hist",
-                "base_score": 1.0,
-                "max_delta_step": _LARGEST_STEP,
-                "learning_rate": settings.learning_rate * damping,
-                "max_depth": settings.depth,
-                "min_child_weight": settings.leaf_events * damping,
-                "reg_lambda": settings.ridge_events * damping,
-                "colsample_bynode": settings.feature_share,
-                "seed": settings.seed,
-                "nthread": settings.threads,
-            }
-            | params
-            | {"max_bin": max(params.get("max_bin", 64), 2 * columns.n_bins), "eval_metric": "poisson-nloglik"}
-        )
+        self.params: dict[str, Any] = {
+            "objective": "count:poisson",
+            "tree_method": "hist",
+            "base_score": 1.0,
+            "max_delta_step": _LARGEST_STEP,
+            "learning_rate": settings.learning_rate * damping,
+            "max_depth": 0 if params.get("max_leaves") else settings.depth,
+            "min_child_weight": settings.leaf_events * damping,
+            "reg_lambda": settings.ridge_events * damping,
+            "colsample_bynode": settings.feature_share,
+            "max_bin": max(64, 2 * columns.n_bins),
+            "seed": settings.seed,
+            "nthread": settings.threads,
+        } | {name: value for name, value in params.items() if name not in XGBOOST.restricted}
+        if directions := params.get("monotone_constraints"):
+            self.params["monotone_constraints"] = tuple(directions)
+        if groups := params.get("interaction_constraints"):
+            self.params["interaction_constraints"] = json.dumps(groups)
 
     def losses(self, train: Matrix, held_out: Matrix) -> Iterator[float]:
         import xgboost
@@ -103,13 +76,13 @@ class _XGBoost(Backend):
             loss = np.exp(margin) - held_out.y * margin
             yield loss.sum() if held_out.weight is None else loss @ held_out.weight
 
-    def train(self, data: Matrix, rounds: int) -> tuple[Any, FloatArray]:
+    def train(self, data: Matrix, rounds: int) -> Any:
         import xgboost
 
         booster = xgboost.Booster(self.params, [training := self._matrix(data)])
         for number in progress(range(rounds), "Boosting"):
             booster.update(training, number)
-        return booster, booster.predict(training).astype(float)
+        return booster
 
     def train_on_cluster(self, data: Parts[Matrix], rounds: int) -> Any:
         from xgboost import dask
@@ -150,3 +123,24 @@ class _XGBoost(Backend):
         return xgboost.DMatrix(
             data.X, data.y, weight=data.weight, base_margin=data.offset, nthread=self.params["nthread"], **self.layout
         )
+
+
+class XGBoost(Booster):
+    """Poisson boosting with XGBoost, with defaults that need no tuning. It needs the 'xgboost' extra.
+
+    Parameters
+    ----------
+    early_stopping, thin, additive_start, random_state
+        As for `LightGBM`.
+    **params
+        XGBoost's own, on the same terms as for `LightGBM`.
+
+    Examples
+    --------
+    >>> spells = px.from_competing_risks(px.datasets.load_mgus2(), time="futime", event="death")
+    >>> model = px.HazardModel(px.XGBoost(max_depth=2), features=["age", "sex", "hgb"]).fit(spells)
+    >>> model.boosters_["0->1"].feature_names
+    ['time', 'age', 'sex', 'hgb']
+    """
+
+    backend = _XGBoost
