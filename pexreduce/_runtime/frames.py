@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from pexreduce.core.types import BoolArray, ColumnNames, FloatArray, IntArray
-from pexreduce.errors import DataError, column_hint, listing
+from pexreduce.errors import DataError, column_hint, listing, require
 
 
 def distinct_rows(frame: pd.DataFrame) -> tuple[IntArray, IntArray]:
@@ -61,6 +61,24 @@ def grouping_columns(frame: pd.DataFrame, names: ColumnNames, argument: str = "b
     if absent := [name for name in column_names(names) if name not in frame]:
         raise DataError(f"{argument}= names {listing(absent)}, which the frame lacks. {column_hint(absent, frame)}")
     return frame[column_names(names)]
+
+
+def unpacked(column: pd.Series) -> pd.Series:
+    """Undo a way of storing values that pandas only half supports: sparse, big-endian, and some Arrow types."""
+    dtype = column.dtype
+    if isinstance(dtype, np.dtype):
+        return column if dtype.isnative else column.astype(dtype.newbyteorder())
+    if isinstance(dtype, pd.SparseDtype):
+        return column.sparse.to_dense()
+    if isinstance(dtype, pd.ArrowDtype):
+        arrow, stored = require("pyarrow", "parquet"), dtype.pyarrow_dtype
+        if arrow.types.is_dictionary(stored):
+            values = arrow.array(column.array).to_pandas()
+            values = values if stored.ordered else values.cat.reorder_categories(values.cat.categories.sort_values())
+            return values.set_axis(column.index).rename(column.name)
+        if str(stored).startswith(("string_view", "binary", "large_binary", "null", "halffloat", "run_end_encoded")):
+            return pd.Series(arrow.array(column.array).to_pylist(), column.index, name=column.name)
+    return column
 
 
 def as_floats(column: pd.Series) -> FloatArray:

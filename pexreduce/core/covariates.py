@@ -3,13 +3,15 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from pandas.api.types import is_object_dtype, is_string_dtype
 
-from pexreduce._runtime.frames import level_codes
+from pexreduce._runtime.frames import level_codes, unpacked
 from pexreduce.core.states import lookalikes, state_order
 from pexreduce.core.types import BoolArray
 from pexreduce.errors import DataError, broken_rule, column_hint, listing
@@ -32,10 +34,15 @@ class Covariate:
         """The categories, or None for any other kind of column."""
         return self.dtype.categories if isinstance(self.dtype, pd.CategoricalDtype) else None
 
+    @property
+    def is_blank(self) -> bool:
+        """Whether there were no values to tell the type by."""
+        return self.declared is None and self.levels is not None and self.levels.empty
+
     @classmethod
     def of(cls, column: pd.Series) -> "Covariate":
         """Describe a column."""
-        column = column.infer_objects()
+        column = plain_column(column)
         dtype = column.dtype
         if isinstance(dtype, pd.CategoricalDtype):
             used = np.bincount(column.cat.codes.astype(int) + 1, minlength=len(dtype.categories) + 1)[1:] > 0
@@ -43,13 +50,19 @@ class Covariate:
                 pd.CategoricalDtype(dtype.categories[used], dtype.ordered), bool(column.hasnans), dtype.categories
             )
         if is_object_dtype(dtype) or is_string_dtype(dtype):
-            dtype = _text_dtype(column.dropna().unique())
+            try:
+                dtype = _text_dtype(column.dropna().unique())
+            except (TypeError, NotImplementedError) as error:
+                raise DataError(
+                    f"Column {column.name!r} holds lists or other containers. Give each value a column, or drop it."
+                ) from error
         return cls(dtype, bool(column.hasnans))
 
     @classmethod
     def merge(cls, parts: Sequence["Covariate"]) -> "Covariate":
         """Describe a column from the descriptions of its parts."""
         has_missing = any(part.has_missing for part in parts)
+        parts = [part for part in parts if not part.is_blank] or parts
         if categorical := [part for part in parts if part.levels is not None]:
             seen = list(dict.fromkeys(level for part in categorical for level in part.dtype.categories))
             declared = categorical[0].declared
@@ -85,6 +98,7 @@ class Covariate:
         """Give new values the type they had at fit. `ids` names the subjects of the marked rows."""
         if self.is_grouping:
             return column
+        column = unpacked(column)
         if self.levels is not None:
             if column.dtype == self.dtype and column.cat.categories.equals(self.levels):
                 return column
@@ -94,6 +108,7 @@ class Covariate:
                 repair = f"Recode them to one of {listing(self.levels, 10)}, or fit on data that include them."
                 raise broken_rule(rule, ids(unseen), repair)
             return pd.Categorical.from_codes(codes, dtype=self.dtype, validate=False)
+        column = plain_column(column)
         if self.dtype.kind in "iufb" and column.dtype.kind not in "iufb":
             numbers = pd.to_numeric(column.astype(object), errors="coerce")
             if (bad := (numbers.isna() & column.notna()).to_numpy()).any():
@@ -110,7 +125,28 @@ class Covariate:
             return column.astype("boolean")
         if self.dtype.kind in "iuf" and column.dtype.kind == "b":
             return column.astype(float)
-        return column.infer_objects()
+        return column
+
+
+def plain_column(column: pd.Series) -> pd.Series:
+    """Give a column the ordinary type of its values, whatever a file or a database driver made of them.
+
+    Decimals are numbers, numbers and truth values stay so among None, and intervals are categories.
+    """
+    column = unpacked(column)
+    if is_object_dtype(column.dtype):
+        column = column.infer_objects()
+    if isinstance(column.dtype, pd.IntervalDtype):
+        return column.astype("category")
+    if column.dtype.type is Decimal:  # Arrow's
+        return column.astype(object).where(column.notna()).astype(float)
+    if is_object_dtype(column.dtype):
+        values = column.dropna()
+        if len(values) and all(isinstance(value, bool | np.bool_) for value in values):
+            return column.astype("boolean")
+        if len(values) and all(isinstance(value, Real | Decimal) for value in values):
+            return column.where(column.notna()).astype(float)
+    return column
 
 
 def _text_dtype(levels: Any) -> pd.CategoricalDtype:

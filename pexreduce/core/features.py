@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import is_numeric_dtype
 
 from pexreduce._runtime.frames import as_floats, column_names
 from pexreduce.core.covariates import Covariate
@@ -47,7 +46,7 @@ def check_values(
     """Refuse what a learner would silently misread: dates, infinities, and gaps that it has not learned from."""
     for name, column in frame.items():
         if covariates[name].levels is None and not covariates[name].is_grouping:
-            if column.dtype.kind not in "iufb" and not is_numeric_dtype(column.dtype):
+            if column.dtype.kind not in "iufb":
                 raise DataError(
                     f"Column {name!r} has type {column.dtype}. Convert it to numbers or categories, or leave it out."
                 )

@@ -9,6 +9,7 @@ import pandas as pd
 from pandas.api.types import is_hashable
 
 from pexreduce._runtime.arrays import as_before
+from pexreduce._runtime.frames import unpacked
 from pexreduce.core.states import canonical_state, canonical_states
 from pexreduce.core.types import BoolArray, FloatArray, IntArray, State
 from pexreduce.errors import column_hint, listing
@@ -31,7 +32,7 @@ class Records:
         if frame.columns.has_duplicates:
             repeated = frame.columns[frame.columns.duplicated()]
             self.fail(f"Column names are repeated ({listing(repeated)})", "Rename or drop the copies.")
-        self.frame = _without_blank_rows(frame)
+        self.frame = _without_blank_rows(_unpacked(frame))
         self._read_ids("id" if id is None and "id" in frame.columns else id, len(self.frame) < len(frame))
 
     def __len__(self) -> int:
@@ -152,6 +153,14 @@ class Records:
 
 def _is_placeholder(label: State) -> bool:
     return label is None or (isinstance(label, str) and label.casefold() in _PLACEHOLDERS)
+
+
+def _unpacked(frame: pd.DataFrame) -> pd.DataFrame:
+    changed = {name: new for name, column in frame.items() if (new := unpacked(column)) is not column}
+    frame = frame.copy(deep=False) if changed else frame
+    for name, column in changed.items():
+        frame[name] = column.array
+    return frame
 
 
 def _without_blank_rows(frame: pd.DataFrame) -> pd.DataFrame:
