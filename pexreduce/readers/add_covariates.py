@@ -64,7 +64,8 @@ def add_covariates(
     """
     stays = local(check_spells(spells, transitions, closing=True), "add_covariates")
     records = Records(measurements, id)
-    times = Timescale(records, origin, unit).read(time)
+    timescale = Timescale(records, origin, unit)
+    exact = timescale.read(time)
     raise_problems(records.problems)
     values = records.covariates()
     if clashes := [name for name in SPELL_COLUMNS if name in values]:
@@ -72,7 +73,8 @@ def add_covariates(
     subject = _match_subjects(records, stays)
 
     # One integer orders rows by subject and then by time.
-    times = snap_to(snap(times)[0], np.unique([stays.start, stays.stop]))
+    (exact,) = snap(exact)
+    times = snap_to(timescale.measure.whole(exact), np.unique([stays.start, stays.stop]))
     moments, rank = np.unique(np.concatenate([stays.start, stays.stop, times]), return_inverse=True)
     keys = np.concatenate([stays.subject, stays.subject, subject]) * len(moments) + rank
     start_key, stop_key, key = np.split(keys, [len(stays), 2 * len(stays)])
@@ -89,11 +91,11 @@ def add_covariates(
     parent = np.searchsorted(start_key, new_start, side="right") - 1
 
     covariates = stays.covariates.iloc[parent].reset_index(drop=True)
-    order = np.argsort(key, kind="stable")
+    order = np.lexsort((exact, key))
     for name, column in values.items():
         rows = order[column.notna().to_numpy()[order] & (subject[order] >= 0)]
         codes = pd.factorize(column)[0][rows]
-        conflicts = as_before(key[rows]) & ~as_before(codes)
+        conflicts = as_before(key[rows]) & as_before(exact[rows]) & ~as_before(codes)
         records.flag(rows[conflicts], f"Column {name!r} has two values at one time", "Keep one.", name)
         newest = np.append(rows, -1)[np.searchsorted(key[rows], new_start, side="right") - 1]
         newest[np.append(subject, -1)[newest] != stays.subject[parent]] = -1

@@ -12,6 +12,7 @@ from pexreduce._runtime.caching import cached
 from pexreduce.core.states import canonical_states
 from pexreduce.core.types import BoolArray, FloatArray, IntArray, State
 from pexreduce.readers.records import Records
+from pexreduce.readers.timescale import Timescale
 
 _ARRAYS = ("row", "source", "target", "start", "stop", "trailing", "entered", "weight")
 
@@ -57,6 +58,7 @@ class Draft:
     censoring: Censoring | None = None
     chained: bool = False  # each stay starts at the previous stop, and the first at 0
     final: bool = False  # a transition to another state ends the subject's record
+    timescale: Timescale | None = None  # what read the times
     state_order: Sequence[State] = ()  # the order that the frame's own categories give
     unreached: Mapping[State, int] = field(default_factory=dict)  # events that no stay leads to, by state
 

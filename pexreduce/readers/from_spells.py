@@ -51,7 +51,8 @@ def from_spells(
     origin : str, date or number, optional
         Time 0, as a column or one value. Dates need it. The `start` column means each subject's first start.
     unit : str, optional
-        For dates and timedeltas: "seconds", "minutes", "hours", "days", "weeks", "months" or "years".
+        For dates and timedeltas: "seconds", "minutes", "hours", "days", "weeks", "months" or "years". For dates,
+        "calendar months", "calendar quarters" and "calendar years" count whole periods from that of the origin.
     entered : str, optional
         A column that says when a stay began, where that was before `start`.
     case_weight : str, optional

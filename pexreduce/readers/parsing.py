@@ -6,19 +6,24 @@ from pandas.api.types import infer_dtype
 
 from pexreduce._runtime.frames import as_floats
 from pexreduce.core.types import BoolArray, FloatArray
-from pexreduce.errors import DataError
 
-_SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86400, "week": 604800, "month": 2629800, "year": 31557600}
-_SHORT_UNITS = {"s": "second", "min": "minute", "h": "hour", "d": "day", "w": "week", "y": "year"}
-
-
-def unit_length(unit: str) -> float:
-    """Return the microseconds in a unit of time. A year is 365.25 days, and a month a twelfth of that."""
-    name = str(unit).lower()
-    name = _SHORT_UNITS.get(name, name.removesuffix("s"))
-    if name not in _SECONDS:
-        raise DataError(f"unit={unit!r} is unknown. Use one of {', '.join(name + 's' for name in _SECONDS)}.")
-    return 1e6 * _SECONDS[name]
+_MONTH = (
+    "(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?|sep(?:t|tember)?|oct(?:ober)?"
+    "|nov(?:ember)?|dec(?:ember)?)"
+)
+_DAY, _YEAR, _GAP = r"\d\d?(?:st|nd|rd|th)?", r"\d{4}", "[-/., ]"
+_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*[., ]+)?"
+_CLOCK = r"(?:[T, ]+\d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[ap]m)?)?"
+_ZONE = r"(:\d\d(?:\.\d+)?(?: ?[AaPp][Mm])?) ?(?:Z|UTC|GMT|[-+]\d\d(?::?\d\d)?)$"
+_YEAR_FIRST = r"\d{4}[-/.]\d\d?[-/.]\d\d?"
+_NAMED_MONTH = (
+    f"{_WEEKDAY}(?:{_DAY}{_GAP}*{_MONTH}{_GAP}*{_YEAR}|{_MONTH}{_GAP}*{_DAY}{_GAP}+{_YEAR}"
+    f"|{_YEAR}{_GAP}*{_MONTH}{_GAP}*{_DAY}){_CLOCK}"
+)
+_WHOLE_MONTH = rf"{_YEAR}[-/]\d\d?|{_MONTH}{_GAP}*{_YEAR}"
+_DATE_LIKE = (
+    rf"\d{{1,4}}[-/. ]\w{{1,9}}[-/. ,]+\d{{2,4}}|{_YEAR}[-/]\d|{_WEEKDAY}[\d\W]*(?:st|nd|rd|th)? ?{_MONTH}\W*\d"
+)
 
 
 def is_blank(column: pd.Series) -> BoolArray:
@@ -34,10 +39,10 @@ def time_kind(column: pd.Series) -> str:
     if column.dtype.kind in "iufb":
         return "number"
     kind = {"M": "date", "m": "timedelta"}.get(column.dtype.kind) or infer_dtype(column.astype(object))
-    if kind.startswith(("date", "timedelta")):
-        return "date" if kind.startswith("date") else "timedelta"
+    if kind.startswith(("date", "period", "timedelta")):
+        return "timedelta" if kind.startswith("timedelta") else "date"
     text = _text(column.dropna().iloc[:1000])
-    return "date" if text.str.match(r"\d{1,4}[-/. ]\w{1,9}[-/. ,]+\d{2,4}").sum() > len(text) / 2 else "number"
+    return "date" if text.str.match(_DATE_LIKE, case=False).sum() > len(text) / 2 else "number"
 
 
 def to_numbers(column: pd.Series) -> FloatArray:
@@ -49,21 +54,42 @@ def to_numbers(column: pd.Series) -> FloatArray:
     return as_floats(column)
 
 
-def to_dates(column: pd.Series) -> tuple[FloatArray, bool]:
+def to_dates(column: pd.Series, by_calendar: bool = False) -> tuple[FloatArray, bool]:
     """Read dates as microseconds since 1970 in UTC, and tell whether they had a time zone.
 
-    Text must begin with the year, since 01/02/2024 has two readings.
+    `by_calendar` reads the local date instead, and takes a whole month or other period for its last day.
     """
+    if isinstance(column.dtype, pd.PeriodDtype) and by_calendar:
+        column = column.dt.end_time.dt.normalize()
     if column.dtype.kind == "M":
-        dates = pd.to_datetime(column, utc=True)
         zoned = getattr(getattr(column.dtype, "pyarrow_dtype", column.dtype), "tz", None) is not None
-    else:
-        text = _text(column)
-        has_zone = text.str.contains(r":\d\d(?:\.\d+)? ?(?:Z|[-+]\d\d(?::?\d\d)?)$", na=False).astype(bool)
-        complete = text.str.match(r"\d{4}[-/.]\d\d?[-/.]\d\d?", na=False).astype(bool)
-        zoned = bool(has_zone.any())
-        dates = pd.to_datetime(text.where(complete & (has_zone == zoned)), format="ISO8601", utc=True, errors="coerce")
-    return to_microseconds(dates.astype("datetime64[us, UTC]") - pd.Timestamp(0, tz="UTC").as_unit("us")), zoned
+        if zoned and by_calendar:
+            column, zoned = column.dt.tz_localize(None), False
+        return _since_1970(pd.to_datetime(column, utc=True)), zoned
+    position, distinct = pd.factorize(column)
+    dates, zoned = _dates_from_text(_text(pd.Series(distinct)), by_calendar)
+    return np.append(dates, np.nan)[position], zoned
+
+
+def _dates_from_text(text: pd.Series, by_calendar: bool) -> tuple[FloatArray, bool]:
+    """Read the dates that begin with the year or name the month. 01/02/2024 and 01-Feb-03 have several readings."""
+    text = text.str.replace(r"(\D\d{4}):(\d\d:\d\d:)", r"\1 \2", regex=True)  # SAS writes 15JAN2024:10:30:00
+    local = text.str.replace(_ZONE, r"\1", regex=True)
+    text = local if by_calendar else text
+    has_zone = (text != local).to_numpy(dtype=bool, na_value=False)
+    zoned, dates = bool(has_zone.any()), np.full(len(text), np.nan)
+    for pattern, layout in ((f"{_YEAR_FIRST}.*", "ISO8601"), (_NAMED_MONTH, "mixed")):
+        rows = local.str.fullmatch(pattern, case=False).to_numpy(dtype=bool, na_value=False) & (has_zone == zoned)
+        dates[rows] = _since_1970(pd.to_datetime(text[rows], format=layout, utc=True, errors="coerce"))
+    if by_calendar:
+        rows = text.str.fullmatch(f"(?:{_WHOLE_MONTH})", case=False).to_numpy(dtype=bool, na_value=False)
+        first_days = pd.to_datetime(text[rows], format="mixed", utc=True, errors="coerce")
+        dates[rows] = _since_1970(first_days + pd.offsets.MonthEnd())
+    return dates, zoned
+
+
+def _since_1970(dates: pd.Series) -> FloatArray:
+    return to_microseconds(dates.astype("datetime64[us, UTC]") - pd.Timestamp(0, tz="UTC").as_unit("us"))
 
 
 def to_microseconds(elapsed: pd.Series) -> FloatArray:

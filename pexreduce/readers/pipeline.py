@@ -20,6 +20,8 @@ from pexreduce.errors import DataError, counted, listing, warn
 from pexreduce.readers.draft import Default, Draft
 from pexreduce.readers.records import NOTHING, Records
 from pexreduce.readers.timescale import Timescale
+from pexreduce.readers.units import read_unit
+from pexreduce.readers.validation.calendar_steps import check_calendar_steps, event_days
 from pexreduce.readers.validation.closing import append_closing, closing_rows, keep_news
 from pexreduce.readers.validation.instants import merge_instants, widen_instants
 from pexreduce.readers.validation.problems import Problem, raise_problems
@@ -90,6 +92,9 @@ def read(
     problems, instants, empty = zip(*checked.gather(_findings), strict=True)
     raise_problems([*label_problems(labels, initial, surveys), *(problem for part in problems for problem in part)])
 
+    if options.unit is not None and options.resolution is None:
+        check_calendar_steps(checked.gather(lambda part: event_days(part.draft)), options.unit)
+
     resolution = options.resolution or 1.0
     if sum(instants) and options.resolution is None:
         times = checked.gather(lambda part: np.unique(np.r_[part.draft.start, part.draft.stop, part.empty_times]))
@@ -108,7 +113,7 @@ def read_frame(frame: Any, id: str | None, drafter: Drafter, options: Options, o
 def _draft(frame: pd.DataFrame, id: str | None, drafter: Drafter, options: Options, opening: Any) -> Draft:
     records = Records(frame, id)
     timescale = Timescale(records, options.origin, options.unit, opening)
-    draft = drafter(records, timescale)
+    draft = replace(drafter(records, timescale), timescale=timescale)
     if options.entered is not None:
         entered = timescale.read(options.entered, required=False)[draft.row]
         if draft.trailing is not None:  # the reader has seen every later stay begin
@@ -133,6 +138,9 @@ def _check(draft: Draft, options: Options, initial: State, left: set[State], is_
     if draft.trailing is not None:
         draft = _end_records(draft, draft.trailing, can_leave[draft.source], options.declared is not None)
     draft = put_in_order(draft, options.tie_codes(records))
+    whole = read_unit(options.unit).whole
+    entered = None if draft.entered is None else whole(draft.entered)
+    draft = replace(draft, start=whole(draft.start), stop=whole(draft.stop), entered=entered)
     closing, empty_times = None, np.empty(0)
     if (instant := draft.start == draft.stop).any():
         closing = closing_rows(draft, can_leave, final_states(draft, options.declared))
