@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 import pexreduce as px
 from pexreduce.learners import level_check
 from pexreduce.learners.boosting import booster, products
-from tests.learners.test_learners import fit
+from tests.learners.test_learners import NEW, fit
 from tests.support import (
     beside,
     prothr,
@@ -199,3 +199,16 @@ def test_a_faulty_training_sample_is_caught_on_the_full_data(factor, outcome, sc
     monkeypatch.setattr(level_check, "_SCREENED_SPELLS", screened)
     with outcome:
         fit(px.XGBoost(early_stopping=False, n_estimators=40), one_cause(np.full(6000, -1.0)), features=None)
+
+
+def test_the_start_continues_on_other_exposure():
+    class WithHalfTheExposure(px.LightGBM):
+        def fit_rates(self, task):
+            prepared = self.prepare(task)
+            cohorts = task.cohorts.map(lambda cohort: replace(cohort, share=np.full(len(cohort), 0.5)))
+            halved = replace(task, cohorts=cohorts, totals=task.totals * np.reshape([1, 0.5], (2, 1, 1)))
+            return prepared.grow_trees(halved, prepared.fit_start(halved, previous=prepared.fit_start(task)))
+
+    learners = (kind(n_estimators=1, learning_rate=1e-6) for kind in (WithHalfTheExposure, px.LightGBM))
+    doubled, usual = (fit(each, simulated()).predict(NEW).hazard([2]) for each in learners)
+    assert_allclose(values(doubled), 2 * values(usual), rtol=0.03)

@@ -62,7 +62,7 @@ class Linear(Encoder):
 
     @classmethod
     def of(cls, sample: pd.DataFrame, ranges: Mapping[str, Range]) -> "Linear":
-        numbers, levels = [], {}
+        numbers, levels = [], dict[str, IntArray]()
         for name, column in sample.items():
             if isinstance(column.dtype, pd.CategoricalDtype):
                 counts = np.bincount(column.cat.codes.astype(int) + 1, minlength=1)[1:]

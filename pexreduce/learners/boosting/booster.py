@@ -27,7 +27,7 @@ from pexreduce.learners.boosting.matrix import Columns, Matrix, build_matrix
 from pexreduce.learners.boosting.ranges import Range, training_ranges
 from pexreduce.learners.boosting.rounds import choose_rounds
 from pexreduce.learners.boosting.start import Start
-from pexreduce.learners.boosting.start_fitting import StartTerms
+from pexreduce.learners.boosting.start_fitting import StartTerms, refit_start
 from pexreduce.learners.boosting.trees import Trees
 from pexreduce.learners.level_check import check_level
 from pexreduce.learners.thinning import count_events_and_rows
@@ -93,8 +93,8 @@ class Preparation:
     ranges: dict[str, Range]
     start_terms: StartTerms
 
-    def fit_start(self, task: Task) -> Start:
-        return self.start_terms.fit(task)
+    def fit_start(self, task: Task, previous: Start | None = None) -> Start:
+        return self.start_terms.fit(task) if previous is None else refit_start(task, previous)
 
     def grow_trees(self, task: Task, start: Start) -> FittedBoosters:
         stacked = task.stacked is True or len(task.transitions) == 1

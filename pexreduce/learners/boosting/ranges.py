@@ -41,11 +41,11 @@ class Range:
 
     def excess(self, values: FloatArray) -> FloatArray:
         """Return how far values lie beyond the extremes, with a sign."""
-        return values - values.clip(self.least, self.most)
+        return np.asarray(values - values.clip(self.least, self.most))
 
     def bounded(self, values: FloatArray) -> FloatArray:
         """Winsorise values, but let those beyond the extremes go on for one more width."""
-        return values.clip(self.low, self.high) + self.excess(values).clip(-self.width, self.width)
+        return np.asarray(values.clip(self.low, self.high) + self.excess(values).clip(-self.width, self.width))
 
 
 def training_ranges(task: Task, sample: pd.DataFrame) -> dict[str, Range]:
@@ -75,10 +75,10 @@ def warn_of_extrapolation(ranges: Mapping[str, Range], profiles: pd.DataFrame) -
         if name in profiles:
             values = as_floats(profiles[name])
             excess = np.nan_to_num(np.abs(known.excess(values)))
-            if n_outside := np.count_nonzero(excess > _MARGIN * known.width):
+            if n_outside := int((excess > _MARGIN * known.width).sum()):
                 found.append(
-                    f"{name!r} in {counted(n_outside, 'row')}, as far as {values[excess.argmax()]:.10g} "
-                    f"(trained on {known.least:.10g} to {known.most:.10g})"
+                    f"{name!r} in {counted(n_outside, 'row')}, as far as {values[excess.argmax()]:.7g} "
+                    f"(trained on {known.least:.7g} to {known.most:.7g})"
                 )
     if found:
         warn(

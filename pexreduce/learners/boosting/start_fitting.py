@@ -31,6 +31,7 @@ from pexreduce.regression.likelihood import Likelihood
 from pexreduce.regression.newton import Estimate, maximise
 from pexreduce.regression.splines import Spline
 
+_ENOUGH = 1e-2  # of gain in the log-likelihood; the trees do the rest
 _MOST_CURVES = 40
 _TIME_BASIS = 12
 _MOST_STEPS = 250
@@ -85,6 +86,18 @@ class StartTerms:
         return Start(estimates)
 
 
+def refit_start(task: Task, previous: Start) -> Start:
+    """Continue an earlier fit, with the same terms, on other events and exposure."""
+    estimates = {}
+    for design in dict.fromkeys(each.design for each in previous.estimates.values()):
+        blocks = task.cohorts.map(partial(Blocks, design=design)).keep()
+        for transition, earlier in previous.estimates.items():
+            if earlier.design is design:
+                likelihood = Likelihood(design, blocks, [transition])
+                estimates[transition] = maximise(likelihood, task.totals[:, [transition]], _ENOUGH, earlier)
+    return Start(estimates)
+
+
 def _clocks(spec: Spec) -> dict[Factor, Encoder]:
     encoders: dict[Factor, Encoder] = {}
     for name, axis in zip(spec.cell_frame, spec.axes, strict=False):
@@ -132,4 +145,4 @@ def _fit_each(task: Task, terms: list[Term], encoders: dict[Factor, Encoder]) ->
         blocks = task.cohorts.map(partial(Blocks, design=design)).keep()
         for each in exits:
             likelihood = Likelihood(design, blocks, [each])
-            yield likelihood, maximise(likelihood, task.totals[:, [each]], enough=1e-2)
+            yield likelihood, maximise(likelihood, task.totals[:, [each]], _ENOUGH)
