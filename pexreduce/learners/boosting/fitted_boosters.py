@@ -55,18 +55,18 @@ class FittedBoosters(RateSource):
         warn_of_extrapolation(self.ranges, profiles)
 
     def rates(self, profiles: pd.DataFrame, transitions: Sequence[int]) -> FloatArray:
-        features = self.ensembles[0].columns.of_subjects(profiles)
         encoded = self.start.features(profiles)
         rates = np.empty((len(transitions), self.start.n_cells, len(profiles)))
-        for ensemble in self.ensembles:
-            if own := [each for each in ensemble.columns.transitions if each in transitions]:
-                scores = ensemble.scores(features)
-                for transition in own:
-                    out = np.matmul(
-                        *self.start.log_rates(encoded, transition), out=rates[transitions.index(transition)]
-                    )
-                    np.exp(np.add(out, scores[transition], out=out), out=out)
-        return rates
+        for out, transition in zip(rates, transitions, strict=True):
+            np.matmul(*self.start.log_rates(encoded, transition), out=out)
+        ensembles = [each for each in self.ensembles if set(each.columns.transitions) & set(transitions)]
+        if ensembles:
+            features = ensembles[0].columns.of_subjects(profiles)
+            for ensemble in ensembles:
+                for transition, scores in ensemble.scores(features).items():
+                    if transition in transitions:
+                        rates[transitions.index(transition)] += scores
+        return np.exp(rates, out=rates)
 
     def importances(self, ensemble: Ensemble) -> dict[str, float]:
         """Return roughly the deviance that each feature explains, in the starting model and the trees together."""
