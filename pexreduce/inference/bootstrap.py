@@ -1,9 +1,8 @@
 """Intervals for any learner, by refitting it to resampled subjects."""
 
 import warnings
-from collections.abc import Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,15 +12,15 @@ from joblib import Parallel, delayed
 from pexreduce._runtime.arrays import runs
 from pexreduce._runtime.parts import LocalParts, local
 from pexreduce._runtime.threads import progress
-from pexreduce.core.types import FloatArray
 from pexreduce.errors import DataError, DataWarning
 from pexreduce.learners.plan import Plan
-from pexreduce.learners.separate import Separate
 from pexreduce.model import HazardModel
-from pexreduce.prediction.source import RateSource, move_jumps
+from pexreduce.prediction.source import RateSource
+from pexreduce.prediction.uncertainty import Bootstrap
 from pexreduce.readers.check_spells import check_spells
 from pexreduce.table.cohort import Cohort
 from pexreduce.table.encode import encode
+from pexreduce.table.totals import cell_totals
 
 
 def bootstrap(
@@ -61,7 +60,9 @@ def bootstrap(
     cohort = local(encode(check_spells(spells, spec.transitions), spec), "bootstrap")
     seeds = np.random.default_rng(random_state).integers(2**63, size=n)
     refits = Parallel(n_jobs, return_as="generator")(delayed(_refit)(fitted.plan, cohort, seed) for seed in seeds)
-    model.fitted_ = replace(fitted, source=_Resampled(fitted.source.fits, list(progress(refits, "Bootstrap", n))))
+    events, exposure = cell_totals(cohort)[:, :, 0] / cohort.weights[cohort.weights > 0].mean()
+    uncertainty = Bootstrap(list(progress(refits, "Bootstrap", n)), fitted.source.delta_method, events, exposure)
+    model.fitted_ = replace(fitted, bootstrap=uncertainty)
     return model
 
 
@@ -75,25 +76,3 @@ def _refit(plan: Plan, cohort: Cohort, seed: int) -> RateSource:
         sample = replace(sample, covariates=sample.covariates.assign(id=np.repeat(np.arange(n), sizes[drawn]) + 0.5))
     with warnings.catch_warnings(action="ignore", category=DataWarning):
         return plan.fit(cohort.spec, LocalParts([sample]))
-
-
-@dataclass(frozen=True, eq=False)
-class _Resampled(Separate):
-    """The original fits, with refits as their draws."""
-
-    fits: Mapping[int, RateSource]
-    refits: Sequence[RateSource]
-
-    @property
-    def n_draws(self) -> int:
-        return len(self.refits)
-
-    @property
-    def draws_are_refits(self) -> bool:
-        return True
-
-    def rate_draws(self, profiles: pd.DataFrame, transitions: Sequence[int], draws: range) -> FloatArray:
-        refits = self.refits[draws.start : draws.stop]
-        return np.stack(
-            [move_jumps(each.rates(profiles, transitions), each.jump_times, self.jump_times) for each in refits], axis=2
-        )

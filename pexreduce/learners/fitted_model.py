@@ -1,6 +1,5 @@
 """What a fit leaves behind, and all that the rest of the package may ask of it."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -18,7 +17,7 @@ from pexreduce.prediction.forecast import Forecaster
 from pexreduce.prediction.hazards import Hazards
 from pexreduce.prediction.profiles import Profiles
 from pexreduce.prediction.scoring import Fit, measure_fit
-from pexreduce.prediction.source import RateSource
+from pexreduce.prediction.uncertainty import Bootstrap, Uncertainty
 from pexreduce.readers.check_spells import check_spells
 from pexreduce.table.encode import encode_whole
 
@@ -30,12 +29,18 @@ class FittedModel:
     spec: Spec
     plan: Plan  # the learners' settings and features
     source: Separate  # the fit of each transition
-    refits: Sequence[RateSource] = ()  # to resampled subjects
+    bootstrap: Bootstrap | None = None
+
+    @property
+    def uncertainty(self) -> Uncertainty | None:
+        """Where intervals come from: refits or else, if every fit knows its errors, the delta method."""
+        delta = self.source.delta_method
+        return self.bootstrap or (delta if len(delta.fits) == len(self.source.distinct) > 0 else None)
 
     @property
     def has_intervals(self) -> bool:
         """Whether queries take `ci=`."""
-        return bool(self.source.n_draws)
+        return self.uncertainty is not None
 
     def hazards(self, newdata: pd.DataFrame | None) -> Hazards:
         """Return the hazards of the subjects in `newdata`."""
@@ -49,7 +54,7 @@ class FittedModel:
 
         if not sum(profiles.gather(checked_size)):
             raise DataError("newdata has no rows. Give one for each subject to predict for.")
-        return Hazards(self.spec, source, profiles)
+        return Hazards(self.spec, source, profiles, self.uncertainty)
 
     def hazard_ratio(self, pair: pd.DataFrame, times: ArrayLike, **keywords: Any) -> pd.DataFrame:
         """Divide the hazards of the first of two subjects by those of the second."""
@@ -57,7 +62,9 @@ class FittedModel:
 
     def forecaster(self, horizons: FloatArray, **options: Any) -> Forecaster:
         """Prepare forecasts, for any checked spells."""
-        return Forecaster(self.spec, self.source, partial(self.plan.encode, spec=self.spec), horizons, **options)
+        return Forecaster(
+            self.spec, self.source, self.uncertainty, partial(self.plan.encode, spec=self.spec), horizons, **options
+        )
 
     def measure(self, spells: pd.DataFrame) -> Parts[Fit]:
         """Compare spells with the rates: their log-likelihood, and observed and expected events."""

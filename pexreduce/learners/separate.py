@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 
 from pexreduce._runtime.caching import cached
-from pexreduce.core.types import BoolArray, FloatArray
+from pexreduce.core.types import FloatArray
 from pexreduce.errors import DataError
 from pexreduce.prediction.source import RateSource, move_jumps
+from pexreduce.prediction.uncertainty import DeltaMethod
 
 
 @dataclass(frozen=True)
@@ -58,26 +59,13 @@ class Separate(RateSource):
 
     @property
     def n_draws(self) -> int:
-        """The draws of all the fits together, if each has some."""
-        counts = [fit.n_draws for fit in self.distinct]
-        return sum(counts) * all(counts)
+        return int(all(fit.linearisation for fit in self.distinct))
 
-    @property
-    def boundary_draws(self) -> BoolArray:
-        """Those of each fit, in turn."""
-        return np.concatenate([fit.boundary_draws for fit in self.distinct])
-
-    def rate_draws(self, profiles: pd.DataFrame, transitions: Sequence[int], draws: range) -> FloatArray:
-        """Give each fit a run of draws to itself, since their errors are independent."""
-        values, first = np.repeat(self.rates(profiles, transitions)[:, :, None], len(draws), axis=2), 0
-        for fit in self.distinct:
-            own = [position for position, each in enumerate(transitions) if self.fits[each] is fit]
-            begin, end = max(draws.start, first), min(draws.stop, first + fit.n_draws)
-            if own and begin < end:
-                drawn = fit.rate_draws(profiles, [transitions[each] for each in own], range(begin - first, end - first))
-                values[own, :, begin - draws.start : end - draws.start] = drawn
-            first += fit.n_draws
-        return values
+    @cached
+    def delta_method(self) -> DeltaMethod:
+        """The errors of the fits that know theirs."""
+        known = [(fit, errors) for fit in self.distinct if (errors := fit.linearisation) is not None]
+        return DeltaMethod([([k for k, each in self.fits.items() if each is fit], errors) for fit, errors in known])
 
     def check_profiles(self, profiles: pd.DataFrame) -> None:
         """Let each fit look at new subjects."""

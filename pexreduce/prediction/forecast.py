@@ -2,12 +2,11 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from pexreduce._runtime.arrays import following
+from pexreduce._runtime.arrays import following, membership
 from pexreduce._runtime.frames import distinct_rows
 from pexreduce._runtime.parts import Parts
 from pexreduce.core.spec import Spec
@@ -15,14 +14,14 @@ from pexreduce.core.stays import Stays
 from pexreduce.core.types import BoolArray, FloatArray, IntArray
 from pexreduce.errors import broken_rule, ensure_fits, listing
 from pexreduce.prediction.condition import Condition
-from pexreduce.prediction.evaluation import Evaluation
+from pexreduce.prediction.evaluation import Evaluation, GroupMeans
 from pexreduce.prediction.future import along_future
 from pexreduce.prediction.long_frames import long_frame, named, state_keys
-from pexreduce.prediction.predictor import Predictor
 from pexreduce.prediction.profiles import Profiles
-from pexreduce.prediction.quantities import TOLERANCE, moving_on
-from pexreduce.prediction.reachable import build_graph, enter
+from pexreduce.prediction.quantities import TOLERANCE, StateProbability
+from pexreduce.prediction.reachable import enter
 from pexreduce.prediction.source import RateSource
+from pexreduce.prediction.uncertainty import Uncertainty
 from pexreduce.solvers.graph import Node
 from pexreduce.table.paths import Paths
 
@@ -33,6 +32,7 @@ class Forecaster:
 
     spec: Spec
     source: RateSource
+    uncertainty: Uncertainty | None
     encode: Callable[[Profiles], Profiles]
     horizons: FloatArray
     future: pd.DataFrame | None = None
@@ -55,17 +55,18 @@ class Forecaster:
         return self._frame(pd.DataFrame({"id": stays.ids}), values, extrapolated)
 
     def averaged(self, parts: Parts[Stays], by: Sequence[str]) -> pd.DataFrame:
-        """Average within groups of the latest covariates. A horizon is extrapolated if it is for anybody."""
+        """Average within groups of the latest covariates. A horizon is extrapolated if it is for any member."""
 
-        def of_part(stays: Stays) -> list[tuple[Any, ...]]:
+        def of_part(stays: Stays) -> list[tuple[GroupMeans, GroupMeans]]:
             return [
-                (*evaluation.group_sums(profiles, by), outside.any(axis=0))
+                (evaluation.group_means(profiles, by), _flags(profiles, by, outside))
                 for _, evaluation, profiles, outside in self._queries(stays)
             ]
 
-        groups, sizes, sums, outside = zip(*(each for part in parts.gather(of_part) for each in part), strict=True)
-        labels, values = self._evaluation(Condition.of(self.spec)).combine(groups, sizes, sums)
-        return self._frame(labels, values, np.tile(np.any(outside, axis=0), (len(labels), 1)))
+        means, outside = zip(*(each for part in parts.gather(of_part) for each in part), strict=True)
+        evaluation = self._evaluation(Condition.of(self.spec))
+        labels, _, values = evaluation.merge(means)
+        return self._frame(labels, evaluation.summarise(values), evaluation.merge(outside).values[0, 0].T > 0)
 
     def _frame(self, subjects: pd.DataFrame, values: FloatArray, extrapolated: BoolArray) -> pd.DataFrame:
         place = np.searchsorted(np.unique(self.horizons), self.horizons)
@@ -75,10 +76,8 @@ class Forecaster:
         return long_frame(subjects, state_keys(self.spec.states), self.horizons, columns, "horizon")
 
     def _evaluation(self, condition: Condition) -> Evaluation:
-        predictor = Predictor(
-            self.spec, self.source, build_graph(self.spec, condition.roots), condition, np.unique(self.horizons)
-        )
-        return moving_on("probability", predictor, self.ci, self.tolerance)
+        quantity = StateProbability(self.spec, condition, np.unique(self.horizons), self.tolerance)
+        return Evaluation(quantity, self.source, self.uncertainty, self.ci)
 
     def _queries(self, stays: Stays) -> Iterator[tuple[IntArray, Evaluation, Profiles, BoolArray]]:
         """Yield the subjects who end alike, their query, their covariates, and which of their horizons are outside."""
@@ -90,7 +89,7 @@ class Forecaster:
             duration = np.where(stays.target[last] >= 0, 0, start - stays.entry_times(spec.transitions)[last])
         for root, own in self._by_node(stays, last):
             ids, latest = stays.ids[own], stays.covariates.iloc[last[own]].reset_index(drop=True)
-            profiles = Profiles(ids, latest.assign(id=ids), latest[[]])
+            profiles = Profiles(ids, latest.assign(id=ids, case_weight=stays.weights[last[own]]), latest[[]])
             if not len(spec.exits(root.state)):
                 absorbed = self._evaluation(Condition([root], np.zeros(1), np.zeros(1)))
                 yield own, absorbed, profiles, np.zeros((len(own), len(elapsed)), dtype=bool)
@@ -126,3 +125,12 @@ class Forecaster:
             before = tuple(known[code] for code, (_, known) in zip(codes, memories, strict=True))
             nodes.append((Node(state, before) if target < 0 else enter(spec, before, state), own))
         return nodes
+
+
+def _flags(profiles: Profiles, by: Sequence[str], flags: BoolArray) -> GroupMeans:
+    """Give each group 1 where any of its members has a flag: (subjects, horizons)."""
+    counts = profiles.case_weights() > 0
+    labels = profiles.groups(by)[counts]
+    group, first = distinct_rows(labels)
+    flagged = membership(group, len(first)) @ flags[counts].astype(float)
+    return GroupMeans(labels.iloc[first], np.ones(len(first)), flagged.T[None, None])

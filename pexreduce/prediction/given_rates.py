@@ -9,11 +9,11 @@ import pandas as pd
 
 from pexreduce._runtime.frames import as_floats, distinct_rows, sorted_rows, values_of
 from pexreduce._runtime.parts import LocalParts, Parts
-from pexreduce.core.spec import TABLE_COLUMNS, Spec
+from pexreduce.core.spec import Spec
 from pexreduce.core.states import canonical_state
 from pexreduce.core.types import FloatArray, IntArray
 from pexreduce.errors import DataError, broken_rule, listing
-from pexreduce.prediction.grid import grid_slots
+from pexreduce.prediction.grid import OWN_COLUMNS, grid_slots
 from pexreduce.prediction.profiles import Profiles
 from pexreduce.prediction.source import RateSource
 from pexreduce.solvers.graph import Slot
@@ -74,7 +74,7 @@ def read_grid(spec: Spec, grid: pd.DataFrame) -> tuple[Spec, RateSource, Parts[P
 
     keys = ["id", "start"] if "start" in grid and "stop" in grid else ["id"]
     values, first = _arrange(grid[keys], place, rate, len(slots) * spec.n_cells)
-    own = [name for name in grid if name in (*keys, "stop") or name not in (*TABLE_COLUMNS, *spec.history, "rate")]
+    own = [name for name in grid if name in (*keys, "stop") or name not in (*OWN_COLUMNS, *spec.history, "rate")]
     subjects = pd.DataFrame({name: values_of(grid[name]).take(first) for name in own})
     order = sorted_rows(subjects[keys])
     subjects = subjects.iloc[order].assign(**{"row ": order})

@@ -16,6 +16,8 @@ from pexreduce.prediction.reachable import whole_graph
 from pexreduce.solvers.graph import Slot
 from pexreduce.table.paths import summary_values
 
+OWN_COLUMNS = [name for name in TABLE_COLUMNS if name != "case_weight"]  # the rest comes from `newdata`
+
 
 def grid_slots(spec: Spec) -> list[Slot]:
     """List the transitions, each with every reachable value of the order summaries."""
@@ -28,7 +30,7 @@ def build_grid(spec: Spec, newdata: pd.DataFrame | None) -> pd.DataFrame:
         raise DataError(f"newdata must be a pandas DataFrame with one row a subject, not {type(newdata).__name__}.")
     profiles = Profiles.of(pd.DataFrame(index=[0]) if newdata is None else newdata)
     slots = grid_slots(spec)
-    frame = profiles.frame.drop(columns=[*TABLE_COLUMNS, *spec.history], errors="ignore")
+    frame = profiles.frame.drop(columns=[*OWN_COLUMNS, *spec.history], errors="ignore")
     known = {name: covariate for name, covariate in spec.covariates.items() if name in frame}
     carried = dict(frame.items()) | dict(cast_covariates(frame, known, profiles.row_ids).items())
     if profiles.subject is not None:

@@ -1,8 +1,7 @@
 """`Hazards`: the questions that fitted rates can answer."""
 
 from collections.abc import Sequence
-from functools import partial
-from typing import Any, TypedDict, Unpack, get_args
+from typing import Any, TypedDict, Unpack
 
 import numpy as np
 import pandas as pd
@@ -12,18 +11,27 @@ from pexreduce._runtime.frames import column_names
 from pexreduce._runtime.parts import Parts, local
 from pexreduce.core.spec import Spec
 from pexreduce.core.times import snap_to
-from pexreduce.core.types import BoolArray, ColumnNames, FloatArray, State
-from pexreduce.errors import DataError, broken_rule, counted, warn
+from pexreduce.core.types import ColumnNames, FloatArray, State
+from pexreduce.errors import DataError, broken_rule, counted
 from pexreduce.prediction.condition import Condition, read_times
 from pexreduce.prediction.evaluation import Evaluation
-from pexreduce.prediction.long_frames import long_frame, named, state_keys
+from pexreduce.prediction.hazard_quantities import CumulativeHazard, Hazard
+from pexreduce.prediction.long_frames import long_frame, named
 from pexreduce.prediction.predictor import Predictor
 from pexreduce.prediction.profiles import Profiles
-from pexreduce.prediction.quantities import TOLERANCE, moving_on, staying_put
+from pexreduce.prediction.quantities import (
+    TOLERANCE,
+    CumulativeIncidence,
+    ExpectedTransitions,
+    Quantity,
+    StateProbability,
+    Survival,
+    TimeInState,
+)
 from pexreduce.prediction.reachable import build_graph, whole_graph
 from pexreduce.prediction.sampling import sample_paths
 from pexreduce.prediction.source import RateSource
-from pexreduce.solvers.markov import Quantity
+from pexreduce.prediction.uncertainty import Uncertainty
 
 
 class Keywords(TypedDict, total=False):
@@ -58,6 +66,7 @@ class Hazards:
         The states from the first to the current one, where order summaries depend on them.
     by : str or list of str, optional
         Average over the subjects within these columns of `newdata`, which replace `id`. ``[]`` averages over all.
+        A `case_weight` column counts. A group's hazard and cumulative hazard are those of its survival curve.
     ci : float, optional
         Add `lower` and `upper` at this level, from a GLM's covariance or the refits of `bootstrap`.
     extrapolate : bool, default False
@@ -79,43 +88,45 @@ class Hazards:
     2   0          0     2   2.0  0.850639
     """
 
-    def __init__(self, spec: Spec, source: RateSource, profiles: Parts[Profiles]) -> None:
+    def __init__(
+        self, spec: Spec, source: RateSource, profiles: Parts[Profiles], uncertainty: Uncertainty | None = None
+    ) -> None:
         whole_graph(spec)  # refuses unbounded order summaries at once
-        self._spec, self._source, self._profiles = spec, source, profiles
+        self._spec, self._source, self._profiles, self._uncertainty = spec, source, profiles, uncertainty
 
     def __repr__(self) -> str:
         return f"Hazards for {counted(sum(self._profiles.gather(len)), 'subject')}: {self._spec.describe()}"
 
     def hazard(self, times: ArrayLike, **keywords: Unpack[Keywords]) -> pd.DataFrame:
-        """Return the rate of each transition for a subject who stays put: ``id, transition, time, estimate``."""
-        return self._answer("hazard", times, keywords)
+        """Return the rate of each transition for a subject still in its state: ``id, transition, time, estimate``."""
+        return self._answer(Hazard, times, keywords)
 
     def cumulative_hazard(self, times: ArrayLike, **keywords: Unpack[Keywords]) -> pd.DataFrame:
         """Return the integral of `hazard` from `start`: ``id, transition, time, estimate``."""
-        return self._answer("cumulative_hazard", times, keywords)
+        return self._answer(CumulativeHazard, times, keywords)
 
     def survival(self, times: ArrayLike, **keywords: Unpack[Keywords]) -> pd.DataFrame:
         """Return the probability of not having left `from_state`: ``id, time, estimate``."""
-        return self._answer("survival", times, keywords)
+        return self._answer(Survival, times, keywords)
 
     def cif(self, times: ArrayLike, **keywords: Unpack[Keywords]) -> pd.DataFrame:
         """Return the probability that the next exit has happened, by each cause: ``id, cause, time, estimate``."""
-        return self._answer("cif", times, keywords)
+        return self._answer(CumulativeIncidence, times, keywords)
 
     def transition_probabilities(self, times: ArrayLike, **keywords: Unpack[Keywords]) -> pd.DataFrame:
         """Return the probability of being in each state: ``id, from_state, state, time, estimate``."""
-        return self._answer("probability", times, keywords)
+        return self._answer(StateProbability, times, keywords)
 
     def time_in_state(self, times: ArrayLike, **keywords: Unpack[Keywords]) -> pd.DataFrame:
         """Return the expected time in each state since `start`: ``id, from_state, state, time, estimate``."""
-        return self._answer("time", times, keywords)
+        return self._answer(TimeInState, times, keywords)
 
     def expected_transitions(self, times: ArrayLike, **keywords: Unpack[Keywords]) -> pd.DataFrame:
         """Return the expected number of each transition since `start`: ``id, transition, time, estimate``.
 
         It needs `from_state` if subjects can begin in several states.
         """
-        return self._answer("flow", times, keywords)
+        return self._answer(ExpectedTransitions, times, keywords)
 
     def sample(
         self,
@@ -152,23 +163,20 @@ class Hazards:
     def _ratio(self, times: ArrayLike, keywords: Keywords) -> pd.DataFrame:
         """Divide the first subject's hazards by the second's."""
         at = np.unique(read_times(times))
-        evaluation, keys = self._staying_put("hazard", at, keywords)
-        rates = evaluation.with_draws(local(self._profiles, "hazard_ratio"), np.arange(2))
+        evaluation = self._evaluation(Hazard, at, keywords)
+        rates = evaluation.replicated(local(self._profiles, "hazard_ratio"), np.arange(2))
         with np.errstate(divide="ignore", invalid="ignore"):
             ratios = evaluation.summarise(rates[..., :1] / rates[..., 1:])
-        return long_frame(pd.DataFrame(index=[0]), keys, at, named(ratios))
+        return long_frame(pd.DataFrame(index=[0]), evaluation.quantity.keys, at, named(ratios))
 
-    def _answer(self, query: str, times: ArrayLike, keywords: Keywords) -> pd.DataFrame:
+    def _answer(self, kind: type[Quantity], times: ArrayLike, keywords: Keywords) -> pd.DataFrame:
         asked = read_times(times)
         distinct, place = np.unique(asked, return_inverse=True)
-        prepare = self._moving_on if query in get_args(Quantity) else self._staying_put
-        evaluation, keys = prepare(query, distinct, keywords)
+        evaluation = self._evaluation(kind, distinct, keywords)
 
         def to_frame(subjects: pd.DataFrame, values: FloatArray) -> pd.DataFrame:
-            if len(values) > 1:
-                _check_widths(query, values[1:], evaluation.predictor.elapsed > 0)
             in_order = values if np.array_equal(asked, distinct) else values[..., place]
-            return long_frame(subjects, keys, asked, named(in_order))
+            return long_frame(subjects, evaluation.quantity.keys, asked, named(in_order))
 
         if (by := keywords.get("by")) is not None:
             return to_frame(*evaluation.averaged(self._profiles, column_names(by)))
@@ -176,44 +184,13 @@ class Hazards:
             lambda part: to_frame(pd.DataFrame({"id": part.ids}), evaluation.per_subject(part))
         ).frame()
 
-    def _staying_put(self, query: str, times: FloatArray, keywords: Keywords) -> tuple[Evaluation, pd.DataFrame]:
-        if query == "hazard" and self._source.jump_times is not None:
-            raise DataError(
-                "This model's cumulative hazards are step functions, which have no rate. Use cumulative_hazard."
-            )
-        spec = self._spec
-        condition = self._condition(keywords | {"method": "exact"} if query == "hazard" else keywords)
-        if is_probability := query in ("survival", "cif"):
-            condition = condition.single(spec, query)
-        graph = build_graph(spec, condition.roots, first_exits_only=True)
-        elapsed = self._elapsed(condition, times)
-        if not graph.slots:
-            raise DataError(f"State {spec.states[condition.roots[0].state]!r} has no exits. Pass another from_state.")
-        column = {"survival": [], "cif": ["cause"]}.get(query, ["transition"])
-        keys = spec.transition_frame.iloc[[0] if query == "survival" else [slot.transition for slot in graph.slots]][
-            column
-        ]
-        predictor = Predictor(spec, self._source, graph, condition, elapsed)
-        most = np.ones((1, 1)) if is_probability else None
-        return Evaluation(predictor, partial(staying_put, query, elapsed), len(keys), keywords.get("ci"), most), keys
-
-    def _moving_on(self, quantity: Any, times: FloatArray, keywords: Keywords) -> tuple[Evaluation, pd.DataFrame]:
-        spec, condition = self._spec, self._condition(keywords)
-        if quantity == "flow":
-            condition = condition.single(spec, "expected_transitions", prefer_initial=True)
-            keys = spec.transition_frame[["transition"]]
-        else:
-            keys = state_keys(spec.states, [root.state for root in condition.roots])
-        predictor = Predictor(
-            spec, self._source, build_graph(spec, condition.roots), condition, self._elapsed(condition, times)
-        )
-        return moving_on(quantity, predictor, keywords.get("ci"), keywords.get("tolerance", TOLERANCE)), keys
-
-    def _condition(self, keywords: Keywords) -> Condition:
+    def _evaluation(self, kind: type[Quantity], times: FloatArray, keywords: Keywords) -> Evaluation:
         if unknown := set(keywords) - set(Keywords.__annotations__):
             raise TypeError(f"Unknown keywords {sorted(unknown)}. Queries take {list(Keywords.__annotations__)}.")
         own: dict[str, Any] = {name: value for name, value in keywords.items() if name not in ("by", "ci", "tolerance")}
-        return Condition.of(self._spec, **own)
+        condition = kind.narrow(Condition.of(self._spec, **own), self._spec)
+        quantity = kind(self._spec, condition, self._elapsed(condition, times), keywords.get("tolerance", TOLERANCE))
+        return Evaluation(quantity, self._source, self._uncertainty, keywords.get("ci"))
 
     def _elapsed(self, condition: Condition, times: FloatArray) -> FloatArray:
         """Count sorted times from the start, and check that the rates and covariates reach that far."""
@@ -233,17 +210,3 @@ class Hazards:
                         rule, ids, "Extend them, or pass extrapolate=True to carry the nearest values on."
                     )
         return elapsed
-
-
-def _check_widths(query: str, limits: FloatArray, after_start: BoolArray) -> None:
-    """Refits cannot vary where there are no events to resample."""
-    if query == "hazard" and not limits[1].all():
-        raise DataError(
-            "The data have no events behind some of these rates, so they have no interval. Use px.GLM, which bounds "
-            "them."
-        )
-    if query in ("survival", "cif") and np.isin(limits[..., after_start].sum(axis=0), (0, 2)).any():
-        warn(
-            "Some probabilities are 0 or 1 because no event was seen. Their intervals have no width, and understate "
-            "the doubt."
-        )

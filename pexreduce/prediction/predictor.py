@@ -1,8 +1,9 @@
 """From a source of rates to the schedule of a batch of subjects."""
 
 from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -21,6 +22,13 @@ from pexreduce.solvers.lookup import count_reached, join
 from pexreduce.solvers.schedule import Schedule
 
 
+class Draws(NamedTuple):
+    """Other rates than a source's own, of shape (transitions, cells, `size`, profiles)."""
+
+    size: int
+    rates: Callable[[pd.DataFrame, Sequence[int]], FloatArray]
+
+
 @dataclass(frozen=True, eq=False)
 class Predictor:
     """Predicts the rates that one query needs. `elapsed` are its sorted times, counted from its start."""
@@ -34,8 +42,8 @@ class Predictor:
     def __post_init__(self) -> None:
         if self.source.jump_times is not None and self.condition.method == "exact":
             raise DataError(
-                "This model's cumulative hazards are step functions, for which the product integral is exact. Leave "
-                "method= out."
+                "This model's cumulative hazards are step functions, which have no rate, and for which the product "
+                "integral is exact. Use cumulative_hazard in place of hazard, and leave method= out."
             )
         if self.condition.method == "product" and len(self.spec.axes) > 1:
             raise DataError("The product integral needs a single clock. Leave method= out.")
@@ -45,18 +53,34 @@ class Predictor:
         """Whether cumulative hazards are taken as step functions."""
         return self.source.jump_times is not None or self.condition.method == "product"
 
+    @cached
+    def jump_times(self) -> FloatArray | None:
+        """When the cumulative hazards jump, on their clock, if they are taken as step functions."""
+        if self.source.jump_times is not None or not self.jumps:
+            return self.source.jump_times
+        cuts = self.spec.cuts  # an interval's whole hazard comes at its end, and the last interval repeats
+        width, end = cuts[-1] - cuts[-2], self.clock_at_start.max() + self.elapsed[-1]
+        return np.append(cuts[1:], cuts[-1] + width * np.arange(1, np.ceil((end - cuts[-1]) / width) + 1))
+
+    @property
+    def clock_at_start(self) -> FloatArray:
+        """What the first axis shows at the start."""
+        return self.spec.axes[0].reading(self.condition.start, self.condition.duration)
+
     @property
     def values_per_subject(self) -> int:
         """The size of one subject's schedule."""
         return len(self.graph.source) * self._n_cells
 
-    def schedule(self, profiles: Profiles, subjects: IntArray, draws: range | None = None) -> Schedule:
+    def schedule(self, profiles: Profiles, subjects: IntArray, draws: Draws | None = None) -> Schedule:
         """Return the subjects' rates, with NaN where they are unknown. Draws repeat the subjects, draw by draw."""
-        first, copies = profiles.first_rows(subjects), 1 if draws is None else len(draws)
+        first, copies = profiles.first_rows(subjects), 1 if draws is None else draws.size
         counts = profiles.first_rows(subjects + 1) - first
         rows = runs(first, counts)
         values = self._predict(profiles.features.iloc[rows].reset_index(drop=True), draws)
-        cuts, values = self._as_jumps(values) if self.jumps else (self.spec.cuts[1:-1], values)
+        cuts = self.spec.cuts[1:-1]
+        if self.jump_times is not None:
+            cuts, values = self.jump_times, self._as_jumps(values, self.jump_times)
 
         start, duration = (
             np.tile(each[subjects], copies) if len(each) > 1 else each
@@ -84,7 +108,7 @@ class Predictor:
     def _n_cells(self) -> int:
         return self.spec.n_cells if self.source.jump_times is None else len(self.source.jump_times)
 
-    def _predict(self, features: pd.DataFrame, draws: range | None) -> FloatArray:
+    def _predict(self, features: pd.DataFrame, draws: Draws | None) -> FloatArray:
         """Return the source's values: (edges, cells, draws x rows)."""
         transitions = defaultdict(list)
         for slot in dict.fromkeys(self.graph.slots):
@@ -97,30 +121,24 @@ class Predictor:
             }
             if any(column is None for column in columns.values()):
                 values = np.full(
-                    (len(own), self._n_cells, len(features) * (1 if draws is None else len(draws))), np.nan
+                    (len(own), self._n_cells, len(features) * (1 if draws is None else draws.size)), np.nan
                 )
             else:
                 profiles = features.assign(**columns) if columns else features
-                values = (
-                    self.source.rates(profiles, own) if draws is None else self.source.rate_draws(profiles, own, draws)
-                )
+                values = self.source.rates(profiles, own) if draws is None else draws.rates(profiles, own)
                 values = values.reshape(len(own), self._n_cells, -1)
             found |= {(transition, summary_values): each for transition, each in zip(own, values, strict=True)}
         if len(transitions) != 1 or len(found) < len(self.graph.slots):
-            shape = (len(self.graph.slots), self._n_cells, len(features) * (1 if draws is None else len(draws)))
+            shape = (len(self.graph.slots), self._n_cells, len(features) * (1 if draws is None else draws.size))
             values = np.array([found[slot] for slot in self.graph.slots]).reshape(shape)
         return (
             hold_known(self.spec, values) if self.condition.extrapolate and self.source.jump_times is None else values
         )
 
-    def _as_jumps(self, values: FloatArray) -> tuple[FloatArray, FloatArray]:
-        """Return the times of the jumps, and their sizes with a last one of 0 that never comes."""
-        times, outflow = self.source.jump_times, self.graph.outflow
-        if times is None:  # an interval's whole hazard comes at its end; nobody at risk, no jump
-            cuts = self.spec.cuts
-            begin = self.spec.axes[0].reading(self.condition.start, self.condition.duration)
-            beyond = int(max(np.ceil((begin.max() + self.elapsed[-1] - cuts[-1]) / (cuts[-1] - cuts[-2])), 0))
-            times = np.append(cuts[1:], cuts[-1] + (cuts[-1] - cuts[-2]) * np.arange(1, beyond + 1))
+    def _as_jumps(self, values: FloatArray, times: FloatArray) -> FloatArray:
+        """Return the sizes of the jumps, with a last one of 0 that never comes."""
+        cuts, begin, outflow = self.spec.cuts, self.clock_at_start, self.graph.outflow
+        if self.source.jump_times is None:  # nobody at risk, no jump
             values = np.where(np.isnan(values) & ~np.isnan(values).all(axis=1, keepdims=True), 0, values)
             values = (values * np.diff(cuts)[:, None])[:, np.arange(len(times)).clip(max=len(cuts) - 2)]
         total = np.tensordot(outflow, np.nan_to_num(values), 1)[self.graph.source]
@@ -132,7 +150,7 @@ class Predictor:
                     f"The hazards out of a state sum to {largest:.3g} over one interval, so the product integral "
                     "would give a negative probability. Use method='exact', or shorter intervals."
                 )
-        return times, np.pad(values / np.maximum(total, 1), ((0, 0), (0, 1), (0, 0)))
+        return np.pad(values / np.maximum(total, 1), ((0, 0), (0, 1), (0, 0)))
 
     def _along_paths(
         self, cuts: FloatArray, values: FloatArray, starts: FloatArray, counts: IntArray, copies: int

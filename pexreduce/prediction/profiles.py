@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pexreduce._runtime.arrays import as_before, previous
-from pexreduce._runtime.frames import grouping_columns
+from pexreduce._runtime.arrays import as_before, following, previous
+from pexreduce._runtime.frames import as_floats, grouping_columns
 from pexreduce.core.times import snap
 from pexreduce.core.types import BoolArray, FloatArray, IntArray
 from pexreduce.errors import DataError, broken_rule, listing
@@ -18,7 +18,10 @@ from pexreduce.readers.validation.problems import raise_problems
 
 @dataclass(frozen=True, eq=False)
 class Profiles:
-    """Subjects with their rows of `newdata`. Without paths, row i is subject i."""
+    """Subjects with their rows of `newdata`. Without paths, row i is subject i.
+
+    A subject with a single row keeps its covariates at all times, whatever its `start` and `stop`.
+    """
 
     ids: pd.Index
     frame: pd.DataFrame  # all the user's columns, for `by=`
@@ -47,22 +50,25 @@ class Profiles:
         if "start" not in frame or "stop" not in frame:
             repair = "Keep one row a subject (or reset the index), or add start and stop columns for a covariate path."
             raise broken_rule("Ids are repeated in newdata", ids[ids.duplicated(keep=False)], repair)
-        return cls.of_paths(frame.assign(id=ids))
+        return cls._of_paths(frame, ids)
 
     @classmethod
-    def of_paths(cls, frame: pd.DataFrame) -> "Profiles":
-        """Read rows with `id`, `start` and `stop` as covariate paths."""
-        records = Records(frame, "id")
-        start, stop = snap(records.numbers("start"), records.numbers("stop"))
-        order = np.lexsort((start, records.subject))
-        subject, start, stop = records.subject[order], start[order], stop[order]
-        overlaps = (stop <= start) | (as_before(subject) & (start < previous(stop, np.nan)))
-        records.flag(
-            order[overlaps], "Rows of a covariate path overlap or have no length", "Correct their start and stop."
-        )
+    def _of_paths(cls, frame: pd.DataFrame, ids: pd.Index) -> "Profiles":
+        in_path = ids.duplicated(keep=False)
+        records = Records(frame.loc[in_path, ["start", "stop"]].assign(id=ids[in_path]), "id")
+        start, stop = np.full(len(frame), -np.inf), np.full(len(frame), np.inf)
+        start[in_path], stop[in_path] = snap(records.numbers("start"), records.numbers("stop"))
         raise_problems(records.problems)
-        frame = records.frame.iloc[order].reset_index(drop=True)
-        return cls(records.ids, frame, frame[[]], subject, start, stop)
+        subject, distinct = pd.factorize(ids, sort=True)
+        order = np.lexsort((stop, start, subject))
+        subject, start, stop = subject[order], start[order], stop[order]
+        is_last = ~following(as_before(subject), False)  # it may have no length, and hold the newest values
+        too_short = np.where(is_last, stop < start, stop <= start)
+        if (overlaps := too_short | (as_before(subject) & (start < previous(stop, np.nan)))).any():
+            rule = "Rows of a covariate path overlap or have no length"
+            raise broken_rule(rule, distinct[subject[overlaps]], "Correct their start and stop.")
+        frame = frame.iloc[order].reset_index(drop=True)
+        return cls(distinct, frame, frame[[]], subject, start, stop)
 
     def with_features(self, features: pd.DataFrame) -> "Profiles":
         """Attach the features of each row."""
@@ -89,6 +95,17 @@ class Profiles:
                     f"by={name!r} changes along a covariate path", self.row_ids(changes), "Group by a fixed column."
                 )
         return columns.iloc[first].reset_index(drop=True)
+
+    def case_weights(self) -> FloatArray:
+        """Return each subject's weight in an average: the `case_weight` of their first row, or 1."""
+        if "case_weight" not in self.frame:
+            return np.ones(len(self))
+        column = self.frame["case_weight"].iloc[self.first_rows(np.arange(len(self)))]
+        weights = as_floats(pd.to_numeric(column, errors="coerce"))
+        if (bad := ~((weights >= 0) & (weights < np.inf))).any():
+            rule = f"case_weight must be a finite number, 0 or more, not {listing(column[bad])}"
+            raise broken_rule(rule, self.ids[bad], "Correct it, or drop the column for a plain average.")
+        return weights
 
     def uncovered(self, start: float, end: float) -> BoolArray:
         """Mark the subjects whose path does not span these times."""

@@ -42,11 +42,11 @@ def sample_paths(predictor: Predictor, profiles: Profiles, end: float, random_st
     covariates = profiles.frame.drop(columns=list(SPELL_COLUMNS), errors="ignore")
     own = covariates.iloc[profiles.first_rows(order[subject])].reset_index(drop=True)
     spells = Stays(ids, subject, predictor.spec.states, source, target, start, stop, entered, None, own).to_frame()
-    return (
-        spells
-        if profiles.subject is None
-        else add_covariates(spells, profiles.frame[["id", "start", *covariates]], "start")
-    )
+    if profiles.subject is None or profiles.start is None:
+        return spells
+    changes = as_before(profiles.subject)  # the first row holds from the start
+    since = np.where(changes, profiles.start, profiles.start[changes].min(initial=start.min()) - 1)
+    return add_covariates(spells, covariates.assign(id=profiles.ids.take(profiles.subject), start=since), "start")
 
 
 def _walk(

@@ -2,17 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from pexreduce.core.spec import Spec
-from pexreduce.core.types import BoolArray, FloatArray
+from pexreduce.core.types import FloatArray
 
-# A parametric draw moves the coefficients by this share of one independent source of their error. The squared effects
-# of all draws on any result then sum to its variance, by the delta method, times the square of this.
-NUDGE = 0.01
+LIFT = 0.01  # events: few enough for any result to be linear in them
+NUDGE = LIFT
 
 
 class RateSource(ABC):
@@ -33,23 +33,9 @@ class RateSource(ABC):
         return None
 
     @property
-    def n_draws(self) -> int:
-        """How many draws `rate_draws` offers."""
-        return 0
-
-    @property
-    def draws_are_refits(self) -> bool:
-        """Whether each draw is a whole refit. If not, see `NUDGE`."""
-        return False
-
-    @property
-    def boundary_draws(self) -> BoolArray:
-        """Mark the draws that instead lift some rates from 0, until `NUDGE` events are expected where none was seen."""
-        return np.zeros(self.n_draws, dtype=bool)
-
-    def rate_draws(self, profiles: pd.DataFrame, transitions: Sequence[int], draws: range) -> FloatArray:
-        """Return draws of `rates`, of shape (transitions, cells, draws, profiles). Draw i is the same in every call."""
-        raise NotImplementedError
+    def linearisation(self) -> "Linearisation | None":
+        """How the rates depend on the errors of the fit, if it knows."""
+        return _Nudged(self) if hasattr(self, "rate_draws") else None
 
     def check_profiles(self, profiles: pd.DataFrame) -> None:  # noqa: B027
         """Look at new subjects once, before any rates are asked for."""
@@ -62,6 +48,64 @@ class RateSource(ABC):
         if value not in (levels := list(covariate.levels)):
             return None
         return pd.Categorical.from_codes(np.full(size, levels.index(value)), dtype=covariate.dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class CellRates(RateSource):
+    """Rates that are the same for everybody."""
+
+    values: FloatArray  # (transitions, cells)
+
+    def rates(self, profiles: pd.DataFrame, transitions: Sequence[int]) -> FloatArray:
+        return np.repeat(self.values[list(transitions), :, None], len(profiles), axis=2)
+
+
+class Linearisation(ABC):
+    """The errors of a fit, for the delta method.
+
+    An *error* is a direction in which the coefficients may be off, one standard deviation long and independent of the
+    others. A *place* is a set of rates that are 0 because no event was seen there. Rates are returned in the shape
+    (transitions, cells, errors or places, profiles).
+    """
+
+    @property
+    @abstractmethod
+    def n_errors(self) -> int:
+        """The number of errors."""
+
+    @property
+    @abstractmethod
+    def n_places(self) -> int:
+        """The number of places."""
+
+    @abstractmethod
+    def perturbed(self, profiles: pd.DataFrame, transitions: Sequence[int], errors: range, size: float) -> FloatArray:
+        """Return the rates with the coefficients moved by this share of each error."""
+
+    @abstractmethod
+    def lifted(self, profiles: pd.DataFrame, transitions: Sequence[int], places: range) -> FloatArray:
+        """Return the rates with those of each place lifted from 0, until `LIFT` events are expected there."""
+
+
+class _Nudged(Linearisation):
+    def __init__(self, source: Any) -> None:
+        self.source = source
+
+    @property
+    def n_errors(self) -> int:
+        return int(self.source.n_draws) - self.n_places
+
+    @property
+    def n_places(self) -> int:
+        return int(self.source.boundary_draws.sum())
+
+    def perturbed(self, profiles: pd.DataFrame, transitions: Sequence[int], errors: range, size: float) -> FloatArray:
+        draws = range(errors.start + self.n_places, errors.stop + self.n_places)
+        rates, drawn = self.source.rates(profiles, transitions)[:, :, None], self.lifted(profiles, transitions, draws)
+        return np.asarray(rates * (drawn / np.where(rates > 0, rates, 1)) ** (size / NUDGE))
+
+    def lifted(self, profiles: pd.DataFrame, transitions: Sequence[int], places: range) -> FloatArray:
+        return np.asarray(self.source.rate_draws(profiles, transitions, places))
 
 
 def move_jumps(jumps: FloatArray, own_times: FloatArray | None, times: FloatArray | None) -> FloatArray:

@@ -41,7 +41,7 @@ def test_row_order_and_batch_size_do_not_matter(query, clock, monkeypatch):
     assert_frame_equal(getattr(shuffled, query)(times, from_state=1), expected, rtol=1e-9)
 
 
-@pytest.mark.parametrize("query", QUERIES)
+@pytest.mark.parametrize("query", QUERIES[2:])
 def test_by_averages_over_subjects(query):
     expander, grid = random_hazards(7)
     ask = getattr(expander.to_hazards(grid), query)

@@ -1,0 +1,81 @@
+"""Solving a query for some subjects, under the fitted rates or others."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from pexreduce._runtime.caching import cached
+from pexreduce.core.types import BoolArray, FloatArray, IntArray
+from pexreduce.errors import DataError, listing
+from pexreduce.prediction.predictor import Draws, Predictor
+from pexreduce.prediction.profiles import Profiles
+from pexreduce.prediction.quantities import Quantity
+from pexreduce.solvers.schedule import Schedule
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """Subjects who are solved together. Results have a *column* for each subject or, with `shares`, each group."""
+
+    quantity: Quantity
+    predictor: Predictor
+    profiles: Profiles
+    subjects: IntArray
+    shares: sparse.csr_array | None  # (groups, these subjects)
+    capacity: int  # how many subjects, or draws for them, to solve at once
+
+    @cached
+    def schedule(self) -> Schedule:
+        """The fitted rates."""
+        return self.predictor.schedule(self.profiles, self.subjects)
+
+    @cached
+    def estimate(self) -> FloatArray:
+        """The solution under the fitted rates: (keys, times, columns)."""
+        if self.shares is not None and not len(self.schedule.unknown_subjects()):
+            return self.quantity.solve_pooled(self.schedule, self.shares)
+        values = self._solve_known(self.schedule)
+        if np.isnan(values.sum()):
+            raise self._unknown_error(np.isnan(values.sum(axis=(0, 1))))
+        return self._pool(values)
+
+    def under(self, draws: Draws | None) -> FloatArray:
+        """Return the solutions under other rates, with NaN where they are unknown: (draws, keys, times, columns)."""
+        values = self._solve_known(self.predictor.schedule(self.profiles, self.subjects, draws))
+        return self._pool(values.reshape(*values.shape[:2], -1, len(self.subjects)).transpose(2, 0, 1, 3))
+
+    def chunks(self, n_draws: int) -> list[range]:
+        """Divide draws into runs that can be solved at once."""
+        size = max(self.capacity // len(self.subjects), 1)
+        return [range(first, min(first + size, n_draws)) for first in range(0, n_draws, size)]
+
+    def _pool(self, values: FloatArray) -> FloatArray:
+        return values if self.shares is None else self.quantity.pool(values, self.shares)
+
+    def _solve_known(self, schedule: Schedule) -> FloatArray:
+        """Solve, with NaN for each value that changes with a rate that is unknown."""
+        solve = self.quantity.solve
+        if not len(unknown := schedule.unknown_subjects()):
+            return solve(schedule)
+        values = solve(schedule.with_unknown_as(0.0))
+        trial = 0.01 if schedule.jumps else 1 / (self.quantity.elapsed[-1] or 1)
+        own, other = values[..., unknown], solve(schedule.take(unknown).with_unknown_as(trial))
+        changes = np.abs(own - other) > 1e-9 * np.abs(own).max(axis=0) + 1e-12 * trial
+        values[..., unknown] = np.where(changes, np.nan, own)
+        return values
+
+    def _unknown_error(self, affected: BoolArray) -> DataError:
+        spec, slots, schedule = self.predictor.spec, self.predictor.graph.slots, self.schedule
+        unknown = np.isnan(schedule.take(np.flatnonzero(affected)).values)
+        transitions = [spec.labels[slots[edge].transition] for edge in np.flatnonzero(unknown.any(axis=(1, 2, 3)))]
+        intervals = np.flatnonzero(unknown.any(axis=(0, 2 if spec.forward else 1, 3)))
+        are_the_models = schedule.cuts.shape[1] == 1 and not schedule.jumps
+        where = f" in interval {listing(intervals)}" if are_the_models and len(intervals) < spec.n_intervals else ""
+        ids = self.profiles.ids[self.subjects[affected]]
+        return DataError(
+            f"The data cannot estimate the rate of {listing(transitions)}{where} for id {listing(ids)}, and "
+            "this query depends on it: there is no exposure with such covariates or order summaries, or the model's "
+            "columns are aliased. Use fewer cuts, smooth terms or a simpler model, ask for other times, or pass "
+            "extrapolate=True to hold the last known rate."
+        )

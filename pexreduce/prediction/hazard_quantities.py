@@ -1,0 +1,196 @@
+"""Hazards and cumulative hazards, of subjects and of groups.
+
+A group's hazard is that of its survival curve: the mean rate among those still in the state. With shares ``w_i``,
+
+    S(t)   = sum_i w_i S_i(t)
+    h_k(t) = sum_i w_i S_i(t) h_ik(t) / S(t)
+    H_k(t) = integral of h_k(u) du,  so that  sum_k H_k(t) = -log S(t).
+
+The last integral has no closed form with several causes. Over each span of a mesh, the fall of ``log S`` is exact,
+and is shared among the causes in proportion to the exits. That errs by the square of the span. Richardson's
+extrapolation from whole and half spans removes this error, and the mesh is refined until it was small anyway.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from pexreduce._runtime.caching import cached
+from pexreduce.core.spec import Spec
+from pexreduce.core.types import FloatArray
+from pexreduce.prediction.condition import Condition
+from pexreduce.prediction.quantities import FirstExit, Quantity
+from pexreduce.solvers.schedule import Schedule
+
+_MOST_REFINEMENTS = 12
+_MOST_PIECES = 16  # into which one refinement divides a span
+
+
+class Hazard(FirstExit):
+    """``h_k(t)``; at a cut, that of the interval that ends there."""
+
+    @classmethod
+    def narrow(cls, condition: Condition, spec: Spec) -> Condition:
+        return replace(condition, method="exact")
+
+    @cached
+    def keys(self) -> pd.DataFrame:
+        return self.transition_keys("transition")
+
+    def solve(self, schedule: Schedule) -> FloatArray:
+        return schedule.sojourn(slice(None), self.elapsed[-1]).rates(self.elapsed[:, None])
+
+    def for_groups(self, means_of: Callable[[Quantity], FloatArray], jumps: FloatArray | None) -> Quantity:
+        return _GroupHazard.like(self, self.elapsed)
+
+
+class CumulativeHazard(FirstExit):
+    """``H_k(t)``."""
+
+    @cached
+    def keys(self) -> pd.DataFrame:
+        return self.transition_keys("transition")
+
+    def solve(self, schedule: Schedule) -> FloatArray:
+        return schedule.sojourn(slice(None), self.elapsed[-1]).cumulative_hazard(self.elapsed[:, None])
+
+    def for_groups(self, means_of: Callable[[Quantity], FloatArray], jumps: FloatArray | None) -> Quantity:
+        if jumps is not None:
+            return _GroupJumps.like(self, self._mesh(jumps))
+        if len(self.graph.slots) == self.graph.n_transient or not self.elapsed[-1]:  # nothing to share
+            return _GroupSpans.like(self, self._mesh(np.empty(0)))
+        start, duration = self.condition.start, self.condition.duration
+        mesh = self._mesh(np.concatenate([axis.cuts - axis.reading(start, duration) for axis in self.spec.axes]))
+        for _ in range(_MOST_REFINEMENTS):
+            halved = _GroupHalfSpans.like(self, _divide(mesh, np.full(len(mesh) - 1, 2)))
+            excess = halved.errors(means_of(halved)) / self.tolerance
+            if (excess <= 1).all():
+                break
+            mesh = _divide(mesh, np.ceil(np.sqrt(excess)).clip(1, _MOST_PIECES).astype(int))
+        return halved
+
+    def _mesh(self, knots: FloatArray) -> FloatArray:
+        return np.unique(np.r_[0, knots.clip(0, self.elapsed[-1]), self.elapsed])
+
+
+def _divide(mesh: FloatArray, pieces: np.ndarray) -> FloatArray:
+    """Divide each span into so many equal pieces."""
+    position = np.r_[0, np.cumsum(pieces)]
+    return np.interp(np.arange(position[-1] + 1), position, mesh)
+
+
+@dataclass(frozen=True, eq=False)
+class _AmongSurvivors(FirstExit):
+    """Values by exit and point of a mesh that are averaged over those still in the state.
+
+    A solution stacks ``-log S`` of each exit's state on the values, so that no survival underflows.
+    """
+
+    mesh: FloatArray = field(kw_only=True)
+
+    @classmethod
+    def like(cls, quantity: Quantity, mesh: FloatArray) -> Self:
+        return cls(quantity.spec, quantity.condition, quantity.elapsed, quantity.tolerance, mesh=mesh)
+
+    @cached
+    def keys(self) -> pd.DataFrame:
+        return self.transition_keys("transition")
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return 2 * len(self.keys), len(self.mesh)
+
+    def pool(self, values: FloatArray, shares: sparse.csr_array) -> FloatArray:
+        total, own = np.split(values[..., shares.indices], 2, axis=-3)
+        firsts, sizes = shares.indptr[:-1], np.diff(shares.indptr)
+        least = np.minimum.reduceat(total, firsts, axis=-1)
+        change = np.expm1(least.repeat(sizes, axis=-1) - total)  # of the survival, from that of the best survivor
+        weights = shares.data * np.exp(least.repeat(sizes, axis=-1) - total)
+        survival = np.add.reduceat(weights, firsts, axis=-1)
+        shortfall = np.add.reduceat(shares.data * change, firsts, axis=-1)  # survival - 1, precise when it is small
+        log_survival = np.where(survival < 0.5, np.log(survival), np.log1p(shortfall.clip(min=-0.5)))
+        return np.concatenate([least - log_survival, np.add.reduceat(weights * own, firsts, axis=-1) / survival], -3)
+
+    def over_state(self, values: FloatArray) -> FloatArray:
+        """Give each exit the sum over all the exits of its state, along the last axis but two."""
+        source = self.graph.source
+        return np.add.reduceat(values, np.unique(source, return_index=True)[1], axis=-3).take(source, axis=-3)
+
+    def cumulative_hazards(self, schedule: Schedule) -> FloatArray:
+        return schedule.sojourn(slice(None), self.mesh[-1]).cumulative_hazard(self.mesh[:, None])
+
+    def accumulate(self, gains: FloatArray, mesh: FloatArray) -> FloatArray:
+        """Sum the gains of the spans of a mesh up to each time."""
+        sums = np.pad(gains.cumsum(axis=-2), [(0, 0), (0, 0), (1, 0), (0, 0)])
+        return sums.take(np.searchsorted(mesh, self.elapsed), axis=-2)
+
+
+class _GroupHazard(_AmongSurvivors):
+    def solve(self, schedule: Schedule) -> FloatArray:
+        rates = schedule.sojourn(slice(None), self.mesh[-1]).rates(self.mesh[:, None])
+        return np.concatenate([self.over_state(self.cumulative_hazards(schedule)), rates])
+
+    def finish(self, values: FloatArray) -> FloatArray:
+        return np.split(values, 2, axis=-3)[1]
+
+
+class _GroupJumps(_AmongSurvivors):
+    """Step functions, with a mesh point at each jump. The values are the jumps at the end of each span."""
+
+    def solve(self, schedule: Schedule) -> FloatArray:
+        cumulative = self.cumulative_hazards(schedule)
+        jumps = np.diff(cumulative, axis=1, append=cumulative[:, -1:])
+        falls = -np.log1p(-self.over_state(jumps).clip(max=1 - 1e-15))
+        return np.concatenate([falls.cumsum(axis=1) - falls, jumps])
+
+    def finish(self, values: FloatArray) -> FloatArray:
+        return self.accumulate(np.split(values, 2, axis=-3)[1][..., :-1, :], self.mesh)
+
+
+class _GroupSpans(_AmongSurvivors):
+    """The values are the chances of leaving by each exit within the span that begins at each point."""
+
+    def solve(self, schedule: Schedule) -> FloatArray:
+        cumulative = self.cumulative_hazards(schedule)
+        gains = np.diff(cumulative, axis=1, append=cumulative[:, -1:]).clip(min=0)
+        return np.concatenate([self.over_state(cumulative), self.share(-np.expm1(-self.over_state(gains)), gains)])
+
+    def share(self, amount: FloatArray, parts: FloatArray) -> FloatArray:
+        """Divide an amount among the exits of each state, in proportion to their parts."""
+        whole = self.over_state(parts)
+        return amount * (parts / np.where(whole > 0, whole, 1))
+
+    def gains(self, values: FloatArray) -> FloatArray:
+        """Return the growth of the group's cumulative hazards over each span."""
+        total, chances = np.split(values, 2, axis=-3)
+        return self.share(np.diff(total, axis=-2), chances[..., :-1, :])
+
+    def finish(self, values: FloatArray) -> FloatArray:
+        return self.accumulate(self.gains(values), self.mesh)
+
+
+class _GroupHalfSpans(_GroupSpans):
+    """A mesh whose spans come in equal pairs."""
+
+    def estimates(self, values: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """Return the gains over each pair, from the pair as a whole and from its halves."""
+        (total, chances), halves = np.split(values, 2, axis=-3), self.gains(values)
+        first, second = slice(0, -1, 2), slice(1, None, 2)
+        exits = chances[..., first, :] + np.exp(total[..., first, :] - total[..., second, :]) * chances[..., second, :]
+        whole = self.share(np.diff(total[..., ::2, :], axis=-2), exits)
+        return whole, halves[..., ::2, :] + halves[..., 1::2, :]
+
+    def errors(self, values: FloatArray) -> FloatArray:
+        """Return the largest relative error of each pair, where a pair counts for no less than the average one."""
+        whole, halves = self.estimates(values)
+        scale = np.maximum(halves, halves.mean(axis=-2, keepdims=True))
+        errors: FloatArray = (np.abs(halves - whole) / np.where(scale > 0, scale, 1)).max(axis=(0, 1, 3))
+        return errors
+
+    def finish(self, values: FloatArray) -> FloatArray:
+        whole, halves = self.estimates(values)
+        return self.accumulate((4 * halves - whole) / 3, self.mesh[::2])
