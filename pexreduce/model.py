@@ -153,7 +153,7 @@ class HazardModel(Inspection, BaseEstimator):  # type: ignore[misc]
         if ahead.min() < 0:
             raise DataError("horizons count from the end of each record, so they must be 0 or more.")
         used = [*self.features_, *groups]
-        stays = check_spells(spells, spec.transitions).map(partial(Stays.with_covariates, names=used))
+        stays = check_spells(spells, spec.transitions, closing=True).map(partial(Stays.with_covariates, names=used))
         if future is not None:
             check_future(future, stays, self.features_)
         forecaster = self.fitted_.forecaster(ahead, future=future, ci=ci, extrapolate=extrapolate, tolerance=tolerance)

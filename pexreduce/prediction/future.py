@@ -6,17 +6,21 @@ import pandas as pd
 from pexreduce._runtime.parts import Parts
 from pexreduce.core.stays import Stays
 from pexreduce.core.types import FloatArray, IntArray
-from pexreduce.errors import DataError, broken_rule, listing
+from pexreduce.errors import DataError, broken_rule, column_hint, listing
 from pexreduce.prediction.profiles import Profiles
 
 
 def check_future(future: pd.DataFrame, stays: Parts[Stays], covariates: list[str]) -> None:
     """Refuse a future path that would silently have no effect."""
     if absent := [name for name in ("id", "start") if name not in future]:
-        raise DataError(f"future lacks {listing(absent)}. Give one row for each change: id, start and the new values.")
+        raise DataError(
+            f"future lacks {listing(absent)}. Give one row for each change: id, start and the new values. "
+            f"{column_hint(absent, future.columns)}"
+        )
     if not any(name in future for name in covariates):
         raise DataError(
-            f"future has none of the model's covariates, [{listing(covariates, 30)}]. Add those that change."
+            f"future has none of the model's covariates, [{listing(covariates, 30)}]. Add those that change. "
+            f"{column_hint(covariates, future.columns)}"
         )
     if future["start"].dtype.kind not in "iuf" or future["start"].hasnans:
         raise DataError("future's start must be numbers on the forward clock, none missing.")

@@ -12,7 +12,7 @@ from pexreduce._runtime.parts import LocalParts, Parts
 from pexreduce.core.spec import Spec
 from pexreduce.core.states import canonical_state
 from pexreduce.core.types import FloatArray, IntArray
-from pexreduce.errors import DataError, broken_rule, listing
+from pexreduce.errors import DataError, broken_rule, column_hint, listing
 from pexreduce.prediction.grid import OWN_COLUMNS, grid_slots
 from pexreduce.prediction.profiles import Profiles
 from pexreduce.prediction.source import RateSource
@@ -47,7 +47,7 @@ def read_grid(spec: Spec, grid: pd.DataFrame) -> tuple[Spec, RateSource, Parts[P
     """Check a grid's rates, and return what `Hazards` is made of."""
     numbers = list(spec.cell_frame)[: len(spec.axes)]
     if absent := [name for name in ("id", "transition", *numbers, *spec.history, "rate") if name not in grid]:
-        raise DataError(f"The grid lacks {listing(absent)}. {_REBUILD}")
+        raise DataError(f"The grid lacks {listing(absent)}. {_REBUILD} {column_hint(absent, grid.columns)}")
     if "event" in grid or grid.empty:
         raise DataError(f"This is a table, or empty, and not a grid. {_REBUILD}")
     rate = as_floats(pd.to_numeric(grid["rate"], errors="coerce"))

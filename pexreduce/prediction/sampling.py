@@ -46,7 +46,8 @@ def sample_paths(predictor: Predictor, profiles: Profiles, end: float, random_st
         return spells
     changes = as_before(profiles.subject)  # the first row holds from the start
     since = np.where(changes, profiles.start, profiles.start[changes].min(initial=start.min()) - 1)
-    return add_covariates(spells, covariates.assign(id=profiles.ids.take(profiles.subject), start=since), "start")
+    path = covariates.assign(id=profiles.ids.take(profiles.subject), start=since)
+    return add_covariates(spells, path[since < end], "start")
 
 
 def _walk(

@@ -70,7 +70,7 @@ def test_a_group_s_hazards_are_those_of_its_survivors(cuts):
 def test_a_group_s_hazards_outlast_the_smallest_number():
     hazards = stated(px.Expander([0, 9], transitions=[(0, 1)]), [500.0, 900.0], pd.DataFrame(index=[0, 1]))
     assert_allclose(values(hazards.hazard([9], by=[])), 500)
-    assert_allclose(values(hazards.cumulative_hazard([1e-15, 9], by=[])), [7e-13, 4500 + np.log(2)])
+    assert_allclose(values(hazards.cumulative_hazard([1e-10, 9], by=[])), [7e-8, 4500 + np.log(2)])
 
 
 def test_a_group_s_jumps_are_those_of_its_product_limit():

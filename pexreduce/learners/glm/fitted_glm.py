@@ -1,7 +1,7 @@
 """A fitted GLM as a source of rates and of draws."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -30,6 +30,7 @@ class FittedGLM(RateSource):
     ranges: dict[str, tuple[float, float]]  # of the numeric covariates
     mean_weight: float
     joint: FloatArray | None = None  # the model's covariance of all coefficients, if the estimates are not independent
+    sample: dict[int, pd.DataFrame] = field(default_factory=dict)  # by state, covariates on which to compare designs
 
     @cached
     def spans(self) -> list[slice]:
