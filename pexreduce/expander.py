@@ -1,6 +1,7 @@
 """Spells to the Poisson table, and predicted rates back to hazards."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Literal, Self
 
 import pandas as pd
@@ -197,17 +198,17 @@ class Expander(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # 
             self.cuts, self.clock, self.duration_cuts, self.transitions, self.history or {}, self.step, self.moves
         )
 
-    def _freeze(self, stays: Parts[Stays]) -> Self:
-        self.spec_: Spec = freeze(stays, self._layout)
+    def _freeze(self, stays: Parts[Stays], thresholds: Mapping[str, Sequence[float]] | None = None) -> Self:
+        self.spec_: Spec = freeze(stays, replace(self._layout, thresholds=thresholds or {}))
         return self
 
     def _fit_encode(self, spells: pd.DataFrame) -> Parts[Cohort]:
         stays = check_spells(spells, self.transitions).keep()
-        return encode(stays, self._freeze(stays).spec_)
+        return encode(stays, self._freeze(stays).spec_, for_table=True)
 
     def _encode(self, spells: pd.DataFrame) -> Parts[Cohort]:
         spec = self._fitted_spec()
-        return encode(check_spells(spells, spec.transitions), spec)
+        return encode(check_spells(spells, spec.transitions), spec, for_table=True)
 
     def _fitted_spec(self) -> Spec:
         if not hasattr(self, "spec_"):
@@ -279,4 +280,4 @@ def stack(
     """
     if clock == "both":
         raise DataError("Uncut data have one clock. Use clock='forward' or 'reset'.")
-    return Expander(1, clock, None, transitions, history)._fit_encode(spells).map(build_stack).frame()
+    return Expander(1, clock, None, transitions, history, step=0)._fit_encode(spells).map(build_stack).frame()

@@ -18,6 +18,7 @@ class Axis:
     restarts: bool
     followed: tuple[float, float] | None = None  # the range of the data; None for rates that the user states
     spikes: tuple[int, ...] = ()  # intervals that each hold one tied time that stands out from its neighbours
+    heaps: tuple[int, ...] = ()  # among exact times, the spikes so large that each is fitted as one step
 
     @property
     def n_intervals(self) -> int:

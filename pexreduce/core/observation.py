@@ -35,6 +35,10 @@ class Steps:
         """Return the first point of the lattice at or after each time."""
         return self.point(np.ceil(self.count(times) - self.slack))
 
+    def nearest(self, times: ArrayLike) -> FloatArray:
+        """Return the nearest point of the lattice, the later one of two."""
+        return self.point(np.floor(self.count(times) + 0.5 + self.slack))
+
     def count(self, times: ArrayLike) -> FloatArray:
         """Measure times in steps from the offset."""
         return (np.asarray(times, dtype=float) - self.offset) / self.size

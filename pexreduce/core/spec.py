@@ -73,6 +73,11 @@ class Spec:
         return next((axis for axis in self.axes if axis.restarts), None)
 
     @property
+    def is_exact(self) -> bool:
+        """Whether every event is taken to have happened at the very time recorded."""
+        return self.steps is None and not any(axis.heaps for axis in self.axes)
+
+    @property
     def cuts(self) -> FloatArray:
         """The cuts of the first axis."""
         return self.axes[0].cuts

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from operator import itemgetter
 from typing import Literal, TypeVar
 
 import numpy as np
@@ -16,8 +17,14 @@ from pexreduce.core.types import ColumnNames, FloatArray
 from pexreduce.learners.separate import Separate
 from pexreduce.prediction.source import RateSource
 from pexreduce.table.cohort import Cohort
+from pexreduce.table.totals import cell_totals
+from pexreduce.table.windows import Windows
 
 T = TypeVar("T")
+S = TypeVar("S", bound=RateSource)
+
+_SETTLED = 0.004  # about the relative error in the rates that is left
+_MOST_TURNS = 12
 
 
 @dataclass(frozen=True)
@@ -30,6 +37,39 @@ class Task:
     features: tuple[str, ...]  # the covariates and order summaries to use
     stacked: bool | Literal["auto"]
     totals: FloatArray  # events and exposure: (2, all transitions, cells)
+    rivals: RateSource | None = None  # where times are not exact: the rates of the transitions that others fit
+
+    def given(self, source: RateSource) -> tuple["Task", float]:
+        """Return the task with the exposure that these rates expect, and the relative change that makes."""
+        every, own, rivals = range(len(self.spec.transitions)), self.transitions, self.rivals
+
+        def expect(cohort: Cohort) -> tuple[Cohort, float]:
+            windows = Windows.of(cohort)
+            z = windows.loads(source.rates, own)
+            z += windows.loads(rivals.rates, [each for each in every if each not in own]) if rivals else 0
+            return windows.expected(z), windows.change(z)
+
+        parts = self.cohorts.map(expect).keep()
+        change = sum(parts.gather(itemgetter(1))) / self.totals[0].sum()
+        return self.with_cohorts(parts.map(itemgetter(0))), change
+
+    def with_cohorts(self, cohorts: Parts[Cohort]) -> "Task":
+        """Put other versions of the data in place of the task's."""
+        cohorts = cohorts.keep()
+        return replace(self, cohorts=cohorts, totals=np.asarray(sum(cohorts.gather(cell_totals)))[:, :, 0])
+
+    def alternate(self, fit: Callable[["Task", S | None], S], enough: float = _SETTLED) -> tuple["Task", S]:
+        """Fit, and expect the exposure given the fit, in turns until it settles (the EM algorithm).
+
+        `fit` also gets its last result. Return the task that it was last given, and that result.
+        """
+        task, fitted = self, fit(self, None)
+        for _ in range(0 if self.spec.is_exact else _MOST_TURNS):
+            expected, change = task.given(fitted)
+            if change < enough:
+                break
+            task, fitted = expected, fit(expected, fitted)
+        return task, fitted
 
     def only(self, *transitions: int) -> "Task":
         """Narrow the task to these transitions, and to the spells at risk of them."""
@@ -88,6 +128,14 @@ class Learner(BaseEstimator, ABC):  # type: ignore[misc]
         """List the features whose level may be new or absent at prediction, as for a random effect."""
         return []
 
+    def fit_observed(self, task: Task) -> RateSource:
+        """Estimate the rates from the data as they were recorded. For exact times this is one call of `fit_rates`."""
+        return task.alternate(lambda expected, _: self.fit_rates(expected))[1]
+
+    def thresholds(self, columns: Sequence[str]) -> dict[str, list[float]]:
+        """List, by clock, the times at which the learner needs a cut."""
+        return {}
+
     @abstractmethod
     def fit_rates(self, task: Task) -> RateSource:
-        """Estimate the rates of the task's transitions."""
+        """Estimate the rates of the task's transitions, taking its events and exposure as exact."""

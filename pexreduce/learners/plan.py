@@ -15,12 +15,15 @@ from pexreduce.core.spec import Spec
 from pexreduce.errors import DataError, listing
 from pexreduce.learners.base import Learner, Task
 from pexreduce.learners.boosting import LightGBM
+from pexreduce.learners.crude_start import CrudeRates
 from pexreduce.learners.separate import Constant, Separate
 from pexreduce.learners.wrappers.regressor import Regressor
 from pexreduce.prediction.profiles import Profiles
 from pexreduce.prediction.source import RateSource
 from pexreduce.table.cohort import Cohort
-from pexreduce.table.totals import cell_totals
+from pexreduce.table.windows import whole_window_totals, with_windows
+
+_TURNS = 3
 
 
 @dataclass(frozen=True)
@@ -74,6 +77,12 @@ class Plan:
         """The columns that any learner uses."""
         return list(dict.fromkeys(name for each in self.assignments for name in each.features))
 
+    @property
+    def thresholds(self) -> dict[str, list[float]]:
+        """The times at which any learner needs a cut, by clock."""
+        found = [each.learner.thresholds([name for name in each.features if name != "id"]) for each in self.assignments]
+        return {clock: [time for own in found for time in own.get(clock, ())] for clock in ("time", "duration")}
+
     def adapt(self, spec: Spec) -> Spec:
         """Mark the columns that only random effects use, and check that each transition has one learner."""
         positions = [position for each in self.assignments for position in each.transitions(spec)]
@@ -101,19 +110,29 @@ class Plan:
     def fit(self, spec: Spec, cohorts: Parts[Cohort]) -> Separate:
         """Fit all transitions."""
         cohorts = cohorts.map(partial(self.checked, spec=spec)).keep()
-        totals = np.asarray(sum(cohorts.gather(cell_totals)))[:, :, 0]
-        events, exposure = totals.sum(axis=2)
+        cohorts = cohorts if spec.is_exact else cohorts.map(with_windows).keep()
+        totals = np.asarray(sum(cohorts.gather(whole_window_totals)))
+        task = Task(spec, cohorts, tuple(range(len(spec.transitions))), (), self.stacked, totals)
+        if not spec.is_exact:
+            task = task.given(crude := CrudeRates.of(task))[0]
+        events, exposure = task.totals.sum(axis=2)
         fits: dict[int, RateSource] = {}
-        for each in self.assignments:
+        # Competing exits share their exposure, so where that is not exact, separate learners take turns too.
+        take_turns = len(self.assignments) > 1 and not spec.is_exact
+        for each in self.assignments * (_TURNS if take_turns else 1):
             transitions = [
                 k
                 for k in each.transitions(spec)
                 if events[k] or (exposure[k] and events.any() and each.learner.fits_eventless_transitions)
             ]
             if transitions:
-                fitted = each.learner.fit_rates(
-                    Task(spec, cohorts, tuple(transitions), each.features, self.stacked, totals)
-                )
+                own = replace(task, transitions=tuple(transitions), features=each.features)
+                if take_turns:
+                    rivals = {
+                        k: fits[k] if k in fits and fits[k].jump_times is None else crude for k in task.transitions
+                    }
+                    own = replace(own, rivals=Separate(rivals))
+                fitted = each.learner.fit_observed(own)
                 fits |= fitted.fits if isinstance(fitted, Separate) else dict.fromkeys(transitions, fitted)
         jump_times = Separate(fits).jump_times
         size = spec.n_cells if jump_times is None else len(jump_times)

@@ -13,6 +13,7 @@ from pexreduce.errors import broken_rule
 from pexreduce.prediction.evaluation import BATCH_VALUES
 from pexreduce.prediction.source import RateSource, hold_known
 from pexreduce.table.cohort import Cohort
+from pexreduce.table.windows import Windows, with_windows
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,12 +30,20 @@ class Fit:
 def measure_fit(cohort: Cohort, source: RateSource) -> Fit:
     """Compare spells with the rates, holding the edge rates outside the cuts."""
     spec, n_subjects = cohort.spec, len(cohort.ids)
+    is_recorded = not spec.is_exact and cohort.window is None and source.jump_times is None  # and not yet expected
+    cohort = with_windows(cohort) if is_recorded else cohort
     reach = 2 * max(
         np.abs([cohort.start, cohort.stop, cohort.entered]).max(initial=1),
         *(np.abs(axis.cuts).max() for axis in spec.axes),
     )
     axes = (replace(axis, cuts=np.r_[0 if axis.restarts else -reach, axis.cuts[1:-1], reach]) for axis in spec.axes)
     wide = replace(cohort, spec=replace(spec, axes=tuple(axes)))
+    from_windows = np.zeros(len(cohort))
+    if is_recorded:
+        windows = Windows.of(wide)
+        z = windows.loads(lambda *asked: hold_known(spec, source.rates(*asked)), range(len(spec.transitions)))
+        wide = windows.expected(z)
+        from_windows = replace(windows, cohort=wide).log_likelihood(z)
     n_cells = spec.n_cells if source.jump_times is None else len(source.jump_times)
     batches = []
     for state in np.unique(cohort.state):
@@ -64,7 +73,11 @@ def measure_fit(cohort: Cohort, source: RateSource) -> Fit:
                 "Use a simpler model.",
             )
         n_durations = spec.n_duration_intervals
-        exposure = segments.exposure(segments.spell * n_durations + segments.duration_interval, len(own) * n_durations)
+        exposure = segments.exposure(
+            segments.spell * n_durations + segments.duration_interval,
+            len(own) * n_durations,
+            None if own.share is None else own.share[segments.spell],
+        )
         exposure = exposure.reshape(len(own), n_durations, -1).T.reshape(-1, len(own))
         segment, exit = np.nonzero(segments.events)
         ended, log_rate = segments.take(segment), np.zeros(len(own))
@@ -77,7 +90,7 @@ def measure_fit(cohort: Cohort, source: RateSource) -> Fit:
     for rows, (exits, counts, log_rate) in zip(
         batches, progress(in_threads_lazily(of_batch, batches), "Scoring", len(batches)), strict=True
     ):
-        by_spell[rows] = log_rate - counts.sum(axis=0)
+        by_spell[rows] = from_windows[rows] + log_rate - counts.sum(axis=0)
         expected[exits] += counts @ weights[rows]
     weight = np.bincount(cohort.subject, weights, n_subjects) / np.bincount(cohort.subject, minlength=n_subjects).clip(
         min=1

@@ -38,8 +38,9 @@ class Cohort:
     weight: FloatArray | None
     covariates: pd.DataFrame  # the columns of `spec.covariates`, on a RangeIndex
     share: FloatArray | None = None  # the fraction of each spell that is spent at risk, if not all
-    window: FloatArray | None = None  # the length of the last stretch, somewhere in which the spell ended; 0 if exact
-    follows: BoolArray | None = None  # whether a spell begins within the window of the one before, at its move
+    window: FloatArray | None = None  # the width of the last stretch, somewhere in which a spell ended; 0 if exact
+    spent: FloatArray | None = None  # the fraction of its window that lies before a spell's `stop`
+    follows: BoolArray | None = None  # whether a spell shares its one step with the move before it
 
     def __len__(self) -> int:
         return len(self.subject)
@@ -79,6 +80,15 @@ class Cohort:
         if "segments" in vars(self) and len(self.spec.axes) == 1:  # one for each spell, and costly to find again
             vars(taken)["segments"] = replace(self.segments.take(rows), spell=np.arange(len(taken)))
         return taken
+
+    def with_spent(self, spent: FloatArray) -> "Cohort":
+        """Move each stop within its window."""
+        assert self.window is not None and self.spent is not None
+        shift = (spent - self.spent) * self.window
+        moved = replace(self, stop=self.stop + shift, spent=spent)
+        if len(self.spec.axes) == 1:  # no spell changes its intervals
+            vars(moved)["segments"] = replace(self.segments, stop=self.segments.stop + shift)
+        return moved
 
     def batches(self, size: float, costs: IntArray | None = None) -> list[slice]:
         """Divide the spells into runs of whole subjects, each with about `size` spells or, if given, costs."""

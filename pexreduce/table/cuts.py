@@ -3,12 +3,18 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from pexreduce.core.observation import Steps
 from pexreduce.core.times import snap, tolerance
 from pexreduce.core.types import FloatArray
 from pexreduce.errors import DataError
 
+DEFAULT_INTERVALS = 60
 _LONGEST = 3  # times the width that equal intervals would have
+_MOST_SPIKES = 250
+_VOID = 30  # a gap between events is a void if it is so many times as long as those beside it
+_BESIDE = 10  # gaps
 
 
 def given_cuts(cuts: Any, name: str) -> FloatArray | None:
@@ -26,25 +32,68 @@ def given_cuts(cuts: Any, name: str) -> FloatArray | None:
     return _distinct(boundaries)
 
 
-def choose_cuts(rule: int | str, first: float, last: float, events: FloatArray, weights: FloatArray) -> FloatArray:
-    """Cut at every event, or into at most `rule` intervals with equally many events, long ones subdivided."""
+def choose_cuts(
+    rule: int | str,
+    first: float,
+    last: float,
+    events: FloatArray,
+    weights: FloatArray,
+    lattice: Steps | None = None,
+    fixed: ArrayLike = (),
+) -> FloatArray:
+    """Cut at every event, or into at most `rule` intervals with equally many events.
+
+    Long intervals are subdivided, on the lattice if there is one. The `fixed` cuts are kept, and so are the edges of
+    voids: a burst of events, or a far outlier, then shares no interval with a long time without any.
+    """
     order = np.argsort(events)
     events, reached = events[order], np.cumsum(weights[order])
+    fixed = np.concatenate([[first, last], fixed])
     if isinstance(rule, str):
-        return _distinct(np.concatenate([[first], events, [last]]))
-    is_few = int(np.count_nonzero(np.diff(events) > tolerance(events)[1:]) < rule)
-    for count in [*[None] * is_few, *range(rule, 0, -1)]:  # heavy ties may leave room for a cut at every event
+        return _distinct(np.concatenate([fixed, events]))
+    rule = max(rule, len(_distinct(fixed)) + (DEFAULT_INTERVALS // 3 if rule >= DEFAULT_INTERVALS else -1))
+    times = events[np.diff(events, prepend=-np.inf) > tolerance(events)]
+    voids = _voids(times, first, last, lattice)[: (rule + 1 - len(fixed)) // 6]
+    for count in [*[None] * (len(times) < rule), *range(rule, 0, -1)]:  # ties may leave room for a cut at every event
         quantiles = events
         if count and len(events):
             quantiles = events[np.searchsorted(reached, np.arange(1, count) / count * (1 - 1e-12) * reached[-1])]
-        cuts = _distinct(np.concatenate([[first], quantiles, [last]]))
-        parts = np.ceil(np.diff(cuts) * rule / (_LONGEST * (last - first)) - 1e-9).clip(min=1).astype(int)
+        cuts = _distinct(np.concatenate([fixed, voids.ravel(), quantiles]))
+        middles = (cuts[1:] + cuts[:-1])[:, None] / 2
+        is_void = ((voids[:, 0] < middles) & (middles < voids[:, 1])).any(axis=1)
+        longest = _LONGEST * (last - first - np.diff(voids).sum() * ~is_void) / rule
+        parts = np.ceil(np.diff(cuts) / longest - 1e-9).clip(min=1).astype(int)
+        if lattice:
+            parts = np.minimum(parts, np.round(np.diff(cuts) / lattice.size).clip(min=1).astype(int))
         if parts.sum() <= rule:
             break
-    inner = [
-        np.linspace(left, right, n, endpoint=False) for left, right, n in zip(cuts[:-1], cuts[1:], parts, strict=True)
-    ]
-    return np.concatenate([*inner, [last]])
+    inner = np.concatenate(
+        [np.linspace(left, right, n + 1)[1:-1] for left, right, n in zip(cuts[:-1], cuts[1:], parts, strict=True)]
+    )
+    return _distinct(np.concatenate([cuts, lattice.nearest(inner) if lattice else inner]))
+
+
+def most_spikes(rule: int | str) -> int:
+    """Return how many tied times may get an interval to themselves. From the default count on, they may add to it."""
+    return _MOST_SPIKES if isinstance(rule, str) or rule >= DEFAULT_INTERVALS else rule // 3
+
+
+def _voids(times: FloatArray, first: float, last: float, lattice: Steps | None) -> FloatArray:
+    """Return the long stretches without events that border on many, the longest first: (voids, 2)."""
+    if len(times) <= 2 * _BESIDE:
+        return np.empty((0, 2))
+    edges = np.concatenate([[first], times, [last]])
+    bulk = times[int(0.9 * len(times))] - times[int(0.1 * len(times))]
+    gap = np.flatnonzero(np.diff(edges) > bulk / DEFAULT_INTERVALS)
+    left, right = edges[gap], edges[gap + 1]
+    before = np.where(gap > _BESIDE, left - edges.take(gap - _BESIDE, mode="clip"), np.inf) / _BESIDE
+    after = np.where(gap + _BESIDE < len(times), edges.take(gap + 1 + _BESIDE, mode="clip") - right, np.inf) / _BESIDE
+    end = right - np.where(gap == len(times), 0, np.minimum(before, after))  # the event after a void needs exposure
+    is_void = np.flatnonzero(right - left > _VOID * (1 + 1e-9) * np.minimum(before, after))
+    voids = np.column_stack([left, end])[is_void[np.argsort((left - right)[is_void], kind="stable")]]
+    if lattice:
+        voids[:, 1] = np.where(voids[:, 1] == last, last, lattice.floor(voids[:, 1]))
+    return voids
 
 
 def _distinct(times: FloatArray) -> FloatArray:

@@ -13,6 +13,7 @@ from pexreduce.core.times import snap_to
 from pexreduce.errors import DataError, counted, warn
 from pexreduce.table.cohort import Cohort
 from pexreduce.table.paths import with_summaries
+from pexreduce.table.timing import timed
 
 
 @dataclass(frozen=True)
@@ -22,13 +23,17 @@ class _Encoded:
     lost_events: int
     lost_time: float
     stranded: int  # rows in a state with no exit
+    unwatched: int  # events in a step that began before the subject's entry
 
 
-def encode(stays: Parts[Stays], spec: Spec) -> Parts[Cohort]:
-    """Encode checked stays, leaving out and reporting what lies outside the cuts."""
-    encoded = stays.map(partial(_encode_inside, spec=spec)).keep()
-    counts = encoded.gather(lambda part: (part.kept, part.lost_events, part.lost_time, part.stranded))
-    kept, events, time, stranded = map(sum, zip(*counts, strict=True))
+def encode(stays: Parts[Stays], spec: Spec, for_table: bool = False) -> Parts[Cohort]:
+    """Encode checked stays, leaving out and reporting what lies outside the cuts.
+
+    In steps, the moves that share one each get all of it, for a fit to share out, unless this is `for_table`.
+    """
+    encoded = stays.map(partial(_encode_inside, spec=spec, for_table=for_table)).keep()
+    counts = encoded.gather(lambda part: (part.kept, part.lost_events, part.lost_time, part.stranded, part.unwatched))
+    kept, events, time, stranded, unwatched = map(sum, zip(*counts, strict=True))
     spans = " and ".join(f"{axis.name} {axis.cuts[0]:g} to {axis.cuts[-1]:g}" for axis in spec.axes)
     if not kept:
         raise DataError(f"No follow-up lies inside the cuts ({spans}). Give cuts in the unit of the spells.")
@@ -39,31 +44,41 @@ def encode(stays: Parts[Stays], spec: Spec) -> Parts[Cohort]:
             f"Left out {counted(stranded, 'row')} in states that nobody leaves. Declare their exits in transitions= "
             "to keep them."
         )
+    if unwatched:
+        warn(
+            f"Left out {counted(unwatched, 'event')} in steps that began before the subject's entry, since only whole "
+            "steps are at risk. To count those steps, round the times of entry down."
+        )
     return encoded.map(lambda part: part.cohort)
 
 
-def encode_whole(stays: Stays, spec: Spec) -> Cohort:
+def encode_whole(stays: Stays, spec: Spec, for_table: bool = False) -> Cohort:
     """Encode all follow-up, wherever the cuts lie."""
     state = np.array([spec.states.index(each) if each in spec.states else -1 for each in stays.states])
     exit = np.full((len(spec.states) + 1, len(spec.states) + 1), -1)
     exit[spec.sources, spec.targets] = spec.exit_numbers
-    source, target = state[stays.source], np.append(state, -1)[stays.target]
-    start, stop = stays.start, stays.stop
+    stays, times = timed(stays, spec.transitions, spec.steps, spec.reset is not None, for_table)
+    source, target = state[stays.source[times.row]], np.append(state, -1)[times.target]
+    start, stop = times.start, times.stop
     if spec.forward:
         start, stop = snap_to(start, spec.cuts), snap_to(stop, spec.cuts)
-    entered = stays.known_entries(spec.transitions) if spec.reset else np.zeros(len(stays))
     columns = with_summaries(stays, spec.transitions, spec.history)
     if "id" in spec.covariates:  # for a frailty
         columns = columns.assign(id=stays.ids.take(stays.subject))
     covariates = cast_covariates(columns, spec.covariates, stays.row_ids)
+    if spec.steps:
+        covariates = covariates.iloc[times.row].reset_index(drop=True)
     n_exits = spec.exit_table.shape[1]
     events = np.eye(n_exits + 1, n_exits, dtype=np.int8).take(exit[source, target], axis=0)
-    cohort = Cohort(spec, stays.ids, stays.subject, source, events, start, stop, entered, stays.weight, covariates)
-    return cohort.take(stays.at_risk(spec.transitions))
+    subject, weight = stays.subject[times.row], None if stays.weight is None else stays.weight[times.row]
+    cohort = Cohort(
+        spec, stays.ids, subject, source, events, start, stop, times.entered, weight, covariates, follows=times.follows
+    )
+    return cohort.take(stays.at_risk(spec.transitions)[times.row])
 
 
-def _encode_inside(stays: Stays, spec: Spec) -> _Encoded:
-    whole = cohort = encode_whole(stays, spec)
+def _encode_inside(stays: Stays, spec: Spec, for_table: bool) -> _Encoded:
+    whole = cohort = encode_whole(stays, spec, for_table)
     for axis in spec.axes:
         cuts, origin = axis.cuts, axis.origin(cohort.entered)
         start, stop = cohort.on(axis)
@@ -77,4 +92,6 @@ def _encode_inside(stays: Stays, spec: Spec) -> _Encoded:
             ).take((stop > cuts[0]) & (start < cuts[-1]))
     lost_events = np.count_nonzero(whole.events) - np.count_nonzero(cohort.events)
     lost_time = 0.0 if cohort is whole else float((whole.stop - whole.start).sum() - (cohort.stop - cohort.start).sum())
-    return _Encoded(cohort, len(cohort), lost_events, lost_time, len(stays) - len(whole))
+    stranded = np.count_nonzero(~stays.at_risk(spec.transitions))
+    unwatched = np.count_nonzero(stays.target >= 0) - np.count_nonzero(whole.events)
+    return _Encoded(cohort, len(cohort), int(lost_events), lost_time, int(stranded), int(unwatched))

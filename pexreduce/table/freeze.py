@@ -2,87 +2,138 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
+from operator import attrgetter
 
 import numpy as np
+import pandas as pd
 
 from pexreduce._runtime.parts import Parts
+from pexreduce.core.axes import Axis
 from pexreduce.core.covariates import Covariate
+from pexreduce.core.observation import Steps
 from pexreduce.core.spec import TABLE_COLUMNS, Spec
-from pexreduce.core.states import canonical_transitions, state_order
+from pexreduce.core.states import canonical_transitions, states_of
 from pexreduce.core.stays import Stays
+from pexreduce.core.times import snap, snap_to
 from pexreduce.core.types import FloatArray, State, Transition
 from pexreduce.errors import DataError, listing
-from pexreduce.table.cuts import choose_cuts
+from pexreduce.table.cuts import choose_cuts, most_spikes
+from pexreduce.table.lattice import Recording, find_recording
 from pexreduce.table.layout import Layout
 from pexreduce.table.paths import with_summaries
+from pexreduce.table.spikes import find_spikes, is_large, lead_in
+from pexreduce.table.tallies import subject_counts, tally
+from pexreduce.table.timing import timed
 
 
 @dataclass(frozen=True)
-class _Evidence:
+class _Findings:
     """What one part adds to the spec."""
 
-    ranges: dict[str, tuple[float, float]]
+    ranges: dict[str, tuple[float, float]]  # by clock
     events: dict[str, FloatArray]
     weights: FloatArray
+    counts: FloatArray  # the subjects that each event stands for
     covariates: dict[str, Covariate]
     initial_states: set[State]
 
 
 def observed_transitions(stays: Parts[Stays]) -> tuple[Transition, ...]:
-    """List the transitions that occur anywhere."""
-    pairs = set().union(*stays.gather(lambda part: part.transitions))
-    if not pairs:
+    """List the transitions that occur anywhere, in the order of the spells' states."""
+    orders, found = zip(*stays.gather(lambda part: (part.states, part.transitions)), strict=True)
+    if not (pairs := set().union(*found)):
         raise DataError("Nobody has an event, so the transitions are unknown. Pass transitions=[(from, to), ...].")
-    return tuple(sorted(pairs, key=lambda pair: tuple(map(state_order, pair))))
+    return tuple(sorted(pairs, key=lambda pair: tuple(map(orders[0].index, pair))))
 
 
 def freeze(stays: Parts[Stays], layout: Layout) -> Spec:
-    """Fix the transitions, the cuts and the covariates' types."""
-    transitions = (
-        observed_transitions(stays) if layout.transitions is None else canonical_transitions(layout.transitions)
-    )
-    parts = stays.gather(partial(_evidence, layout=layout, transitions=transitions))
-    followed = {
-        clock: (min(part.ranges[clock][0] for part in parts), max(part.ranges[clock][1] for part in parts))
-        for clock in layout.rules
-    }
-    if any(first >= last for first, last in followed.values()):
-        raise DataError("Nobody is at risk of any transition. Check the times, the weights and transitions=.")
-    cuts = []
-    for clock, given in layout.given.items():
-        events = np.concatenate([part.events[clock] for part in parts])
-        weights = np.concatenate([part.weights for part in parts])
-        cuts.append(choose_cuts(layout.rules[clock], *followed[clock], events, weights) if given is None else given)
+    """Fix the transitions, the step, the cuts and the covariates' types."""
+    if layout.transitions is None:
+        transitions = observed_transitions(stays)
+        states = tuple(state for state in stays.gather(attrgetter("states"))[0] if state in states_of(transitions))
+    else:
+        transitions = canonical_transitions(layout.transitions)
+        states = tuple(states_of(transitions))
+    recording = find_recording(stays, transitions, layout)
+    parts = stays.gather(partial(_findings, layout=layout, transitions=transitions, steps=recording.steps))
+    axes = tuple(_axis(clock, stays, transitions, parts, layout, recording) for clock in layout.rules)
     covariates = {name: Covariate.merge([part.covariates[name] for part in parts]) for name in parts[0].covariates}
     for name, covariate in covariates.items():
         covariate.check_text(name)
-    spec = layout.spec(transitions, cuts)
+    spec = layout.spec(states, transitions, axes, recording.steps)
     seen = set().union(*(part.initial_states for part in parts))
     initial_states = tuple(state for state in spec.states if state in seen) or spec.initial_states
-    axes = tuple(replace(axis, followed=followed[axis.name]) for axis in spec.axes)
-    return replace(spec, axes=axes, covariates=covariates, initial_states=initial_states)
+    return replace(spec, covariates=covariates, initial_states=initial_states)
 
 
-def _evidence(stays: Stays, layout: Layout, transitions: tuple[Transition, ...]) -> _Evidence:
+def _axis(
+    clock: str,
+    stays: Parts[Stays],
+    transitions: tuple[Transition, ...],
+    parts: list[_Findings],
+    layout: Layout,
+    recording: Recording,
+) -> Axis:
+    first, last = min(part.ranges[clock][0] for part in parts), max(part.ranges[clock][1] for part in parts)
+    if first >= last:
+        raise DataError("Nobody is at risk of any transition. Check the times, the weights and transitions=.")
+    if layout.given[clock] is not None:
+        return replace(layout.given_axis(clock, recording.steps), followed=(first, last))
+    rule, restarts = layout.rules[clock], clock == "duration"
+    lattice = recording.lattice.of_durations() if recording.lattice and restarts else recording.lattice
+    events = np.concatenate([part.events[clock] for part in parts])
+    spikes = heaps = fixed = np.empty(0)
+    if len(events) and (recording.has_ties or (restarts and len(np.unique(snap(events)[0])) + 2 < len(events))):
+        counts = tally(stays, transitions, clock)
+        typical_count = float(np.median(np.concatenate([part.counts for part in parts]))) or 1.0
+        spikes = find_spikes(counts, lattice, (first, last), typical_count)
+        if lattice and recording.in_steps:
+            opening = [] if lattice.opening is None else [lattice.opening]
+            spikes = pd.unique(lattice.ceil([*opening, *spikes]))[: most_spikes(rule)]
+            spikes = spikes[(spikes > first) & (spikes <= last)]
+            fixed = np.append(spikes, spikes - lattice.size)
+        elif not isinstance(rule, str):
+            spikes = spikes[: most_spikes(rule)]
+            fixed = np.append(spikes, lead_in(spikes, counts.times, first, lattice))
+            heaps = spikes[is_large(spikes, counts)] if layout.step else heaps
+    if lattice and recording.in_steps:
+        if isinstance(rule, str):  # each step with events gets an interval, as it does a jump of Aalen-Johansen's
+            fixed = np.append(fixed, pd.unique(events) - lattice.size)
+        elif (last - first) / lattice.size < rule + 0.5:
+            fixed = np.arange(first, last, lattice.size)
+    weights = np.concatenate([part.weights for part in parts])
+    cuts = choose_cuts(rule, first, last, events, weights, lattice, fixed)
+    cuts = layout.with_thresholds(clock, cuts, recording.steps)
+
+    def intervals(ends: FloatArray) -> tuple[int, ...]:
+        return tuple(sorted((np.searchsorted(cuts, snap_to(ends, cuts)) - 1).tolist()))
+
+    return Axis(clock, cuts, restarts, (first, last), intervals(spikes), intervals(heaps))
+
+
+def _findings(stays: Stays, layout: Layout, transitions: tuple[Transition, ...], steps: Steps | None) -> _Findings:
     names = [*layout.history, *stays.covariates]
     if clashes := [name for name in names if name in TABLE_COLUMNS or names.count(name) > 1]:
         raise DataError(
             f"Covariates or summaries are named like other columns of the table ({listing(clashes)}). Rename or drop "
             "them."
         )
-    at_risk = stays.at_risk(transitions)
-    clocks = {"time": (stays.start, stays.stop)}
+    is_initial = stays.is_first & stays.at_risk(transitions) & stays.path_is_known(transitions)
+    initial_states = {stays.states[code] for code in np.flatnonzero(np.bincount(stays.source[is_initial]))}
+    stays, times = timed(stays, transitions, steps, needs_entries="duration" in layout.rules)
+    at_risk = stays.at_risk(transitions)[times.row]
+    clocks = {"time": (times.start, times.stop)}
     if "duration" in layout.rules:
-        clocks["duration"] = (np.zeros(len(stays)), stays.stop - stays.known_entries(transitions))
-    moved = at_risk & (stays.target >= 0)
-    first_states = np.bincount(stays.source[stays.is_first & at_risk & stays.path_is_known(transitions)])
-    return _Evidence(
+        clocks["duration"] = (np.zeros(len(at_risk)), times.stop - times.entered)
+    moved = at_risk & (times.target >= 0)
+    return _Findings(
         {
             name: (start.min(initial=np.inf, where=at_risk), stop.max(initial=-np.inf, where=at_risk))
             for name, (start, stop) in clocks.items()
         },
         {name: stop[moved] for name, (_, stop) in clocks.items()},
-        stays.weights[moved],
+        stays.weights[times.row][moved],
+        subject_counts(stays)[times.row][moved],
         {name: Covariate.of(column) for name, column in with_summaries(stays, transitions, layout.history).items()},
-        {stays.states[code] for code in np.flatnonzero(first_states)},
+        initial_states,
     )

@@ -11,7 +11,8 @@ import numpy as np
 from pexreduce.core.axes import Axis
 from pexreduce.core.observation import Steps
 from pexreduce.core.spec import Spec
-from pexreduce.core.states import canonical_transitions, state_order, states_left
+from pexreduce.core.states import canonical_transitions, states_left, states_of
+from pexreduce.core.times import snap_to
 from pexreduce.core.types import Clock, FloatArray, State, Transition
 from pexreduce.errors import DataError, listing
 from pexreduce.history import Summary
@@ -69,26 +70,53 @@ class Layout:
             for (clock, rule), name in zip(self.rules.items(), ("cuts", "duration_cuts"), strict=False)
         }
 
-    def spec(self, transitions: tuple[Transition, ...], cuts: Sequence[FloatArray], steps: Steps | None = None) -> Spec:
-        """Make the spec that knows nothing of any data."""
-        states = tuple(sorted({state for pair in transitions for state in pair}, key=state_order))
+    def given_axis(self, clock: str, steps: Steps | None) -> Axis:
+        """Make an axis from the user's own cuts."""
+        cuts = self.given[clock]
+        assert cuts is not None
+        return Axis(clock, self.with_thresholds(clock, cuts, steps), restarts=clock == "duration")
+
+    def with_thresholds(self, clock: str, cuts: FloatArray, steps: Steps | None) -> FloatArray:
+        """Add the cuts that a formula needs. In steps, a step belongs to the interval that holds its end."""
+        needed = snap_to(np.array(self.thresholds.get(clock, ()), dtype=float), cuts)
+        cuts = np.union1d(cuts, needed[(needed > cuts[0]) & (needed < cuts[-1])])
+        if steps is None:
+            return cuts
+        lattice = steps if clock == "time" else steps.of_durations()
+        floored = lattice.floor(cuts)
+        if lattice.first_start is not None and cuts[0] == lattice.opening:
+            floored[0] = lattice.first_start
+        if len(floored := np.unique(floored)) < 2:
+            raise DataError(f"The cuts hold the end of no step of {steps.size:g}. Give them in the unit of the spells.")
+        return floored
+
+    def spec(
+        self,
+        states: tuple[State, ...],
+        transitions: tuple[Transition, ...],
+        axes: tuple[Axis, ...],
+        steps: Steps | None,
+    ) -> Spec:
+        """Make the spec that knows nothing of any covariates."""
         check_history(self.history, states)
         left = [state for state in states if state in states_left(transitions)]
         initial = [state for state in left if all(state != target or state == source for source, target in transitions)]
-        axes = tuple(Axis(name, each, name == "duration", None) for name, each in zip(self.rules, cuts, strict=True))
         return Spec(states, transitions, axes, dict(self.history), initial_states=tuple(initial or left), steps=steps)
 
     def stated_spec(self) -> Spec | None:
         """Make the spec without data, if the cuts and the transitions are all given."""
-        cuts = [each for each in self.given.values() if each is not None]
-        if self.transitions is None or len(cuts) < len(self.rules):
+        if self.transitions is None or any(cuts is None for cuts in self.given.values()):
             return None
         steps = None
         if self.step not in ("auto", 0):
-            steps = Steps(float(self.step), cuts[0][0] % self.step, "any" if self.moves == "any" else "one")
-            lattices = (steps if clock == "time" else steps.of_durations() for clock in self.rules)
-            cuts = [np.unique(lattice.floor(each)) for lattice, each in zip(lattices, cuts, strict=True)]
-        return self.spec(canonical_transitions(self.transitions), cuts, steps)
+            forward = self.given.get("time")
+            offset = 0.0 if forward is None else float(forward[0] % self.step)
+            steps = Steps(float(self.step), offset, "any" if self.moves == "any" else "one")
+        elif self.moves == "one":
+            raise DataError("moves='one' needs times in steps. Pass step= too, or leave moves= out.")
+        transitions = canonical_transitions(self.transitions)
+        axes = tuple(self.given_axis(clock, steps) for clock in self.rules)
+        return self.spec(tuple(states_of(transitions)), transitions, axes, steps)
 
 
 def check_history(history: Any, states: Sequence[State] | None = None) -> None:

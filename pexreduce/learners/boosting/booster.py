@@ -38,6 +38,7 @@ _SAMPLE = 20_000
 _WHOLE_ROWS = 30_000  # a transition's table is not thinned below this
 _ROWS_PER_EVENT = 6
 _PARALLEL_EVENTS = 60_000
+_TREES_SETTLED = 0.012  # the relative error in the rates that is not worth growing the trees again
 
 
 class Booster(Learner):
@@ -78,9 +79,22 @@ class Booster(Learner):
         """Fit the starting model, and then one booster for each transition or one for all."""
         task = task.with_whole_weights()
         prepared = self.prepare(task)
-        fitted = prepared.grow_trees(task, prepared.fit_start(task))
+
+        def start_alone(expected: Task, last: FittedBoosters | None) -> FittedBoosters:
+            return FittedBoosters(prepared.fit_start(expected, last and last.start), [], prepared.ranges)
+
+        def with_trees(expected: Task, last: FittedBoosters | None) -> FittedBoosters:
+            return prepared.grow_trees(expected, first.start if last is None else start_alone(expected, last).start)
+
+        # Where times are not exact, the cheap start settles the exposure first, and the trees seldom move it.
+        task, first = task.alternate(start_alone)
+        task, fitted = task.alternate(with_trees, _TREES_SETTLED)
         check_level(task, fitted, "Lower the learning rate, or use the defaults.")
         return fitted
+
+    def fit_observed(self, task: Task) -> RateSource:
+        """`fit_rates` takes its own turns."""
+        return self.fit_rates(task)
 
 
 @dataclass(frozen=True, eq=False)

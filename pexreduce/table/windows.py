@@ -1,0 +1,161 @@
+"""Moves whose time is known only to lie in a window: a step, or the interval of a heap.
+
+The spells that meet in one window form a *path*. Each ends there, and has been at risk for an unknown share u of it.
+Given the rates, `core.simplex` has the moments of the shares and the path's integral F. The log-likelihood of the
+recorded data is the Poisson one with any shares u, plus for each path
+
+    log F(z) + u . z + (moves) log(width),
+
+where z is each spell's total exit rate times the width. Its score is the Poisson score with the expected shares.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from pexreduce._runtime.arrays import as_before, following, previous, rows_by_group
+from pexreduce._runtime.frames import distinct_rows
+from pexreduce.core.simplex import Shares, share_step
+from pexreduce.core.types import BoolArray, FloatArray, IntArray
+from pexreduce.table.cohort import Cohort
+from pexreduce.table.totals import cell_totals
+
+Rates = Callable[[pd.DataFrame, Sequence[int]], FloatArray]  # as `RateSource.rates`
+
+_BATCH_VALUES = 2_000_000
+
+
+def with_windows(cohort: Cohort) -> Cohort:
+    """Mark the last stretch of each spell, if its end is not exact. All of that stretch is at risk for now."""
+    spec, moved = cohort.spec, cohort.events.any(axis=1)
+    if spec.steps:
+        follows = np.zeros(len(cohort), dtype=bool) if cohort.follows is None else cohort.follows
+        follows = follows & previous(moved, False) & as_before(cohort.stop) & as_before(cohort.subject)
+        window = spec.steps.size * (moved | follows)
+        return replace(cohort, window=window, spent=np.ones(len(cohort)), follows=follows)
+    window = np.full(len(cohort), np.inf)
+    for axis in (axis for axis in spec.axes if axis.heaps):
+        start, stop = cohort.on(axis)
+        interval = np.searchsorted(axis.cuts, stop) - 1
+        width = stop - np.maximum(start, axis.cuts.take(interval, mode="clip"))
+        window = np.minimum(window, np.where(moved & np.isin(interval, axis.heaps), width, np.inf))
+    if np.isinf(window).all():
+        return cohort
+    window[np.isinf(window)] = 0
+    return replace(cohort, window=window, spent=np.ones(len(cohort)), follows=np.zeros(len(cohort), dtype=bool))
+
+
+def whole_window_totals(cohort: Cohort) -> FloatArray:
+    """Return the events and exposure of those who were in their state when a window began: (2, transitions, cells)."""
+    return cell_totals(cohort if cohort.follows is None else cohort.take(~cohort.follows))[:, :, 0]
+
+
+class Passages(NamedTuple):
+    """The paths through so many stays, with alike ones merged."""
+
+    kinds: IntArray  # (stays, distinct paths); -1 for a last stay that nothing can end
+    spells: IntArray  # (stays, all paths), likewise
+    twin: IntArray  # the distinct path of each
+    weight: FloatArray  # of each distinct path
+
+
+@dataclass(frozen=True, eq=False)
+class Windows:
+    """The spells of a cohort that end in a window. Those of one *kind* have the same rates there."""
+
+    cohort: Cohort
+    spell: IntArray  # one of each kind
+    cell: IntArray
+    width: FloatArray
+    at_risk: FloatArray  # the weighted shares that the cohort now has, by kind
+    paths: list[Passages]
+
+    @classmethod
+    def of(cls, cohort: Cohort) -> "Windows":
+        none = np.zeros(len(cohort))
+        window, spent = (none, none) if cohort.window is None else (cohort.window, cohort.spent)
+        assert spent is not None
+        spells, segments = np.flatnonzero(window), cohort.segments
+        last = spells if len(cohort.spec.axes) == 1 else np.searchsorted(segments.spell, spells, side="right") - 1
+        cell = cohort.spec.cell(segments.last[last], segments.duration_interval[last])
+        keys = [cohort.covariates.iloc[spells].reset_index(drop=True), pd.Series(window[spells])]
+        kind, first = distinct_rows(
+            pd.concat([*keys, pd.Series(cell * len(cohort.spec.states) + cohort.state[spells])], axis=1)
+        )
+        weight = cohort.weights[spells]
+        at_risk = np.bincount(kind, weight * spent[spells], len(first))
+        leads = np.ones(len(spells), dtype=bool) if cohort.follows is None else ~cohort.follows[spells]
+        paths = _paths(spells, kind, leads, cohort.events.take(spells, axis=0).any(axis=1), weight)
+        return cls(cohort, spells[first], cell[first], window[spells[first]], at_risk, paths)
+
+    @property
+    def state(self) -> IntArray:
+        """The state of each kind."""
+        return self.cohort.state[self.spell]
+
+    def loads(self, rates: Rates, transitions: Sequence[int]) -> FloatArray:
+        """Return z for each kind: the sum of the rates of these transitions, times the width."""
+        spec, z = self.cohort.spec, np.zeros(len(self.spell))
+        for state in np.unique(spec.sources[list(transitions)]):
+            exits, kinds = (
+                [each for each in transitions if spec.sources[each] == state],
+                np.flatnonzero(self.state == state),
+            )
+            covariates = self.cohort.covariates.iloc[self.spell[kinds]]
+            profile, first = distinct_rows(covariates)
+            size = max(_BATCH_VALUES // (len(exits) * spec.n_cells), 1)
+            for batch, own in enumerate(rows_by_group(profile // size) if len(kinds) else ()):
+                values = rates(covariates.iloc[first[batch * size : (batch + 1) * size]].reset_index(drop=True), exits)
+                z[kinds[own]] = values[:, self.cell[kinds[own]], profile[own] % size].sum(axis=0)
+        return z * self.width
+
+    def shares(self, z: FloatArray) -> list[Shares]:
+        """Share out the window of each distinct path."""
+        z = np.append(np.nan_to_num(z).clip(max=1e12), 0)
+        return [share_step(z[paths.kinds]) for paths in self.paths]
+
+    def expected(self, z: FloatArray) -> Cohort:
+        """Return the cohort with each spell at risk for its expected share of its window."""
+        cohort = self.cohort
+        if cohort.window is None or cohort.spent is None:
+            return cohort
+        spent = np.append(cohort.spent, 0)
+        for paths, shares in zip(self.paths, self.shares(z), strict=True):
+            spent[paths.spells] = shares.mean.clip(min=1e-4)[:, paths.twin]  # no spell may lose its last cell
+        return cohort.with_spent(spent[:-1])
+
+    def change(self, z: FloatArray) -> float:
+        """Return by how many the expected events of the kinds of window move, if they get their expected shares."""
+        at_risk = np.zeros(len(z) + 1)
+        for paths, shares in zip(self.paths, self.shares(z), strict=True):
+            at_risk += np.bincount(paths.kinds.ravel() + 1, (shares.mean * paths.weight).ravel(), len(at_risk))
+        return float(np.nan_to_num(z) @ np.abs(at_risk[1:] - self.at_risk))
+
+    def log_likelihood(self, z: FloatArray) -> FloatArray:
+        """Return what the windows add to the cohort's Poisson log-likelihood, by spell and without its weight."""
+        added, spent = np.zeros(len(self.cohort)), self.cohort.spent
+        for paths, shares in zip(self.paths, self.shares(z), strict=True):
+            assert spent is not None
+            loads = np.append(z, 0)[paths.kinds[:, paths.twin]] * spent[paths.spells]
+            moves = (len(paths.kinds) - 1) * np.log(self.width[paths.kinds[0]])
+            added[paths.spells[0]] = (shares.log_integral + moves)[paths.twin] + loads.sum(axis=0)
+        return added
+
+
+def _paths(spells: IntArray, kind: IntArray, leads: BoolArray, moved: BoolArray, weight: FloatArray) -> list[Passages]:
+    first, last = np.flatnonzero(leads), np.flatnonzero(following(leads, True))
+    sizes = last - first + 1 + moved[last]  # after a last move, the rest of the window is not at risk
+    found = []
+    for size in np.flatnonzero(np.bincount(sizes)):
+        own = sizes == size
+        rows = first[own] + np.arange(size)[:, None]
+        rows[rows > last[own]] = -1
+        kinds = np.append(kind, -1)[rows]
+        twin, distinct = distinct_rows(pd.DataFrame(kinds.T))
+        found.append(
+            Passages(kinds[:, distinct], np.append(spells, -1)[rows], twin, np.bincount(twin, weight[rows[0]]))
+        )
+    return found
