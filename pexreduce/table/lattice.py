@@ -145,22 +145,28 @@ def _through(times: FloatArray, size: float, rounding: float) -> Steps | None:
     size = np.cov(count, times)[0, 1] / count.var(ddof=1)
     offset = np.mean(times - size * count)
     from_zero = count + np.round(offset / size)
-    fits = [(times @ from_zero / (from_zero @ from_zero), 0.0), (size, offset % size)]
-    found = [_covering(times, float(f"{size:.13g}"), float(f"{offset:.11g}")) for size, offset in fits]
-    steps = found[found[0].slack > 3 * found[1].slack]
-    return steps if steps.slack < 1.02 * rounding + Steps.slack else None
+    through_zero = times @ from_zero / (from_zero @ from_zero)
+    fits = [(1 / max(round(1 / through_zero), 1), 0.0), (through_zero, 0.0), (size, offset % size)]
+    found = [Steps(float(f"{size:.13g}"), float(f"{offset:.11g}")) for size, offset in fits]
+    misses = np.array([_miss(times, each) if 0.9 < each.size / size < 1.1 else np.inf for each in found])
+    simplest = int(np.argmax(misses <= min(3 * misses.min() + Steps.slack, rounding)))
+    return _covering(times, found[simplest]) if misses[simplest] <= rounding else None
 
 
-def _covering(times: FloatArray, size: float, offset: float) -> Steps:
-    """Give a lattice the slack that these times need."""
-    count = (times - offset) / size
-    return Steps(size, offset, slack=Steps.slack + 1.02 * float(np.abs(count - count.round()).max(initial=0)))
+def _miss(times: FloatArray, steps: Steps) -> float:
+    """Return the largest distance of a time from the lattice, in steps."""
+    return float(np.abs(steps.count(times) - steps.count(times).round()).max(initial=0))
+
+
+def _covering(times: FloatArray, steps: Steps) -> Steps:
+    """Give a lattice slack, if these times were rounded."""
+    return steps if _miss(times, steps) < Steps.slack else replace(steps, slack=_ROUNDING)
 
 
 def _declared_lattice(moves: _Moves, size: float) -> Steps:
     for times in (*_candidates(moves), np.zeros(1)):
         for offset in (0.0, *(float(f"{each % size:.11g}") for each in times[:1])):
-            if (steps := _covering(times, size, offset)).slack < _ROUNDING and not _misses(moves, steps).any():
+            if not _misses(moves, steps := _covering(times, Steps(size, offset))).any():
                 return steps
     raise DataError(
         f"step={size:g} does not fit events at times such as {listing(moves.time[_misses(moves, Steps(size))])}. Give "

@@ -40,6 +40,7 @@ _MOST_VARYING_WORK = 5e9  # products in one pass; on more data, the trees find h
 _LINEAR = Factor("linear", "random", ("features",))
 _PRODUCTS = Factor("products", "random", ("features",))
 _VARYING = Factor("interval", "column", ("interval",))
+_AT_SPIKES = Factor("at spikes", "column", ("interval",))
 _OWN_PENALTY = Factor("own penalty", "column", ("interval",))
 
 
@@ -64,6 +65,7 @@ class StartTerms:
             multipliers = _multipliers(task, linear, n_curved=len(additive) - 1)
             if constraints.names_in_group(task.spec.axes[0].name):
                 multipliers.pop(_VARYING, None)
+                multipliers.pop(_AT_SPIKES, None)
         encoders |= additive | multipliers
         terms: list[Term] = [
             (),
@@ -127,6 +129,9 @@ def _multipliers(task: Task, linear: Linear, n_curved: int) -> dict[Factor, Enco
     if spec.n_intervals > 2 and width <= _MOST_CURVES and work < _MOST_VARYING_WORK:
         place = np.linspace(-1, 1, spec.n_intervals)
         encoders[_VARYING] = ByInterval("interval", np.column_stack([place, 0.75 * place**2 - 0.25]))
+        if spikes := spec.axes[0].spikes:  # what makes a spike seldom depends on the features as the rest does
+            at_spike = np.isin(np.arange(spec.n_intervals), spikes)[:, None] * 1.0
+            encoders[_AT_SPIKES] = ByInterval("interval", at_spike)
     if 1 < width <= _MOST_CURVES:  # each term again, with its own penalty, so that a few strong ones stand out
         encoders[_OWN_PENALTY] = ByInterval("interval", np.ones((spec.n_intervals, 1)))
     return encoders
