@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+import pandas as pd
 
 from pexreduce._runtime.parts import Parts
 from pexreduce.core.spec import TRANSITION_COLUMNS
-from pexreduce.core.types import FloatArray
+from pexreduce.core.types import FloatArray, IntArray
 from pexreduce.learners.base import Task
 from pexreduce.learners.glm.fitted_glm import FittedGLM
 from pexreduce.learners.glm.freeze_design import freeze_design
@@ -18,8 +19,10 @@ from pexreduce.regression.design import Design
 from pexreduce.regression.encoders import Levels
 from pexreduce.regression.estimate import Estimate
 from pexreduce.regression.formula import Term, variables_of
-from pexreduce.regression.likelihood import Likelihood, Point
+from pexreduce.regression.likelihood import Likelihood
 from pexreduce.table.cohort import Cohort
+
+_SAMPLED_SPELLS = 300
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,11 +63,23 @@ class PreparedGLM:
         ]
         is_weighted, lows, highs = zip(*task.cohorts.gather(partial(_survey, numeric=numeric)), strict=True)
         ranges = dict(zip(numeric, zip(np.min(lows, axis=0), np.max(highs, axis=0), strict=True), strict=True))
-        robust = None
-        if cluster or any(is_weighted):
-            points = [Point.of(each.design, each.transitions, each.coefficients, each.frailties) for each in estimates]
-            robust = sandwich(task, estimates, points, joint)
-        return FittedGLM(estimates, robust, ranges, task.mean_weight, joint)
+        robust = sandwich(task.cohorts, estimates, joint) if cluster or any(is_weighted) else None
+        return FittedGLM(estimates, robust, ranges, task.mean_weight, joint, self._sample())
+
+    def _sample(self) -> dict[int, pd.DataFrame]:
+        """Take the covariates of some spells in each state. They are chosen by position, so alike for any formula."""
+        task = self.task
+        names = [name for name in task.features if not task.spec.covariates[name].is_grouping]
+        states = np.unique(task.spec.sources[list(task.transitions)]).tolist()
+
+        def of_part(cohort: Cohort) -> list[pd.DataFrame]:
+            return [cohort.covariates.iloc[_spread(np.flatnonzero(cohort.state == each))][names] for each in states]
+
+        frames = (pd.concat(parts) for parts in zip(*task.cohorts.gather(of_part), strict=True))
+        return {
+            state: frame.iloc[_spread(np.arange(len(frame)))].reset_index(drop=True)
+            for state, frame in zip(states, frames, strict=True)
+        }
 
     def _subject_weights(self, frailty: Levels) -> FloatArray:
         """Return each subject's mean case weight. A weight of 2 is two subjects, and each has its own frailty."""
@@ -87,3 +102,7 @@ def _survey(cohort: Cohort, numeric: list[str]) -> tuple[bool, list[float], list
         [each.min(initial=np.inf) for each in columns],
         [each.max(initial=-np.inf) for each in columns],
     )
+
+
+def _spread(rows: IntArray) -> IntArray:
+    return rows[np.linspace(0, len(rows) - 1, min(len(rows), _SAMPLED_SPELLS)).round().astype(int)]
