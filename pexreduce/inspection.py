@@ -2,23 +2,36 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any, Literal, TypeVar
 
-import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from pexreduce._runtime.parts import Parts
+from pexreduce.core.spec import Spec
+from pexreduce.core.states import transition_column
 from pexreduce.errors import DataError, listing
 from pexreduce.learners.boosting.fitted_boosters import Ensemble, FittedBoosters
 from pexreduce.learners.diagnostics.hazard_ratios import hazard_ratios
+from pexreduce.learners.diagnostics.likelihood_ratio import likelihood_ratio
+from pexreduce.learners.diagnostics.nesting import estimates_of
+from pexreduce.learners.diagnostics.proportionality import proportionality_tests
+from pexreduce.learners.diagnostics.residuals import martingale_residuals, score_residuals
+from pexreduce.learners.diagnostics.term_tests import term_tests
 from pexreduce.learners.fitted_model import FittedModel
 from pexreduce.learners.glm import reports, term_effects
 from pexreduce.learners.glm.fitted_glm import FittedGLM
 from pexreduce.learners.wrappers.regressor import FittedRegressor
 from pexreduce.learners.wrappers.single_event import FittedSingleEvent
 from pexreduce.prediction.source import RateSource
+from pexreduce.readers.check_spells import check_spells
+from pexreduce.table.cohort import Cohort
+from pexreduce.table.encode import encode
 
 F = TypeVar("F", bound=RateSource)
+
+_RESIDUALS = {"martingale": martingale_residuals, "score": score_residuals}
 
 
 class WrongLearnerError(DataError, AttributeError):
@@ -39,9 +52,11 @@ class Inspection(ABC):
         Returns
         -------
         DataFrame
-            ``transition, term, estimate, se, z, p_value, hazard_ratio, lower, upper, note``. `estimate` is the log of
-            the hazard ratio, and the limits are the ratio's. `transition` is "all" for a stacked model. `note` says why
-            a coefficient has no estimate.
+            ``transition, term, estimate, se, z, p_value, hazard_ratio, lower, upper, note, estimate_scale,
+            estimate_lower, estimate_upper``. `estimate`, its `se` and its own limits are on the log scale, and
+            `estimate_scale` says of what: "log hazard ratio", "log baseline rate" or "centring constant". Only the
+            first has a `hazard_ratio`, whose limits are `lower` and `upper`. `transition` is "all" for a stacked model.
+            `note` says why a coefficient has no estimate.
         """
         return self._joined(reports.coefficient_table(fit, ci) for fit in self._glms("summary()"))
 
@@ -98,6 +113,84 @@ class Inspection(ABC):
         1   80       1.8
         """
         return hazard_ratios(self.fitted_, profile, reference, times, keywords)
+
+    def test_terms(self) -> pd.DataFrame:
+        """Test that each term of a GLM has no effect, given the others, in each transition.
+
+        These are Wald tests, robust with ``cluster=True`` or case weights. A smooth is tested as a whole, on degrees of
+        freedom that do not depend on its fit. Test a random effect with `likelihood_ratio_test`.
+
+        Returns
+        -------
+        DataFrame
+            ``transition, term, statistic, df, p_value``. `transition` is "all" for a term that transitions share.
+
+        Examples
+        --------
+        >>> spells = px.from_competing_risks(px.datasets.load_mgus2(), time="futime", event="death")
+        >>> tests = px.HazardModel(px.GLM("s(time) + s(age) + sex")).fit(spells).test_terms()
+        >>> tests.query("p_value < 0.001")["term"].tolist()
+        ['s(time)', 's(age)', 'sex']
+        """
+        return self._joined(map(term_tests, self._glms("test_terms()")))
+
+    def test_proportionality(self, spells: pd.DataFrame) -> pd.DataFrame:
+        """Test that each term of a GLM has the same effect at all times, as R's ``cox.zph`` does.
+
+        These are score tests of a trend along the clock of the cuts, robust with ``cluster=True`` or case weights.
+        Terms that the formula already lets vary with time are left out.
+
+        Parameters
+        ----------
+        spells : DataFrame
+            Those that the model was fitted to, in a pandas or Dask frame.
+
+        Returns
+        -------
+        DataFrame
+            ``transition, term, statistic, df, p_value``. The term "global" tests all the others together.
+
+        Examples
+        --------
+        >>> spells = px.from_competing_risks(px.datasets.load_mgus2(), time="futime", event="death")
+        >>> model = px.HazardModel(px.GLM("s(time) + age + sex")).fit(spells)
+        >>> model.test_proportionality(spells).query("p_value < 0.05")["term"].tolist()
+        ['age', 'global']
+        """
+        fits, cohorts = self._glms("test_proportionality()"), self._cohorts(spells)
+        return self._joined(proportionality_tests(fit, cohorts) for fit in fits)
+
+    def residuals(self, spells: pd.DataFrame, kind: Literal["martingale", "score"] = "martingale") -> pd.DataFrame:
+        """Return a GLM's residuals for each subject, without case weights.
+
+        Parameters
+        ----------
+        spells : DataFrame
+            From any reader, in a pandas or Dask frame.
+        kind : {"martingale", "score"}, default "martingale"
+            Observed less expected events, or each subject's share of the score of each coefficient of a covariate.
+
+        Returns
+        -------
+        DataFrame
+            ``id, transition, observed, expected, residual``, or ``id, transition, term, residual``.
+
+        Examples
+        --------
+        >>> spells = px.from_competing_risks(pd.DataFrame({"t": [2, 6], "dead": [1, 0]}), time="t", event="dead")
+        >>> px.HazardModel(px.GLM("1")).fit(spells).residuals(spells)
+           id transition  observed  expected  residual
+        0   0       0->1       1.0      0.25      0.75
+        1   1       0->1       0.0      0.75     -0.75
+        """
+        if kind not in _RESIDUALS:
+            raise DataError(f"kind={kind!r} is unknown. Use {listing(_RESIDUALS)}.")
+        estimates, spec = estimates_of(self._glms("residuals()")), self.fitted_.spec
+        return (
+            self._cohorts(spells)
+            .map(lambda cohort: _joined((_RESIDUALS[kind](cohort, each) for each in estimates), spec))
+            .frame()
+        )
 
     @property
     def log_likelihood_(self) -> float:
@@ -160,11 +253,11 @@ class Inspection(ABC):
         return {label: fit.estimator for label, fit in fits.items()}
 
     def _joined(self, frames: Iterable[pd.DataFrame]) -> pd.DataFrame:
-        """Join the tables of several fits, with `transition` a categorical in the order of the transitions."""
-        table = pd.concat(frames, ignore_index=True)
-        labels = [*self.fitted_.spec.labels, *({"all"} & set(table["transition"]))]
-        table["transition"] = pd.Categorical(table["transition"], labels)
-        return table.sort_values("transition", kind="stable", ignore_index=True)
+        return _joined(frames, self.fitted_.spec)
+
+    def _cohorts(self, spells: pd.DataFrame) -> Parts[Cohort]:
+        spec, plan = self.fitted_.spec, self.fitted_.plan
+        return encode(check_spells(spells, spec.transitions), spec).map(partial(plan.checked, spec=spec)).keep()
 
     def _ensembles(self, asked: str) -> dict[str, tuple[FittedBoosters, Ensemble]]:
         fits = self._fits(FittedBoosters, asked, "px.LightGBM or px.XGBoost").values()
@@ -184,8 +277,18 @@ class Inspection(ABC):
         return {spec.label_of(own): fit for fit, own in owners.items()}
 
 
+def _joined(frames: Iterable[pd.DataFrame], spec: Spec) -> pd.DataFrame:
+    """Join the tables of several fits, in the order of the transitions."""
+    tables = list(frames)
+    table = pd.concat([each for each in tables if len(each)] or tables, ignore_index=True)
+    table["transition"] = transition_column(table["transition"], spec.transitions)
+    return table.sort_values("transition", kind="stable", ignore_index=True)
+
+
 def likelihood_ratio_test(first: Inspection, second: Inspection) -> pd.Series:
-    """Test a GLM against a larger one that contains it. With smooths, the test is approximate.
+    """Test a GLM against a larger one that contains it.
+
+    The larger may add terms, smooths and random effects. Models that are not nested are refused.
 
     Parameters
     ----------
@@ -195,7 +298,8 @@ def likelihood_ratio_test(first: Inspection, second: Inspection) -> pd.Series:
     Returns
     -------
     Series
-        `lr_statistic`, `df` and `p_value`.
+        `lr_statistic`, `df` and `p_value`. With smooths or random effects, `df` is the mean of the statistic where the
+        smaller model is true.
 
     Examples
     --------
@@ -205,11 +309,4 @@ def likelihood_ratio_test(first: Inspection, second: Inspection) -> pd.Series:
     >>> px.likelihood_ratio_test(small, large).round(1).to_dict()
     {'lr_statistic': 5..., 'df': 1.0, 'p_value': 0.0}
     """
-    fits = [model._glms("A likelihood-ratio test") for model in (first, second)]
-    if any(fit.robust is not None for own in fits for fit in own):
-        raise DataError("The likelihood ratio is not valid with clustering or case weights. Use results_.wald_test.")
-    totals = [np.sum([estimate.totals for fit in own for estimate in fit.estimates], axis=0) for own in fits]
-    if not np.allclose(totals[0], totals[1], rtol=1e-9, atol=0):
-        raise DataError("The models were fitted to different events or exposure. Fit both to the same spells.")
-    small, large = sorted(fits, key=lambda own: reports.fit_statistics(own)[1])
-    return reports.likelihood_ratio(small, large)
+    return likelihood_ratio(first._glms("A likelihood-ratio test"), second._glms("A likelihood-ratio test"))

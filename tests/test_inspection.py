@@ -66,3 +66,20 @@ def test_transition_has_the_type_that_queries_give_it(model):
 
 def test_statsmodels_results_know_the_likelihood(model):
     assert model.results_.llf == model.log_likelihood_
+
+
+@pytest.mark.parametrize(
+    ("formula", "ratios", "constants"),
+    [
+        ("interval + x * g", ["x", "g[T.b]", "g[T.c]", "x:g[T.b]", "x:g[T.c]"], []),
+        ("0 + g + x", ["x"], []),
+        ("s(time, by=g) + x", ["x"], ["g[T.b]", "g[T.c]"]),
+        ("s(time) + s(time, by=x) + z", ["z"], ["x"]),
+    ],
+)
+def test_only_a_contrast_has_a_hazard_ratio(formula, ratios, constants):
+    summary = fit(formula).summary().query("transition == '0->1'")
+    assert summary.dropna(subset=["hazard_ratio", "lower", "upper"], how="all")["term"].tolist() == ratios
+    assert summary.query("estimate_scale == 'log hazard ratio'")["term"].tolist() == ratios
+    assert summary.query("estimate_scale == 'centring constant'")["term"].tolist() == constants
+    assert_allclose(summary["estimate_upper"] - summary["estimate_lower"], 2 * 1.959964 * summary["se"], rtol=1e-6)

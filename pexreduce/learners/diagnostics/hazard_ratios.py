@@ -4,11 +4,12 @@ from collections.abc import Collection, Mapping
 from itertools import product
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from pandas.api.types import is_list_like
 
-from pexreduce.errors import DataError, listing
+from pexreduce.errors import DataError, column_hint, listing
 from pexreduce.learners.fitted_model import FittedModel
 from pexreduce.learners.glm.fitted_glm import FittedGLM
 from pexreduce.regression.formula import variables_of
@@ -79,8 +80,8 @@ def _refuse_unknown_names(fitted: FittedModel, subject: Any, names: Collection[s
         unknown = [name for name in unknown if str(name).strip().casefold() in spellings and name not in others]
     if unknown:
         raise DataError(
-            f"The model does not use {listing(unknown)}, so the ratio cannot depend on it. Name some of "
-            f"[{listing(covariates, 30)}], or pass a row of the data that has them all."
+            f"The model does not use {listing(unknown)}, so the ratio cannot depend on it. Leave it out, or pass a "
+            f"whole row of the data. {column_hint(unknown, covariates, 'covariates')}"
         )
 
 
@@ -101,13 +102,18 @@ def _pair(fitted: FittedModel, first: dict[str, Any], second: dict[str, Any]) ->
     involved = {name for term in terms if differing & set(term) for name in term}
     if lacking := [name for name in required if name in involved and name not in pair]:
         raise DataError(
-            f"The ratio depends on {listing(lacking)}, which shares a term with a covariate that differs. Give its "
+            f"The ratio depends on {listing(lacking)}, which counts a term with a covariate that differs. Give its "
             "value in reference."
         )
     blank = [name for name in required if name not in pair or pair[name].isna().any()]
-    return pair.assign(**{name: _usual_value(fitted, glms, name) for name in blank if name not in involved})
+    usual = _usual_spell(glms) if (cancelling := [name for name in blank if name not in involved]) else {}
+    return pair.assign(**{name: usual[name] for name in cancelling})
 
 
-def _usual_value(fitted: FittedModel, glms: list[FittedGLM], name: str) -> Any:
-    levels = fitted.spec.covariates[name].levels
-    return next(fit.ranges[name][0] for fit in glms if name in fit.ranges) if levels is None else levels[0]
+def _usual_spell(glms: list[FittedGLM]) -> dict[str, Any]:
+    """Return the covariates of the sampled spell with the most common values, whose rates are surely estimable."""
+    usual: dict[str, Any] = {}
+    for frame in (each for fit in glms for each in fit.sample.values() if each.size):
+        counts = frame.apply(lambda column: column.groupby(column, observed=True).transform("size"))
+        usual |= frame.loc[[np.log(counts).sum(axis=1).idxmax()]].to_dict("records")[0]
+    return usual

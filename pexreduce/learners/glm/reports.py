@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.linalg import block_diag
-from scipy.special import chdtrc, ndtr
+from scipy.special import ndtr
 
 from pexreduce.learners.glm.fitted_glm import FittedGLM
 from pexreduce.prediction.uncertainty import normal_quantile
+from pexreduce.regression.design import Design
+
+_RATIO, _BASELINE, _CENTRING = "log hazard ratio", "log baseline rate", "centring constant"
 
 
 def coefficient_table(fit: FittedGLM, ci: float) -> pd.DataFrame:
@@ -23,6 +25,8 @@ def coefficient_table(fit: FittedGLM, ci: float) -> pd.DataFrame:
         )
         value = np.where(note == "", estimate.coefficients, np.where(estimate.eventless, -np.inf, np.nan))
         se = np.where(note == "", np.sqrt(fit.covariance(number).diagonal().clip(min=0)), np.nan)
+        scale, margin = _scales(estimate.design), normal_quantile(ci) * se
+        log_ratio = np.where(scale == _RATIO, value, np.nan)
         with np.errstate(over="ignore", divide="ignore", invalid="ignore"):
             table = pd.DataFrame(
                 {
@@ -32,14 +36,37 @@ def coefficient_table(fit: FittedGLM, ci: float) -> pd.DataFrame:
                     "se": se,
                     "z": value / se,
                     "p_value": 2 * ndtr(-np.abs(value / se)),
-                    "hazard_ratio": np.exp(value),
-                    "lower": np.exp(value - normal_quantile(ci) * se),
-                    "upper": np.exp(value + normal_quantile(ci) * se),
+                    "hazard_ratio": np.exp(log_ratio),
+                    "lower": np.exp(log_ratio - margin),
+                    "upper": np.exp(log_ratio + margin),
                     "note": note,
+                    "estimate_scale": scale,
+                    "estimate_lower": value - margin,
+                    "estimate_upper": value + margin,
                 }
             )
         tables.append(table.drop(index=[column for each in estimate.design.penalties for column in each.columns]))
     return pd.concat(tables, ignore_index=True)
+
+
+def _scales(design: Design) -> np.ndarray:
+    """Say what each coefficient is: part of the baseline, the level of a centred smooth, or the log of a ratio."""
+    scales = np.full(len(design), _BASELINE, dtype=object)
+    multipliers = [
+        {factor for factor in term if factor.kind != "smooth"}
+        for term in design.terms
+        if any(factor.kind == "smooth" for factor in term)
+    ]
+    for term, columns in design.terms.items():
+        encoders = [design.encoders[factor] for factor in term if not factor.is_by_cell]
+        if term and any(set(term) <= each for each in multipliers):
+            scales[columns] = _CENTRING
+        elif not all(each.spans_intercept for each in encoders):
+            scales[columns] = _RATIO
+        else:  # a level is compared with another only in the reduced coding; in the full one it has a rate of its own
+            contrasts = [name for each in encoders for name in each.names(True)]
+            scales[[each for each in columns if any(name in design.names[each] for name in contrasts)]] = _RATIO
+    return scales
 
 
 def smooth_table(fit: FittedGLM) -> pd.DataFrame:
@@ -72,7 +99,7 @@ def statsmodels_results(fit: FittedGLM) -> Any:
     table = coefficient_table(fit, 0.95)
     kept = (table["note"] == "").to_numpy()
     names = table["term"] if len(fit.estimates) == 1 else "transition[" + table["transition"] + "]:" + table["term"]
-    covariance = block_diag(*map(fit.covariance, range(len(fit.estimates)))) if fit.robust is None else fit.robust
+    covariance = fit.full_covariance
     return Results(
         pd.Series(table["estimate"].to_numpy(), list(names))[kept],
         covariance[np.ix_(kept, kept)],
@@ -84,10 +111,3 @@ def fit_statistics(fits: Sequence[FittedGLM]) -> tuple[float, float]:
     """Return the log-likelihood and the effective degrees of freedom."""
     estimates = [estimate for fit in fits for estimate in fit.estimates]
     return sum(each.log_likelihood for each in estimates), sum(each.edf for each in estimates)
-
-
-def likelihood_ratio(small: Sequence[FittedGLM], large: Sequence[FittedGLM], df: float | None = None) -> pd.Series:
-    """Test a model against a larger one that contains it."""
-    (first, first_edf), (second, second_edf) = fit_statistics(small), fit_statistics(large)
-    statistic, df = max(2 * (second - first), 0.0), df or second_edf - first_edf
-    return pd.Series({"lr_statistic": statistic, "df": df, "p_value": chdtrc(df, statistic) if df > 1e-6 else np.nan})

@@ -1,0 +1,161 @@
+"""Whether one GLM lies within another: whether the larger design spans each column of the smaller.
+
+The designs are compared on every cell crossed with the covariates of some spells, which both fits keep. So it does not
+matter how a term is written, or whether two columns of the data say the same.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from pexreduce._runtime.frames import distinct_rows, side_by_side
+from pexreduce.core.spec import Spec
+from pexreduce.core.times import snap_to
+from pexreduce.core.types import FloatArray, IntArray
+from pexreduce.errors import DataError, listing
+from pexreduce.learners.diagnostics.quadratic_forms import random_columns
+from pexreduce.learners.glm.fitted_glm import FittedGLM
+from pexreduce.regression.blocks import with_transition
+from pexreduce.regression.design import Design
+from pexreduce.regression.estimate import Estimate
+
+_MOST_VALUES = 4_000_000  # of the larger design, for one transition
+_SAME_SPELLS = "Fit both to the same spells, with the same Expander."
+
+
+class NotNestedError(DataError):
+    """The first model does not lie within the second."""
+
+
+def check_same_data(first: Sequence[FittedGLM], second: Sequence[FittedGLM]) -> None:
+    """Refuse fits whose likelihoods are of different observations."""
+    specs = [fits[0].estimates[0].design.spec for fits in (first, second)]
+    labels = [
+        {spec.labels[transition] for each in estimates_of(fits) for transition in each.transitions}
+        for spec, fits in zip(specs, (first, second), strict=True)
+    ]
+    totals = [np.sum([each.totals for each in estimates_of(fits)], axis=0) for fits in (first, second)]
+    n_compared = 1 if specs[0].steps else 2  # the exposure within a step is estimated
+    if labels[0] != labels[1] or specs[0].steps != specs[1].steps:
+        raise DataError(f"The models differ in their transitions or their step. {_SAME_SPELLS}")
+    if not np.allclose(totals[0][:n_compared], totals[1][:n_compared], rtol=1e-9, atol=0):
+        raise DataError(f"The models were fitted to different events or exposure. {_SAME_SPELLS}")
+
+
+def estimates_of(fits: Sequence[FittedGLM]) -> list[Estimate]:
+    return [estimate for fit in fits for estimate in fit.estimates]
+
+
+def extra_variances(small: Sequence[FittedGLM], large: Sequence[FittedGLM]) -> int:
+    """Count the random effects that only the larger model has."""
+    inner, outer = _random_effects(small), _random_effects(large)
+    if inner - outer:
+        raise NotNestedError(f"only one has {listing(sorted(name for _, name in inner - outer))}")
+    return len(outer - inner)
+
+
+def embedding(small: Sequence[FittedGLM], large: Sequence[FittedGLM]) -> FloatArray:
+    """Return the matrix that turns the smaller model's coefficients into the larger's, random effects aside."""
+    inner = estimates_of(small)
+    spec = inner[0].design.spec
+    firsts = np.cumsum([0, *(len(each.design) for each in inner)])
+    number = {spec.labels[transition]: k for k, each in enumerate(inner) for transition in each.transitions}
+    names = np.array([name for each in inner for name in each.design.names])
+    is_wanted = np.concatenate([(each.fitted | each.eventless) & ~random_columns(each.design) for each in inner])
+    blocks = []
+    for outer in estimates_of(large):
+        design, spanning, spanned = outer.design, [], []
+        cells = _enclosing_cells(spec, design.spec)
+        for transition in outer.transitions:
+            label = design.spec.labels[transition]
+            own, k = spec.labels.index(label), number[label]
+            frame = _covariates(_sample(small, label), _sample(large, label))
+            pairs = np.arange(design.spec.n_cells * len(frame))
+            if len(pairs) > (most := max(_MOST_VALUES // len(design), 4 * len(design))):
+                pairs = np.random.default_rng(0).choice(len(pairs), most, replace=False)
+            cell, row = np.divmod(pairs, len(frame))
+            spanning.append(_rows(design, transition, frame, cell, row) * ~random_columns(design))
+            spanned.append(np.zeros((len(pairs), len(names))))
+            spanned[-1][:, firsts[k] : firsts[k + 1]] = _rows(inner[k].design, own, frame, cells[cell], row)
+        blocks.append(_solve(np.vstack(spanning), np.vstack(spanned) * is_wanted, design.names, names))
+    return np.vstack(blocks)
+
+
+def _solve(spanning: FloatArray, spanned: FloatArray, outer_names: list[str], names: np.ndarray) -> FloatArray:
+    """Write each column of `spanned` in those of `spanning`. Most are simply the column of the same name."""
+    solution = np.zeros((spanning.shape[1], spanned.shape[1]))
+    place = {name: column for column, name in enumerate(outer_names)}
+    is_left = spanned.any(axis=0)
+    for column in np.flatnonzero(is_left):
+        if names[column] in place and np.array_equal(spanning[:, place[names[column]]], spanned[:, column]):
+            solution[place[names[column]], column], is_left[column] = 1, False
+    if is_left.any():
+        left, norms = spanned[:, is_left], np.linalg.norm(spanning, axis=0).clip(min=1e-300)
+        solution[:, is_left] = np.linalg.lstsq(spanning / norms, left, rcond=1e-12)[0] / norms[:, None]
+        misses = np.abs(spanning @ solution[:, is_left] - left).max(axis=0)
+        if (outside := misses > 1e-6 * np.ptp(left, axis=0) + 1e-11 * np.abs(left).max(axis=0)).any():
+            raise NotNestedError(f"the larger cannot express {listing(names[is_left][outside], 3)}")
+    return solution
+
+
+def _random_effects(fits: Sequence[FittedGLM]) -> set[tuple[str, str]]:
+    found = set()
+    for estimate in estimates_of(fits):
+        design = estimate.design
+        found |= {(estimate.label, each.name) for each in design.penalties if each.is_random}
+        found |= {(estimate.label, design.frailty.factor.name)} if design.frailty else set()
+    return found
+
+
+def _enclosing_cells(small: Spec, large: Spec) -> IntArray:
+    """Return the smaller model's cell that holds each of the larger's."""
+    cells, axes = np.zeros(large.n_cells, dtype=int), {axis.name: axis for axis in large.axes}
+    for axis in small.axes:
+        finer = axes.get(axis.name)
+        if finer is None or not np.isin(snap_to(axis.cuts[1:-1], finer.cuts), finer.cuts).all():
+            raise NotNestedError(f"they differ in the clock or the cuts of {axis.name}")
+        cells = cells * axis.n_intervals + np.searchsorted(axis.cuts[1:-1], large.cell_frame[axis.name])
+    return cells
+
+
+def _sample(fits: Sequence[FittedGLM], label: str) -> tuple[pd.DataFrame, dict[str, list[object]]]:
+    """Return the sampled spells at risk of a transition, and the values too rare to be among them."""
+    spec = fits[0].estimates[0].design.spec
+    transition = spec.labels.index(label)
+    fit = next(fit for fit in fits if any(transition in each.transitions for each in fit.estimates))
+    frame, rare = fit.sample[spec.sources[transition]], dict[str, list[object]]()
+    for name, column in frame.items():
+        if (levels := spec.covariates[name].levels) is not None:
+            rare[name] = list(levels.difference(column.unique(), sort=False))
+        elif column.nunique() == 1:
+            rare[name] = [each for each in fit.ranges[name] if each != column.iloc[0]]
+    return frame, rare
+
+
+def _covariates(*samples: tuple[pd.DataFrame, dict[str, list[object]]]) -> pd.DataFrame:
+    """Join the two samples of the same spells. Add a row for each rare value, so that no column seems constant."""
+    (inner, inner_rare), (outer, outer_rare) = samples
+    if len(inner) != len(outer):
+        raise DataError(f"The models were fitted to different spells. {_SAME_SPELLS}")
+    if changed := [name for name in inner if name in outer and inner[name].tolist() != outer[name].tolist()]:
+        raise DataError(f"The models were fitted to different values of {listing(changed)}. {_SAME_SPELLS}")
+    frame = inner.assign(**outer)
+    rare = [(name, value) for name, values in (inner_rare | outer_rare).items() for value in values]
+    frame = pd.concat(
+        [frame, *(frame.head(1).assign(**{name: value}).astype(frame.dtypes) for name, value in rare)],
+        ignore_index=True,
+    )
+    return frame.iloc[distinct_rows(frame)[1]].reset_index(drop=True)
+
+
+def _rows(design: Design, transition: int, frame: pd.DataFrame, cell: IntArray, row: IntArray) -> FloatArray:
+    """Return the design matrix for these pairs of a cell and a row of covariates."""
+    if design.is_mixed:
+        table = side_by_side((design.spec.cell_frame, cell), (frame, row))
+        features = design.features(with_transition(table, design.spec, transition))
+    else:
+        features = design.features(frame)[row]
+    own, rows = design.slices[transition], np.zeros((len(cell), len(design)))
+    rows[:, own.columns] = own.by_cell[cell] * features[:, own.feature]
+    return rows

@@ -1,0 +1,123 @@
+"""The score test of proportional hazards (Grambsch and Therneau), as in R's cox.zph.
+
+Each term x gets a companion x g(t), where g is the share of subjects who would have made the transition by time t at
+its crude rates. The test is that the companion's coefficients are 0. It needs the score and the information of the
+wider model at the fit, and no second fit.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from pexreduce._runtime.parts import Parts
+from pexreduce.core.spec import CLOCK_COLUMNS
+from pexreduce.core.types import FloatArray
+from pexreduce.errors import DataError
+from pexreduce.learners.diagnostics.quadratic_forms import WorkingModel
+from pexreduce.learners.diagnostics.term_tests import TEST_COLUMNS, by_transition
+from pexreduce.learners.glm.fitted_glm import FittedGLM
+from pexreduce.learners.glm.sandwich import score_variance
+from pexreduce.regression.blocks import Blocks
+from pexreduce.regression.design import Design
+from pexreduce.regression.encoders import Encoder
+from pexreduce.regression.estimability import independent_columns
+from pexreduce.regression.estimate import Estimate
+from pexreduce.regression.formula import Factor, Term, term_name, variables_of
+from pexreduce.regression.likelihood import Likelihood
+from pexreduce.table.cohort import Cohort
+from pexreduce.table.totals import cell_totals
+
+_TREND = Factor("g(t)", "transform", ("transition", "interval"))
+
+
+@dataclass(frozen=True, eq=False)
+class _Trend(Encoder):
+    values: pd.DataFrame  # g, by the transition's label and the interval
+
+    def names(self, reduced: bool) -> list[str]:
+        return [_TREND.name]
+
+    def __call__(self, frame: pd.DataFrame, reduced: bool) -> FloatArray:
+        transition = self.values.index.get_indexer(frame["transition"])
+        return np.asarray(self.values.to_numpy()[transition, frame["interval"].to_numpy(dtype=int)])[:, None]
+
+
+def proportionality_tests(fit: FittedGLM, cohorts: Parts[Cohort]) -> pd.DataFrame:
+    """Test each term whose effect the formula holds constant, and then all of them together."""
+    spec = fit.estimates[0].design.spec
+    totals = np.asarray(sum(cohorts.gather(cell_totals)))
+    events, exposure = totals.reshape(2, len(spec.transitions), spec.n_intervals, -1).sum(axis=3)
+    hazards = np.divide(events, exposure, out=np.zeros_like(events), where=exposure > 0) * np.diff(spec.cuts)
+    trend = _Trend(pd.DataFrame(-np.expm1(hazards / 2 - hazards.cumsum(axis=1)), spec.labels))
+
+    rows = []
+    for estimate in fit.estimates:
+        if not np.isclose(events[estimate.transitions].sum(), estimate.totals[0], rtol=1e-6):
+            raise DataError("These are not the spells that the model was fitted to. Pass those.")
+        if terms := _constant_terms(estimate.design):
+            wider, score = _widened(estimate, terms, trend, cohorts)
+            meat = None if fit.robust is None else score_variance(cohorts, [wider])
+            companions = {term_name(term): wider.design.terms[*term, _TREND] for term in terms}
+            companions["global"] = np.concatenate(list(companions.values()))
+            is_companion = np.isin(np.arange(len(score)), companions["global"])
+            for name, columns in companions.items():
+                for label, tested in by_transition(wider, columns):
+                    kept = _estimable(wider, tested | ~is_companion)
+                    model = WorkingModel.of(replace(wider, fitted=kept), score, meat, kept)
+                    rows.append((label, name, *model.test(tested[kept])))
+    return pd.DataFrame(rows, columns=TEST_COLUMNS)
+
+
+def _constant_terms(design: Design) -> list[Term]:
+    """List the fixed terms in covariates, other than those that the formula lets vary with a clock."""
+    with_clocks = [set(term) for term in design.terms if set(variables_of([term])) & set(CLOCK_COLUMNS)]
+    return [
+        term
+        for term in design.terms
+        if not all(factor.is_by_cell for factor in term)
+        and not any(factor.kind == "random" for factor in term)
+        and not any(set(term) <= each for each in with_clocks)
+    ]
+
+
+def _widened(
+    estimate: Estimate, terms: list[Term], trend: _Trend, cohorts: Parts[Cohort]
+) -> tuple[Estimate, FloatArray]:
+    """Add the companions with coefficients of 0. Return that estimate and its score.
+
+    The baseline gets a companion too, which is not tested, so that the origin of a covariate does not matter.
+    """
+    old = estimate.design
+    baselines = dict.fromkeys([(), *(tuple(factor for factor in term if factor.is_by_cell) for term in terms)])
+    frailty = [(old.frailty.factor,)] if old.frailty else []
+    design = Design(
+        old.spec,
+        list(old.slices),
+        [*old.terms, *frailty, *((*term, _TREND) for term in (*baselines, *terms))],
+        {**old.encoders, _TREND: trend},
+    )
+    more = (0, len(design) - len(old))
+    coefficients = np.pad(estimate.coefficients, more)
+    likelihood = Likelihood(design, cohorts.map(partial(Blocks, design=design)).keep(), estimate.transitions)
+    here = likelihood.derivatives(coefficients, estimate.frailties)
+    absorbed = here.cross / (here.level_information + estimate.level_prior)[:, None]
+    wider = replace(
+        estimate,
+        design=design,
+        coefficients=coefficients,
+        fitted=np.pad(estimate.fitted, more, constant_values=True),
+        eventless=np.pad(estimate.eventless, more),
+        information=here.information - here.cross.T @ absorbed,
+        penalty=np.pad(estimate.penalty, more),
+        absorbed=absorbed,
+    )
+    return wider, here.score
+
+
+def _estimable(estimate: Estimate, candidates: np.ndarray) -> np.ndarray:
+    """Keep the candidates that have events behind them, and that earlier columns do not span."""
+    information = estimate.information.diagonal()
+    candidates = candidates & estimate.fitted & (information > 1e-40 * information.max())
+    return independent_columns(estimate.information + estimate.penalty, candidates)[0]

@@ -1,0 +1,42 @@
+"""Wald tests of a GLM's terms."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from pexreduce.core.types import BoolArray, IntArray
+from pexreduce.learners.diagnostics.quadratic_forms import WorkingModel
+from pexreduce.learners.glm.fitted_glm import FittedGLM
+from pexreduce.regression.estimate import Estimate
+from pexreduce.regression.formula import term_name
+
+TEST_COLUMNS = ["transition", "term", "statistic", "df", "p_value"]
+
+
+def term_tests(fit: FittedGLM) -> pd.DataFrame:
+    """Test that each term is 0, given all the others. Coefficients without a finite estimate are not tested."""
+    rows = []
+    for number, estimate in enumerate(fit.estimates):
+        is_plain = fit.robust is None and fit.joint is None
+        model = WorkingModel.at_maximum(estimate, None if is_plain else fit.covariance(number))
+        is_finite = ~estimate.eventless & (estimate.vanished == 0)
+        for term, columns in estimate.design.terms.items():
+            if term and not any(factor.kind == "random" for factor in term):
+                for label, own in by_transition(estimate, columns):
+                    tested = own & is_finite & estimate.fitted
+                    rows.append((label, term_name(term), *model.test(tested | ~estimate.fitted & is_finite)))
+    return pd.DataFrame(rows, columns=TEST_COLUMNS)
+
+
+def by_transition(estimate: Estimate, columns: IntArray) -> Iterator[tuple[str, BoolArray]]:
+    """Divide a term's columns among the transitions if each has its own, and otherwise keep them together."""
+    design = estimate.design
+    is_in_term = np.isin(np.arange(len(design)), columns)
+    acts = np.zeros((len(estimate.transitions), len(design)), dtype=bool)
+    for row, transition in zip(acts, estimate.transitions, strict=True):
+        row[np.intersect1d(columns, design.slices[transition].columns)] = True
+    if acts.any(axis=1).all() and acts.sum(axis=0).max() == 1:
+        yield from zip((design.spec.labels[each] for each in estimate.transitions), acts, strict=True)
+    else:
+        yield estimate.label, is_in_term
