@@ -1,6 +1,16 @@
-"""The design matrix, never built: each column is a function of the cell times a function of the subject."""
+"""The design matrix, never built: each column is a function of the cell times a *feature* of the subject.
 
+For subject i in cell c, a transition's log-rate is sum_j beta[j] by_cell[c, j] features[i, feature[j]]. Summed by
+feature, that is
+
+    features[i] @ fixed + features[i, linked] @ varying[:, c],
+
+where the *linked* features are the constant and those whose effect changes over time.
+"""
+
+import re
 from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import product
@@ -12,6 +22,7 @@ from pexreduce._runtime.caching import cached
 from pexreduce.core.spec import Spec
 from pexreduce.core.types import BoolArray, FloatArray, IntArray
 from pexreduce.errors import ensure_fits
+from pexreduce.regression.conditioning import Reduction, reduce_cells, reduce_features
 from pexreduce.regression.encoders import Encoder, Levels
 from pexreduce.regression.formula import Factor, Term
 from pexreduce.regression.penalties import Penalty
@@ -75,16 +86,11 @@ class Design:
                 parts.append(self._multiply(by_cell, cells)[:, cell_column])
                 features.append(feature)
             self.terms[term] = np.arange(first, len(self.names))
-        by_cell_values = np.hstack([np.empty((len(cells), 0)), *parts]).reshape(
-            len(transitions), spec.n_cells, len(self.names)
-        )
         self.feature = np.concatenate([np.empty(0, dtype=int), *features])
-        self.slices = {}
-        for transition, values in zip(transitions, by_cell_values, strict=True):
-            columns = np.flatnonzero(values.any(axis=0))
-            self.slices[transition] = Slice(columns, values[:, columns], self.feature[columns])
-        # The features whose effect changes over time, after the constant.
-        self.linked = np.unique(np.concatenate([[0], *(each.feature[each.varies] for each in self.slices.values())]))
+        self._slice(transitions, np.hstack([np.empty((len(cells), 0)), *parts]))
+        self.reductions: list[Reduction] = []  # of the features
+        # If these are working columns: the formula's own design, and the matrix that gives its coefficients.
+        self.written: tuple[Design, FloatArray] | None = None
 
     def __len__(self) -> int:
         return len(self.names)
@@ -101,7 +107,30 @@ class Design:
             if only is None or all(factor in only for factor, _ in coding):
                 columns = self._multiply(coding, frame).T
                 features[first : first + len(columns)] = columns
+        for each in self.reductions:
+            each.apply(features.T)
         return features.T
+
+    def conditioned(self, sample: pd.DataFrame, exposed: BoolArray) -> "Design":
+        """Return the same model in columns that are far from collinear on these subjects and cells."""
+        by_cell = np.zeros((len(self.slices), self.spec.n_cells, len(self)))
+        for values, own in zip(by_cell, self.slices.values(), strict=True):
+            values[:, own.columns] = own.by_cell
+        by_cell, to_written, is_free = np.vstack(by_cell), np.eye(len(self)), np.ones(len(self), dtype=bool)
+        for penalty in self.penalties:
+            is_free[penalty.shrunk] = False
+        cells_changed = reduce_cells(by_cell, self.feature, is_free, exposed, to_written)
+        steps = reduce_features(self.features(sample), self._is_data(), by_cell, self.feature, is_free, to_written)
+        if not (cells_changed or steps):
+            return self
+        working = copy(self)
+        working._slice(list(self.slices), by_cell)
+        working.reductions, working.written = steps, (self, to_written)
+        return working
+
+    def spanned_products(self) -> set[int]:
+        """Return the features that the formula computes, and that others were found to span."""
+        return {each.column for each in self.reductions if each.noise and not self._is_data()[each.column]}
 
     def effects(
         self, transition: int, coefficients: FloatArray, absolute: bool = False
@@ -123,6 +152,21 @@ class Design:
         """Give each group of a term's columns a ridge of its own, in place of the term's."""
         self.penalties = [each for each in self.penalties if each.columns[0] not in np.concatenate(groups)]
         self.penalties += [Penalty("", each, each, True) for each in groups]
+
+    def _slice(self, transitions: Sequence[int], by_cell: FloatArray) -> None:
+        self.slices: dict[int, Slice] = {}
+        for transition, values in zip(transitions, np.split(by_cell, len(transitions)), strict=True):
+            columns = np.flatnonzero(values.any(axis=0))
+            self.slices[transition] = Slice(columns, values[:, columns], self.feature[columns])
+        self.linked = np.unique(np.concatenate([[0], *(each.feature[each.varies] for each in self.slices.values())]))
+
+    def _is_data(self) -> BoolArray:
+        """Mark the features that are a column as it was given, in all rows or in those of some levels."""
+        is_data = np.zeros(self.n_features, dtype=bool)
+        for coding, first in self._by_subject.items():
+            numbers = [factor for factor, _ in coding if not self.encoders[factor].spans_intercept]
+            is_data[first:] = len(numbers) == 1 and not numbers[0].code
+        return is_data
 
     def _add(self, coding: Coding) -> tuple[Coding, IntArray, IntArray]:
         """Register the columns of a product. Return its cell factors, and each column's place in both products."""
@@ -177,20 +221,20 @@ def _codings(terms: Sequence[Term], encoders: Mapping[Factor, Encoder]) -> dict[
 
     codings = {term: [tuple((factor, False) for factor in term)] for term in terms}
     plain = [term for term in terms if not any(factor.is_penalised for factor in term)]
-    factors = {
-        f"x{number}": factor for number, factor in enumerate(dict.fromkeys(factor for term in plain for factor in term))
-    }
-    if any(encoders[factor].spans_intercept for factor in factors.values()):
-        alias = {factor: name for name, factor in factors.items()}
+    # A centred number stands where the number itself would.
+    names = [factor.name for term in plain for factor in term]
+    alias = {factor: f"x{names.index(factor.name)}" for term in plain for factor in term}
+    if any(encoders[factor].spans_intercept for factor in alias):
         stand_ins = {
             name: pd.Categorical([0, 1]) if encoders[factor].spans_intercept else [0.0, 1.0]
-            for name, factor in factors.items()
+            for factor, name in alias.items()
         }
         formula = Formula([":".join(alias[factor] for factor in term) or "1" for term in plain], _ordering="none")
-        structure = formula.get_model_matrix(pd.DataFrame(stand_ins), output="numpy").model_spec.structure
-        for term, row in zip(plain, structure, strict=True):
-            codings[term] = [
-                tuple((factors[each.factor.expr], each.reduced) for each in scoped.factors)
-                for scoped in row.scoped_terms
-            ]
+        spec = formula.get_model_matrix(pd.DataFrame(stand_ins), output="numpy").model_spec
+        for term, columns in zip(plain, spec.term_indices.values(), strict=True):
+            factors = {alias[factor]: factor for factor in term}
+            # A column is named like "x0[T.1]:x1[0]:x2", where "T." marks a reduced coding.
+            parts = (re.findall(r"(x\d+)(\[T)?", spec.column_names[each]) for each in columns)
+            found = (tuple((factors[name], bool(mark)) for name, mark in each) for each in parts)
+            codings[term] = list(dict.fromkeys(found))
     return codings

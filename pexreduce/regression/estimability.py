@@ -1,4 +1,12 @@
-"""What the data cannot estimate: aliased columns, and directions in which rates run to zero."""
+"""What the data cannot estimate: aliased columns, and directions in which rates run to zero.
+
+A column is *aliased* if earlier ones span it on the rows with exposure. Then its pivot in the Cholesky factor of the
+information H is 0. A direction d has *vanished* if the likelihood rises for ever along it, as under separation in
+logistic regression. Then d' H d, which is the events that its rows expect, falls to 0 during the fit; the generalised
+eigenvectors of the last H and the first find such directions.
+
+A row x is estimable if x' d = 0 for all such d. One mixture of them with random weights is enough to tell.
+"""
 
 import numpy as np
 from scipy.linalg import LinAlgError, cho_solve, cholesky, eigh
@@ -38,7 +46,8 @@ def independent_columns(information: FloatArray, candidates: BoolArray) -> tuple
         )
         direction[kept] = _without_noise(mixture) / scale[kept]
     empty = candidates & (scale == 0)
-    direction[empty] = _generic(empty.sum()) * (np.abs(direction).max(initial=0) or 1)
+    # An empty column has no scale, and a small value in it must not be lost among the others.
+    direction[empty] = _generic(empty.sum()) * 1e12 * (np.abs(direction).max(initial=0) or 1)
     kept[np.flatnonzero(kept)[spanned]] = False
     return kept, direction
 
@@ -65,6 +74,11 @@ def split_off_vanished(
 def inverse(factor: FloatArray) -> FloatArray:
     """Invert a matrix, given its lower Cholesky factor."""
     return np.asarray(cho_solve((factor, True), np.eye(len(factor)), check_finite=False)) if factor.size else factor
+
+
+def is_binary(columns: FloatArray) -> BoolArray:
+    """Tell which columns hold only 0 and 1."""
+    return np.asarray(((columns == 0) | (columns == 1)).all(axis=0))
 
 
 def _generic(size: int) -> FloatArray:

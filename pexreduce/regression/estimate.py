@@ -1,6 +1,6 @@
 """The result of a penalised Poisson regression."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -52,6 +52,25 @@ class Estimate:
     def label(self) -> str:
         """The name of its one transition, or "all"."""
         return self.design.spec.label_of(self.transitions)
+
+    def as_written(self) -> "Estimate":
+        """Return this estimate for the formula's own columns, for reports. Predictions keep to the working ones."""
+        if self.design.written is None:
+            return self
+        design, matrix = self.design.written
+
+        def direction(working: FloatArray) -> FloatArray:
+            return np.where(np.abs(matrix @ working) > 1e-5 * (np.abs(matrix) @ np.abs(working)), matrix @ working, 0)
+
+        return replace(
+            self,
+            design=design,
+            coefficients=matrix @ self.coefficients,
+            covariance=matrix @ self.covariance @ matrix.T,
+            aliased=direction(self.aliased),
+            vanished=direction(self.vanished),
+            absorbed=np.linalg.solve(matrix.T, self.absorbed.T).T,
+        )
 
     def lifts(self, events: float) -> FloatArray:
         """Return changes of the coefficients that each make some rates of 0 expect so many events: (any, columns)."""

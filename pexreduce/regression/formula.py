@@ -9,9 +9,32 @@ from typing import Any, Literal
 
 from pexreduce.core.features import refuse_outcomes
 from pexreduce.core.spec import CLOCK_COLUMNS, OUTCOME_COLUMNS, TRANSITION_COLUMNS
-from pexreduce.errors import DataError, listing
+from pexreduce.errors import DataError, column_hint, ensure_fits, listing
 
 BASIS_SIZE = 10
+_SMOOTH = "Write s(x) for a penalised spline, and s(x, by=z) for one that varies with z."
+_CATEGORY = "Write C(x), or C(x, contr.treatment('a')) to choose the reference level."
+_FROM_R = {
+    **dict.fromkeys(("ns", "rcs", "nsk"), f"Write cr(x, df=4, constraints='center') for a natural spline. {_SMOOTH}"),
+    **dict.fromkeys(("pspline", "lo"), _SMOOTH),
+    **dict.fromkeys(("te", "ti", "t2"), "Write s(x, by=z), or bs(x, df=4):bs(z, df=4) for a surface."),
+    **dict.fromkeys(("factor", "as.factor", "ordered", "as.ordered", "relevel", "as.character"), _CATEGORY),
+    **dict.fromkeys(("frailty", "frailty.gaussian", "frailty.gamma"), "Write re(group), a log-normal frailty."),
+    **dict.fromkeys(("as.numeric", "as.integer"), "Write x.astype(float)."),
+    "strata": "Write s(time, by=g), or C(g) * interval, for a baseline in each stratum of g.",
+    "cluster": "Pass cluster=True to GLM for robust standard errors by subject, or write re(group).",
+    "tt": "Write s(time, by=x) or x:np.log(time) for an effect that varies with time.",
+    "offset": "The exposure is the offset already, and no other can be added.",
+    "Surv": "Give the right side of the formula alone; the spells hold the times and events.",
+    "interaction": "Write a:b, or a * b with the main effects.",
+    "cut": "Write pd.cut(x, [0, 5, np.inf]).",
+    "c": "Write a list, as in [1, 2].",
+    "ifelse": "Write np.where(condition, a, b).",
+    "pmin": "Write np.minimum(a, b).",
+    "pmax": "Write np.maximum(a, b).",
+    "is.na": "Fill the missing values beforehand, and add a column that marks them.",
+    **{name: f"Write np.{name}(x)." for name in ("sqrt", "log1p", "floor", "sin", "cos")},
+}
 
 
 @dataclass(frozen=True)
@@ -19,7 +42,7 @@ class Factor:
     """A column, a transform of columns, a smooth ``s()`` or a random effect ``re()``."""
 
     name: str
-    kind: Literal["column", "transform", "smooth", "random"]
+    kind: Literal["column", "transform", "smooth", "random", "centred", "groups"]
     variables: tuple[str, ...]
     code: str = ""  # Python in which variable i is called `_i`; empty for a bare column
     size: int = BASIS_SIZE
@@ -52,6 +75,7 @@ def parse(formula: str, columns: Collection[str]) -> list[Term]:
     """List the terms. A smooth that varies by something brings that thing's own effect along."""
     if not isinstance(formula, str):
         raise DataError(f"The formula must be text, as in 's(time) + age', not {formula!r}.")
+    _refuse_r(formula)
     terms: dict[frozenset[Factor], Term] = {}
     for each in _read(formula):
         term = tuple(dict.fromkeys(factor for part in each.factors for factor in _factors(part, columns)))
@@ -70,6 +94,18 @@ def parse(formula: str, columns: Collection[str]) -> list[Term]:
 def variables_of(terms: Collection[Term]) -> list[str]:
     """List the columns that terms read."""
     return list(dict.fromkeys(name for term in terms for factor in term for name in factor.variables))
+
+
+def _refuse_r(formula: str) -> None:
+    """Name our equivalent of what users of R would write."""
+    text = re.sub(r"`[^`]*`|'[^']*'|\"[^\"]*\"", "_", formula)
+    for name in re.findall(r"(?<![\w.])([A-Za-z][\w.]*)\s*\(", text.replace("::", " ")):
+        if name in _FROM_R:
+            raise DataError(f"{name}() is not a function in these formulas. {_FROM_R[name]}")
+    if match := re.search(r"\(\s*1\s*\|\s*(\w+)\s*\)|\bs\(\s*(\w+)\s*,\s*bs\s*=\s*['\"]re", formula):
+        raise DataError(f"Write a random intercept as re({match[1] or match[2]}).")
+    if re.search(r"\bI\([^()]*\^", text):
+        raise DataError("Inside I(), a power is written **, as in I(x**2).")
 
 
 @lru_cache
@@ -107,6 +143,7 @@ def _factors(part: Any, columns: Collection[str]) -> list[Factor]:
         raise DataError(
             f"{part.expr} is not understood. Write s(x), s(x, by=z, k=10) with k of 3 or more, or re(group)."
         )
+    ensure_fits(48.0 * size**2, f"A smooth with k={size:,}", "Use a smaller k=.")
     by = [_expression(options["by"], _text(options["by"]), "transform", columns)] if "by" in options else []
     name = f"{call.func.id}({_text(call.args[0])})"
     return [_expression(call.args[0], name, "smooth" if is_smooth else "random", columns, size), *by]
@@ -130,7 +167,7 @@ def _checked(name: str, columns: Collection[str]) -> str:
     refuse_outcomes([name])
     if name not in columns:
         hint = " Each clock's columns exist only with that clock." if name in CLOCK_COLUMNS else ""
-        raise DataError(f"The formula names {name!r}, which is not a column. Use {listing(columns, 40)}.{hint}")
+        raise DataError(f"The formula names {name!r}, which is not a column. {column_hint([name], columns)}{hint}")
     return name
 
 
@@ -159,7 +196,7 @@ class _Renamer(ast.NodeTransformer):
     def visit_Name(self, node: ast.Name) -> ast.AST:
         from formulaic.transforms import TRANSFORMS
 
-        is_built_in = node.id in (*TRANSFORMS, "int", "float", "str", "bool") and node.id not in (
+        is_built_in = node.id in (*TRANSFORMS, "pd", "int", "float", "str", "bool") and node.id not in (
             *self.columns,
             *OUTCOME_COLUMNS,
         )

@@ -1,68 +1,74 @@
-"""A formula's design, with its knots and levels taken from the rows that the table would have."""
+"""A formula's design, with its knots, levels and working columns taken from the data."""
 
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
-from pexreduce._runtime.frames import distinct_rows, sorted_rows
-from pexreduce.core.types import IntArray
+from pexreduce.core.types import BoolArray
+from pexreduce.errors import DataError, listing
 from pexreduce.learners.base import Task
-from pexreduce.regression.blocks import table_rows, with_transition
+from pexreduce.learners.glm.table_sample import TableSample
+from pexreduce.learners.glm.varying_effects import free_of_origins
 from pexreduce.regression.design import Design, cell_table
-from pexreduce.regression.encoders import make_encoder
+from pexreduce.regression.encoders import Encoder, Levels, Number
 from pexreduce.regression.formula import Factor, Term
-from pexreduce.table.cohort import Cohort
-
-_MIXED_SAMPLE = 300_000
+from pexreduce.regression.smooths import Smooth
+from pexreduce.regression.transforms import Transform
 
 
 def freeze_design(task: Task, transitions: list[int], terms: list[Term], sampled: list[int]) -> Design:
     """Make the design of some transitions from the rows of the `sampled` ones."""
-    cells = cell_table(task.spec, transitions)
-    dtypes = pd.Series(
-        dict(cells.dtypes) | {name: each.dtype for name, each in task.spec.covariates.items()}, dtype=object
-    )
-
-    def sample(factor: Factor) -> tuple[pd.DataFrame, IntArray]:
-        frames, counts = zip(*task.cohorts.gather(partial(_inputs, factor=factor, transitions=sampled)), strict=True)
-        frame, counts = _count_distinct(pd.concat(frames, ignore_index=True), np.concatenate(counts))
-        order = sorted_rows(frame)
-        return frame.iloc[order], counts[order]
-
-    factors = dict.fromkeys(factor for term in terms for factor in term)
-    return Design(
-        task.spec,
-        transitions,
-        terms,
-        {each: make_encoder(each, dtypes, cells, cache(partial(sample, each))) for each in factors},
-    )
+    sample = TableSample(task, sampled)
+    freeze = partial(_encoder, task=task, transitions=transitions, sample=sample)
+    encoders = {each: freeze(each) for each in dict.fromkeys(factor for term in terms for factor in term)}
+    terms = free_of_origins(terms, encoders, sample)
+    design = Design(task.spec, transitions, terms, {factor: encoders[factor] for term in terms for factor in term})
+    if all(isinstance(each, Levels | Smooth) for each in design.encoders.values()):
+        return design
+    rows, exposed = sample.rows(terms, design.is_mixed), task.totals[1, transitions].ravel() > 0
+    working = design.conditioned(rows, exposed)
+    _check_precision(design, working, rows, exposed)
+    return working
 
 
-def _inputs(cohort: Cohort, factor: Factor, transitions: list[int]) -> tuple[pd.DataFrame, IntArray]:
-    """Return the distinct values of a factor's columns, and how many rows of the table have each."""
-    spec, names, segments = cohort.spec, list(factor.variables), cohort.segments
-    n_exits = np.bincount(spec.sources[transitions], minlength=len(spec.states))[cohort.state]
-    if factor.is_by_cell:
-        group = cohort.state[segments.spell] * spec.n_duration_intervals + segments.duration_interval
-        rows = segments.rows(group, len(spec.states) * spec.n_duration_intervals).reshape(
-            len(spec.states), -1, spec.n_intervals
+def _encoder(factor: Factor, task: Task, transitions: list[int], sample: TableSample) -> Encoder:
+    spec, column = task.spec, factor.variables[0]
+    if factor.kind == "random":
+        if factor.code:
+            raise DataError(f"{factor.name} needs a bare column. Compute it beforehand.")
+        return Levels(factor, pd.Index(np.asarray(sample.distinct(factor)[0][column])))
+    inner: Encoder = Number(column)
+    if not factor.code:
+        dtype = cell_table(spec, transitions)[column].dtype if factor.is_by_cell else spec.covariates[column].dtype
+        if isinstance(dtype, pd.CategoricalDtype):
+            inner = Levels(Factor(column, "column", (column,)), dtype.categories)
+    elif factor.is_by_cell and factor.code.startswith("C("):  # every cell is a level, also one without exposure
+        inner = Transform.of(factor, cell_table(spec, transitions))
+    else:
+        inner = Transform.of(factor, sample.repeated(factor))
+    if factor.kind != "smooth":
+        return inner
+    smooth = Smooth.of(factor, inner, sample.distinct(factor)[0])
+    for position, axis in enumerate(spec.axes):
+        if factor.variables == (axis.name,):
+            totals = task.totals[:, transitions].reshape(2, len(transitions), spec.n_intervals, -1)
+            return smooth.with_spikes(axis, totals.sum(axis=3 - position))
+    return smooth
+
+
+def _check_precision(design: Design, working: Design, rows: pd.DataFrame, exposed: BoolArray) -> None:
+    """Refuse a power or product that rounding has wiped out, which shows in that it is aliased only far from 0."""
+    if not (aliased := working.spanned_products()):
+        return
+    numbers = rows.select_dtypes("number").astype(float)
+    far = numbers.loc[:, (numbers.mean().abs() > 100 * numbers.std()) & (numbers.std() > 0)]
+    try:
+        moved = design.conditioned(rows.assign(**(far - far.min() + far.std())), exposed)
+    except DataError:  # a function such as bs() does not take the moved values
+        return
+    if aliased - moved.spanned_products():
+        raise DataError(
+            f"The values of {listing(far.columns)} lie so far from 0, for their spread, that rounding wipes out a "
+            "power or product of them in the formula. Use poly() or center(), or subtract an origin from the column."
         )
-        return _count_distinct(
-            cell_table(spec, transitions)[names], rows.swapaxes(1, 2)[spec.sources[transitions]].ravel().astype(int)
-        )
-    pieces = cohort.count_pieces()
-    if not factor.is_mixed:
-        return _count_distinct(cohort.covariates[names], pieces * n_exits)
-    chosen = np.arange(len(cohort)) % (1 + pieces @ n_exits // _MIXED_SAMPLE) == 0
-    parts = [cohort.take(chosen & (cohort.state == spec.sources[each])) for each in transitions]
-    frame = pd.concat(
-        [with_transition(table_rows(part)[2], spec, each)[names] for part, each in zip(parts, transitions, strict=True)]
-    )
-    return _count_distinct(frame, np.ones(len(frame), dtype=int))
-
-
-def _count_distinct(frame: pd.DataFrame, counts: IntArray) -> tuple[pd.DataFrame, IntArray]:
-    number, first = distinct_rows(frame)
-    counts = np.bincount(number, counts, len(first)).astype(int)
-    return frame.iloc[first[counts > 0]].reset_index(drop=True), counts[counts > 0]

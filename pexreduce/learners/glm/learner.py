@@ -1,6 +1,6 @@
 """`GLM`: from a formula and a cohort to fitted estimates."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from pexreduce.core.features import select_features
 from pexreduce.core.spec import CLOCK_COLUMNS, TRANSITION_COLUMNS
@@ -11,6 +11,7 @@ from pexreduce.learners.glm.fitted_glm import FittedGLM
 from pexreduce.learners.glm.prepared_glm import PreparedGLM
 from pexreduce.regression.formula import Term, parse, variables_of
 from pexreduce.regression.newton import maximise
+from pexreduce.regression.thresholds import find_thresholds
 
 
 class GLM(Learner):
@@ -62,6 +63,12 @@ class GLM(Learner):
         return [
             name for name in columns if {factor.kind for factor in factors if name in factor.variables} == {"random"}
         ]
+
+    def thresholds(
+        self, columns: Sequence[str], ranges: Mapping[str, tuple[float, float]] | None = None
+    ) -> dict[str, list[float]]:
+        """List the times at which the formula jumps, by clock, within the clocks' ranges if those are known."""
+        return find_thresholds(self._terms([name for name in columns if name != "id"]), ranges or {})
 
     def fit_rates(self, task: Task) -> FittedGLM:
         """Fit one model for all transitions if the formula tells them apart, or else one for each."""

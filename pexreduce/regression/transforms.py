@@ -1,0 +1,128 @@
+"""Factors that formulaic evaluates, such as ``np.log(x)``, ``bs(x, df=4)`` or ``C(k)``."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pexreduce._runtime.caching import cached
+from pexreduce.core.types import FloatArray
+from pexreduce.errors import DataError, listing
+from pexreduce.regression.encoders import Encoder
+from pexreduce.regression.formula import Factor
+
+
+@dataclass(frozen=True, eq=False)
+class Transform(Encoder):
+    """An expression, with what its functions learned from the training data."""
+
+    factor: Factor
+    state: Mapping[str, Any]  # knots, centres and the like, by call
+    categories: list[Any] | None
+    labels: tuple[list[str], ...]  # of the full coding and, if there is one, of the reduced
+
+    @classmethod
+    def of(cls, factor: Factor, sample: pd.DataFrame) -> "Transform":
+        """Learn from rows like the table's."""
+        full = _evaluate(factor, _new_spec(factor, False), sample)
+        specs, code = [full.model_spec], full.model_spec.formula[0].factors[0].expr
+        categories = full.model_spec.encoder_state[code][1].get("categories")
+        if categories is not None or "include_intercept" in factor.code:
+            specs.append(_evaluate(factor, _new_spec(factor, True), sample).model_spec)
+        labels = tuple(
+            [factor.name + name.removeprefix(code) for name in spec.column_names[reduced:]]
+            for reduced, spec in enumerate(specs)
+        )
+        transform = cls(factor, dict(full.model_spec.transform_state), categories and list(categories), labels)
+        for row in (0, len(sample) - 1):
+            alone = transform(sample.iloc[[row]], False)[0]
+            if not np.allclose(alone, full[row], rtol=1e-9, atol=1e-12 * np.abs(full[row]).max()):
+                raise DataError(
+                    f"{factor.name} depends on other rows, so it would change on new data. "
+                    "Use center() or scale(), or compute the column beforehand."
+                )
+        return transform
+
+    @property
+    def spans_intercept(self) -> bool:
+        """Whether an intercept takes the place of one of its columns."""
+        return len(self.labels[-1]) < len(self.labels[0])
+
+    def names(self, reduced: bool) -> list[str]:
+        """Use formulaic's names, with the user's own text."""
+        return self.labels[reduced]
+
+    def __call__(self, frame: pd.DataFrame, reduced: bool) -> FloatArray:
+        """Evaluate the factor."""
+        return np.asarray(_evaluate(self.factor, self._specs[reduced], frame), dtype=float)[:, int(reduced) :]
+
+    @cached
+    def _specs(self) -> list[Any]:
+        from formulaic.parser.types import Factor as FormulaicFactor
+
+        specs = [_new_spec(self.factor, bool(reduced)) for reduced in range(len(self.labels))]
+        code, levels = specs[0].formula[0].factors[0].expr, {"categories": self.categories}
+        encodings = {} if self.categories is None else {code: (FormulaicFactor.Kind.CATEGORICAL, levels)}
+        return [each.update(transform_state=dict(self.state), encoder_state=dict(encodings)) for each in specs]
+
+
+@cache
+def functions(is_by_cell: bool) -> dict[str, Any]:
+    """Return the only names that a formula sees besides its columns. The caller's variables are not among them."""
+    from formulaic.transforms import TRANSFORMS, stateful_transform
+
+    # formulaic passes a function what it learned in an argument called `_state`.
+    def categorical(data: Any, *args: Any, _state: Any = None, **kwargs: Any) -> Any:
+        values = pd.Series(data)
+        seen = _state.setdefault("seen", values.unique())
+        if not isinstance(values.dtype, pd.CategoricalDtype) and not (known := values.isin(seen)).all():
+            raise DataError(f"It has levels that the fit never saw ({listing(values[~known])}).")
+        return TRANSFORMS["C"](data, *args, **kwargs)
+
+    def held_at_the_edges(*args: Any, _state: Any = None, **kwargs: Any) -> Any:
+        return TRANSFORMS["bs"](*args, **({"extrapolation": "clip"} | kwargs), _state=_state)
+
+    own = {"C": stateful_transform(categorical), "pd": SimpleNamespace(cut=pd.cut)}
+    # A transition can lack exposure in the first or last intervals, and its rate is needed there all the same.
+    return {**TRANSFORMS, **own, **({"bs": stateful_transform(held_at_the_edges)} if is_by_cell else {})}
+
+
+def _new_spec(factor: Factor, reduced: bool) -> Any:
+    from formulaic import ModelSpec
+
+    return ModelSpec(f"{int(reduced)} + {{{factor.code}}}", output="numpy", na_action="raise")
+
+
+def _evaluate(factor: Factor, spec: Any, frame: pd.DataFrame) -> Any:
+    from formulaic.errors import FormulaicError
+
+    inputs = (frame[name].reset_index(drop=True) for name in factor.variables)
+    keep_integers = factor.code.startswith("C(")
+    data = pd.DataFrame({f"_{number}": _plain(column, keep_integers) for number, column in enumerate(inputs)})
+    try:
+        with np.errstate(all="ignore"):
+            matrix = spec.get_model_matrix(data, context=functions(factor.is_by_cell))
+    except (FormulaicError, ValueError) as error:
+        cause = error.__cause__ or error
+        reason = "It gives missing values." if "null values" in str(cause) else cause
+        raise DataError(
+            f"{factor.name} cannot be evaluated on these data. {reason} Correct the values or the formula; "
+            "s(x) takes any number."
+        ) from error
+    if not np.isfinite(np.asarray(matrix, dtype=float)).all():
+        raise DataError(
+            f"{factor.name} is infinite for some rows, as the log of 0 is. Correct the values or the formula."
+        )
+    return matrix
+
+
+def _plain(column: pd.Series, keep_integers: bool) -> pd.Series:
+    """Replace nullable and Arrow types, which formulaic misreads, and integers, whose powers overflow."""
+    kind = column.dtype.kind
+    if kind not in "biuf":
+        return column
+    return column.astype(bool if kind == "b" else int if kind in "iu" and keep_integers else float)
