@@ -54,7 +54,10 @@ class Estimate:
         return self.design.spec.label_of(self.transitions)
 
     def as_written(self) -> "Estimate":
-        """Return this estimate for the formula's own columns, for reports. Predictions keep to the working ones."""
+        """Convert the coefficients, their covariance and what is not estimable to the formula's own columns.
+
+        This is for reports. Whatever does not depend on the columns is more precise in the working ones.
+        """
         if self.design.written is None:
             return self
         design, matrix = self.design.written
@@ -69,7 +72,6 @@ class Estimate:
             covariance=matrix @ self.covariance @ matrix.T,
             aliased=direction(self.aliased),
             vanished=direction(self.vanished),
-            absorbed=np.linalg.solve(matrix.T, self.absorbed.T).T,
         )
 
     def lifts(self, events: float) -> FloatArray:

@@ -11,9 +11,10 @@ from pexreduce.core.spec import CLOCK_COLUMNS, TRANSITION_COLUMNS
 from pexreduce.core.types import FloatArray
 from pexreduce.errors import DataError, listing
 from pexreduce.learners.glm.fitted_glm import FittedGLM
+from pexreduce.learners.glm.written import as_written
 from pexreduce.prediction.uncertainty import normal_quantile
 from pexreduce.regression.blocks import with_transition
-from pexreduce.regression.encoders import Levels
+from pexreduce.regression.encoders import Centred, Levels, TwoGroups
 from pexreduce.regression.estimate import Estimate
 from pexreduce.regression.formula import Term, term_name, variables_of
 
@@ -22,13 +23,14 @@ _CURVE_POINTS = 100
 
 def term_effects(fit: FittedGLM, name: str, ci: float) -> pd.DataFrame:
     """Evaluate one term's share of the log-rate over the range of its columns."""
-    frames = []
+    frames, written = [], as_written(fit)
     for number, estimate in enumerate(fit.estimates):
         design, covariance = estimate.design, fit.covariance(number)
         if design.frailty is not None and _same_name((design.frailty.factor,), name):
             variance = 1 / estimate.level_precision + (estimate.absorbed @ covariance * estimate.absorbed).sum(axis=1)
             frame = pd.DataFrame({design.frailty.factor.variables[0]: design.frailty.levels})
             frames.append(_with_limits(frame, estimate.label, estimate.frailties, variance, ci))
+        estimate, covariance = written.estimates[number], written.covariance(number)
         for term in (each for each in design.terms if _same_name(each, name)):
             varies = any(variable in TRANSITION_COLUMNS for variable in variables_of([term]))
             for transition in estimate.transitions if varies else estimate.transitions[:1]:
@@ -68,6 +70,8 @@ def _term_rows(fit: FittedGLM, estimate: Estimate, term: Term, transition: int) 
         encoder = design.encoders[factor]
         if isinstance(encoder, Levels) or spec.covariates[variable].levels is not None:
             values[variable] = encoder.levels if isinstance(encoder, Levels) else spec.covariates[variable].levels
+        elif isinstance(encoder, TwoGroups) and not factor.code:
+            values[variable] = [encoder.low, encoder.high]
         elif encoder.spans_intercept:
             raise DataError(
                 f"{factor.name} makes a category of a number. Read its effects in summary(), or make the column "
@@ -75,8 +79,8 @@ def _term_rows(fit: FittedGLM, estimate: Estimate, term: Term, transition: int) 
             )
         else:  # a bare number that multiplies something else is shown for one unit
             values[variable] = (
-                [1.0]
-                if factor.kind == "column" and len(variables) > 1
+                [1.0 + (encoder.centre if isinstance(encoder, Centred) else 0)]
+                if not factor.code and not factor.is_penalised and len(variables) > 1
                 else np.linspace(*fit.ranges[variable], _CURVE_POINTS)
             )
     grid = pd.DataFrame(product(*values.values(), cells), columns=[*values, "cell "])
