@@ -1,10 +1,11 @@
 """scikit-learn regressors and survival libraries as learners."""
 
+import numpy as np
 import pandas as pd
 import pytest
 import sklearn
 from numpy.testing import assert_allclose
-from sklearn.ensemble import RandomForestRegressor
+from sklearn.ensemble import BaggingRegressor, HistGradientBoostingRegressor, RandomForestRegressor
 from sklearn.linear_model import PoissonRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -100,3 +101,35 @@ def test_lifelines_models_take_late_entry(name):
         values(model.predict(NEW).transition_probabilities([2, 5], from_state=0)), values(expected), atol=0.04
     )
     assert_allclose(px.metrics.observed_expected(model, spells)["ratio"], 1, atol=0.01)
+
+
+@pytest.mark.parametrize("options", [{}, {"bootstrap": False}, {"max_samples": 0.5, "max_features": 0.7}])
+def test_bagging_keeps_the_exposure(options):
+    spells, bagged = simulated(), BaggingRegressor(POISSON, 10, random_state=0, **options)
+    model = fit(make_pipeline(StandardScaler(), bagged), spells, features=["x"])
+    assert_allclose(px.metrics.observed_expected(model, spells)["ratio"], 1, atol=0.07)
+    if options == {"bootstrap": False}:  # every member is then the one fit to all the data
+        assert_allclose(model.score(spells), fit(POISSON, spells, features=["x"]).score(spells))
+
+
+def test_constraints_by_position_are_refused():
+    with pytest.raises(px.DataError, match="monotonic_cst= by position"):
+        fit(HistGradientBoostingRegressor(loss="poisson", monotonic_cst=[1, 0]), simulated(), features=["x"])
+
+
+def test_a_cox_model_builds_no_curve_for_each_subject(monkeypatch):
+    cox = pytest.importorskip("sksurv.linear_model").CoxPHSurvivalAnalysis
+    spells = px.from_competing_risks(px.datasets.load_mgus2().head(200), time="futime", event="death")
+    model = px.HazardModel(px.SingleEvent(cox()), features=["age"]).fit(spells)
+    curves = model.estimators_["0->1"].predict_cumulative_hazard_function(spells[["age"]].head(5))
+    monkeypatch.setattr(cox, "predict_cumulative_hazard_function", None)
+    found = model.predict(spells.head(5)).cumulative_hazard([24, 100])
+    assert_allclose(values(found), np.ravel([curve([24, 100]) for curve in curves]))
+
+
+def test_weights_reach_the_baseline_of_a_boosted_cox_model():
+    booster = pytest.importorskip("sksurv.ensemble").GradientBoostingSurvivalAnalysis(n_estimators=3)
+    data = px.datasets.load_mgus2().head(200).assign(w=lambda d: 1.0 + 4 * d["death"])
+    spells = px.from_competing_risks(data, time="futime", event="death", case_weight="w")
+    model = px.HazardModel(px.SingleEvent(booster), features=["age"]).fit(spells)
+    assert_allclose(px.metrics.observed_expected(model, spells)["ratio"], 1)

@@ -18,8 +18,9 @@ from pexreduce.core.spec import TRANSITION_COLUMNS, Spec
 from pexreduce.core.types import FloatArray, IntArray
 from pexreduce.errors import DataError
 from pexreduce.learners.base import Learner, Task
-from pexreduce.learners.level_check import check_expected_events
+from pexreduce.learners.level_check import check_level
 from pexreduce.learners.thinning import training_rows
+from pexreduce.learners.wrappers.bagging import SubjectBagging
 from pexreduce.learners.wrappers.inputs import as_numbers, columns_handled, last_step
 from pexreduce.learners.wrappers.vetting import booster_library, vetted
 from pexreduce.prediction.source import RateSource
@@ -128,7 +129,9 @@ def _fit(estimator: Any, task: Task) -> FittedRegressor:
     weight = cohort.weights[rows.spell]
     (final, prefix), library = last_step(estimator), booster_library(estimator)
     y: FloatArray = rows.event / expected
-    arguments: dict[str, FloatArray] = {"sample_weight": expected * weight}
+    arguments: dict[str, np.ndarray] = {"sample_weight": expected * weight}
+    if isinstance(final, SubjectBagging):
+        arguments["subject"] = cohort.subject[rows.spell]
     if library:
         y = rows.event
         arguments = {
@@ -151,9 +154,7 @@ def _fit(estimator: Any, task: Task) -> FittedRegressor:
             )
         else:
             estimator.fit(inputs, y, **{prefix + name: values for name, values in arguments.items()})
-    check_expected_events(
-        task.spec.labels, rows.transition, rows.event, expected * fitted.relative_rates(inputs), weight, _ADVICE
-    )
+    check_level(task, fitted, _ADVICE)
     return fitted
 
 

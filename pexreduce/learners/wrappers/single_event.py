@@ -18,9 +18,9 @@ from pexreduce.errors import DataError
 from pexreduce.learners.base import Learner, Task
 from pexreduce.learners.wrappers.inputs import as_numbers, columns_handled
 from pexreduce.learners.wrappers.survival_libraries import (
-    CumulativeHazard,
+    Increments,
     UncutData,
-    fit_cumulative_hazard,
+    fit_increments,
     is_continuous,
 )
 from pexreduce.prediction.source import RateSource
@@ -75,7 +75,7 @@ class _Inputs:
     features: tuple[str, ...]
     kept: set[str]
 
-    def __call__(self, covariates: pd.DataFrame, transition: IntArray) -> pd.DataFrame:
+    def frame(self, covariates: pd.DataFrame, transition: IntArray) -> pd.DataFrame:
         labels = [self.spec.labels[each] for each in self.transitions]
         stacked = (
             {"transition": pd.Categorical(np.array(self.spec.labels)[transition], labels)} if len(labels) > 1 else {}
@@ -90,7 +90,7 @@ class FittedSingleEvent(RateSource):
     estimator: Any
     inputs: _Inputs
     columns: list[str]
-    cumulative_hazard: CumulativeHazard
+    increments: Increments
     times: FloatArray
     is_continuous: bool
 
@@ -100,15 +100,11 @@ class FittedSingleEvent(RateSource):
         return None if self.is_continuous else self.times
 
     def rates(self, profiles: pd.DataFrame, transitions: Sequence[int]) -> FloatArray:
-        """Difference the cumulative hazards, which are not allowed to fall."""
-        totals = np.stack(
-            [
-                self.cumulative_hazard(self.inputs(profiles, np.full(len(profiles), each))[self.columns])
-                for each in transitions
-            ]
-        )
-        steps: FloatArray = np.diff(np.maximum.accumulate(totals.clip(0, 1e12), axis=1), axis=1, prepend=0)
-        return steps / np.diff(self.inputs.spec.cuts)[:, None] if self.is_continuous else steps
+        """Return the jumps or, for a continuous model, the mean rate between each two cuts."""
+        frames = [self.inputs.frame(profiles, np.full(len(profiles), each))[self.columns] for each in transitions]
+        growth = [self.increments.of(frame) for frame in frames]
+        steps = growth[0][None] if len(growth) == 1 else np.stack(growth)
+        return steps[:, 1:] / np.diff(self.inputs.spec.cuts)[:, None] if self.is_continuous else steps
 
 
 def _fit(estimator: Any, task: Task) -> FittedSingleEvent:
@@ -119,7 +115,7 @@ def _fit(estimator: Any, task: Task) -> FittedSingleEvent:
     inputs = _Inputs(
         spec, task.transitions, task.features, set.union(*columns_handled(estimator, [*task.features, "transition"]))
     )
-    X = inputs(cohort.covariates.iloc[spell], transition)
+    X = inputs.frame(cohort.covariates.iloc[spell], transition)
     X = X if inputs.kept else X.loc[:, X.nunique() > 1]
     weight = None if cohort.weight is None else cohort.weight[spell]
     origin = min(spec.cuts[0], 0)
@@ -129,5 +125,5 @@ def _fit(estimator: Any, task: Task) -> FittedSingleEvent:
 
     continuous = is_continuous(estimator)
     times = cuts if continuous else np.unique(stop[data.event])
-    hazard = fit_cumulative_hazard(estimator, data, times - origin)
-    return FittedSingleEvent(estimator, inputs, list(X), hazard, times[int(continuous) :], continuous)
+    increments = fit_increments(estimator, data, times - origin)
+    return FittedSingleEvent(estimator, inputs, list(X), increments, times[int(continuous) :], continuous)

@@ -1,8 +1,12 @@
-"""Cumulative hazards from the estimators of scikit-survival and lifelines."""
+"""Cumulative hazards from the estimators of scikit-survival and lifelines.
 
-from collections.abc import Callable
+A proportional model has H(t | x) = H0(t) r(x). Only the relative risk r comes from the library. H0 is Breslow's
+estimate, whose jump at an event time is the weight of the events over the sum of weight times r of those at risk. The
+libraries' own baselines ignore late entry or weights, and they build a whole curve for every subject.
+"""
+
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from functools import partial
 from inspect import signature
 from typing import Any
 
@@ -16,7 +20,7 @@ from pexreduce.core.types import BoolArray, FloatArray
 from pexreduce.errors import DataError, broken_rule
 from pexreduce.learners.wrappers.inputs import last_step
 
-CumulativeHazard = Callable[[pd.DataFrame], FloatArray]  # of shape (times, rows)
+_COX_MODELS = ("CoxPHSurvivalAnalysis", "CoxnetSurvivalAnalysis")
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,14 +51,68 @@ class UncutData:
                 f"{name} cannot take case weights. Use px.SingleEvent(lifelines.CoxPHFitter()), px.GLM or px.LightGBM."
             )
 
-    def breslow(self, risk: FloatArray) -> FloatArray:
-        """Return the baseline cumulative hazard at the event times, with late entry."""
+    def breslow(self, risk: FloatArray, times: FloatArray) -> FloatArray:
+        """Return the jumps of the baseline cumulative hazard, at times that include those of the events."""
         weight = np.ones(len(risk)) if self.weight is None else self.weight
-        times = np.unique(self.stop[self.event])
-        return np.cumsum(
-            count_events(times, self.stop[self.event], weight[self.event])
-            / at_risk(times, self.start, self.stop, weight * risk)
-        )
+        events = count_events(times, self.stop[self.event], weight[self.event])
+        return events / np.where(events > 0, at_risk(times, self.start, self.stop, weight * risk), 1)
+
+
+class Increments(ABC):
+    """The growth of a fitted cumulative hazard up to each of some times."""
+
+    @abstractmethod
+    def of(self, X: pd.DataFrame) -> FloatArray:
+        """Return it for some subjects: (times, rows)."""
+
+
+@dataclass(frozen=True, eq=False)
+class Proportional(Increments):
+    """A baseline times a relative risk, which is 1 where there is no estimator."""
+
+    baseline: FloatArray
+    estimator: Any = None
+    centre: float = 0.0  # of the log risks, so that they do not overflow
+
+    @classmethod
+    def with_breslow(cls, estimator: Any, data: UncutData, times: FloatArray) -> "Proportional":
+        log_risk = _log_risk(estimator, data.X)
+        return cls(data.breslow(np.exp(log_risk - log_risk.mean()), times), estimator, float(log_risk.mean()))
+
+    def risk(self, X: pd.DataFrame) -> FloatArray:
+        risk: FloatArray = np.exp(np.minimum(_log_risk(self.estimator, X) - self.centre, 100))
+        return risk
+
+    def of(self, X: pd.DataFrame) -> FloatArray:
+        return np.outer(self.baseline, self.risk(X))
+
+
+@dataclass(frozen=True, eq=False)
+class ScikitSurvivalCurves(Increments):
+    """A step function for each subject, as from a tree or a forest."""
+
+    estimator: Any
+    times: FloatArray
+
+    def of(self, X: pd.DataFrame) -> FloatArray:
+        estimator = self.estimator
+        while isinstance(estimator, Pipeline):
+            X, estimator = estimator[:-1].transform(X) if len(estimator) > 1 else X, estimator[-1]
+        hazards = estimator.predict_cumulative_hazard_function(X, return_array=True)
+        return _growth(_steps_at(self.times, estimator.unique_times_, hazards.T))
+
+
+@dataclass(frozen=True, eq=False)
+class LifelinesCurves(Increments):
+    """A curve or a step function for each subject."""
+
+    estimator: Any
+    times: FloatArray
+
+    def of(self, X: pd.DataFrame) -> FloatArray:
+        predict, times = self.estimator.predict_cumulative_hazard, self.times.clip(min=1e-300)
+        curves = predict(X, **({"times": times} if "times" in signature(predict).parameters else {}))
+        return _growth(_steps_at(times, curves.index.to_numpy(), curves.to_numpy(dtype=float)))
 
 
 def is_continuous(estimator: Any) -> bool:
@@ -63,21 +121,18 @@ def is_continuous(estimator: Any) -> bool:
     return is_parametric or getattr(estimator, "baseline_estimation_method", "breslow") != "breslow"
 
 
-def fit_cumulative_hazard(estimator: Any, data: UncutData, times: FloatArray) -> CumulativeHazard:
-    """Fit, and return the cumulative hazard at these times; for a curve, its growth after the first of them."""
-    fit = _fit_lifelines if _is_a(estimator, "BaseFitter") else _fit_scikit_survival
-    if is_continuous(estimator):
-        return partial(_from_first, fit(estimator, data, times))
-    if data.X.columns.empty:  # without covariates, all these models are Nelson-Aalen
-        return partial(_proportional, None, data.breslow(np.ones(len(data.X))))
-    return fit(estimator, data, times)
+def fit_increments(estimator: Any, data: UncutData, times: FloatArray) -> Increments:
+    """Fit, and return the growth of the cumulative hazard up to each of these times."""
+    if data.X.columns.empty and not is_continuous(estimator):  # without covariates, all these are Nelson-Aalen
+        return Proportional.with_breslow(None, data, times)
+    return (_fit_lifelines if _is_a(estimator, "BaseFitter") else _fit_scikit_survival)(estimator, data, times)
 
 
 def _is_a(estimator: Any, *classes: str) -> bool:
     return any(each.__name__ in classes for each in type(estimator).__mro__)
 
 
-def _fit_scikit_survival(estimator: Any, data: UncutData, times: FloatArray) -> CumulativeHazard:
+def _fit_scikit_survival(estimator: Any, data: UncutData, times: FloatArray) -> Increments:
     final, prefix = last_step(estimator)
     if not hasattr(type(final), "predict_cumulative_hazard_function"):
         raise DataError(
@@ -88,10 +143,12 @@ def _fit_scikit_survival(estimator: Any, data: UncutData, times: FloatArray) -> 
     final.set_params(**({"fit_baseline_model": True} if "fit_baseline_model" in final.get_params() else {}))
     y = pd.DataFrame({"event": data.event, "time": data.stop}).to_records(index=False)
     estimator.fit(data.X, y, **({} if data.weight is None else {f"{prefix}sample_weight": data.weight}))
-    return partial(_scikit_survival_hazard, estimator, times)
+    if _is_a(final, *_COX_MODELS) or getattr(final, "loss", None) == "coxph":
+        return Proportional.with_breslow(estimator, data, times)
+    return ScikitSurvivalCurves(estimator, times)
 
 
-def _fit_lifelines(estimator: Any, data: UncutData, times: FloatArray) -> CumulativeHazard:
+def _fit_lifelines(estimator: Any, data: UncutData, times: FloatArray) -> Increments:
     accepted = signature(estimator.fit).parameters
     roles = {
         "stop": ("duration_col", "stop_col", "durations"),
@@ -111,41 +168,32 @@ def _fit_lifelines(estimator: Any, data: UncutData, times: FloatArray) -> Cumula
                 f"{type(estimator).__name__} takes no covariates. Pass features=[], or use a regression model."
             )
         estimator.fit(**{names[column]: values for column, values in columns.items()})
-        return partial(_proportional, None, estimator.cumulative_hazard_at_times(times.clip(min=1e-300)).to_numpy())
+        return Proportional(_growth(estimator.cumulative_hazard_at_times(times.clip(min=1e-300)).to_numpy()))
     estimator.fit(data.X.assign(**columns), **{names[column]: column for column in columns})
     if hasattr(estimator, "predict_log_partial_hazard") and not is_continuous(estimator):
         if getattr(estimator, "strata", None):
             raise DataError(
                 "A stratified Cox model is not supported. Use px.GLM with a term such as s(time, by=stratum)."
             )
-        # lifelines' own baseline hazard ignores late entry.
-        return partial(_proportional, estimator, data.breslow(_proportional(estimator, np.ones(1), data.X)[0]))
-    return partial(_lifelines_hazard, estimator, times)
+        return Proportional.with_breslow(estimator, data, times)
+    return LifelinesCurves(estimator, times)
 
 
-def _proportional(estimator: Any, baseline: FloatArray, X: pd.DataFrame) -> FloatArray:
-    return np.outer(baseline, np.ones(len(X)) if estimator is None else np.exp(estimator.predict_log_partial_hazard(X)))
+def _log_risk(estimator: Any, X: pd.DataFrame) -> FloatArray:
+    if estimator is None:
+        return np.zeros(len(X))
+    predict = estimator.predict_log_partial_hazard if _is_a(estimator, "BaseFitter") else estimator.predict
+    return np.asarray(predict(X), dtype=float)
 
 
-def _scikit_survival_hazard(estimator: Any, times: FloatArray, X: pd.DataFrame) -> FloatArray:
-    while isinstance(estimator, Pipeline):
-        X, estimator = estimator[:-1].transform(X) if len(estimator) > 1 else X, estimator[-1]
-    hazards: FloatArray = estimator.predict_cumulative_hazard_function(X, return_array=True)
-    return hazards[:, np.searchsorted(estimator.unique_times_, times)].T
+def _steps_at(times: FloatArray, own_times: FloatArray, values: FloatArray) -> FloatArray:
+    """Read step functions, which are 0 before their first time."""
+    position = np.searchsorted(own_times, times, side="right") - 1
+    read: FloatArray = values[position]
+    read[position < 0] = 0
+    return read
 
 
-def _lifelines_hazard(estimator: Any, times: FloatArray, X: pd.DataFrame) -> FloatArray:
-    at = (
-        {"times": times.clip(min=1e-300)}
-        if "times" in signature(estimator.predict_cumulative_hazard).parameters
-        else {}
-    )
-    curves = estimator.predict_cumulative_hazard(X, **at)
-    return np.asarray(
-        curves.iloc[(np.searchsorted(curves.index, times.clip(min=1e-300), side="right") - 1).clip(min=0)], dtype=float
-    )
-
-
-def _from_first(hazard: CumulativeHazard, X: pd.DataFrame) -> FloatArray:
-    values = hazard(X)
-    return values[1:] - values[:1]
+def _growth(totals: FloatArray) -> FloatArray:
+    """Difference cumulative hazards, which are not allowed to fall."""
+    return np.diff(np.maximum.accumulate(totals.clip(0, 1e12), axis=0), axis=0, prepend=0)

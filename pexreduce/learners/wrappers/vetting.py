@@ -1,15 +1,27 @@
 """Which regressors suit a Poisson table, and with which settings."""
 
+import re
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from pandas.api.types import is_list_like
 from sklearn.base import clone, is_classifier
+from sklearn.ensemble import BaggingRegressor
+from sklearn.pipeline import Pipeline
+from sklearn.tree import DecisionTreeRegressor
 from sklearn.utils.validation import has_fit_parameter
 
 from pexreduce.core.spec import Spec
 from pexreduce.errors import DataError, warn
 from pexreduce.learners.boosting.lightgbm import checked_params
-from pexreduce.learners.wrappers.inputs import last_step
+from pexreduce.learners.wrappers.bagging import SubjectBagging
+from pexreduce.learners.wrappers.inputs import columns_handled, last_step
+
+_COLUMN_SETTINGS = (
+    *("monotone_constraints", "monotone_constraint", "mc", "monotonic_cst", "interaction_constraints"),
+    *("interaction_cst", "categorical_features", "categorical_feature", "feature_weights", "feature_contri"),
+)
 
 
 def vetted(estimator: Any, spec: Spec) -> Any:
@@ -25,6 +37,14 @@ def vetted(estimator: Any, spec: Spec) -> Any:
     if is_classifier(final) or not has_fit_parameter(final, "sample_weight"):
         raise DataError(
             f"{name} is not a regressor that takes sample_weight, so it would ignore the exposure. Use another."
+        )
+    if isinstance(final, BaggingRegressor):
+        return _with_last_step(estimator, _by_subject(params, spec))
+    by_position = [key for key in _COLUMN_SETTINGS if _has_positions(params.get(key))]
+    if by_position and not any(columns_handled(estimator, [*spec.cell_frame])[0]):  # else the user laid them out
+        raise DataError(
+            f"{name} also sees columns for the clocks and for the levels of categories, so {by_position[0]}= by "
+            "position would miss your features. Use px.LightGBM or px.XGBoost, whose constraints count only these."
         )
     if library and any(value for key, value in params.items() if key.startswith("early_stopping")):
         raise DataError(f"{name} has no held-out subjects to stop early on. Use px.LightGBM or px.XGBoost, which do.")
@@ -62,6 +82,32 @@ def vetted(estimator: Any, spec: Spec) -> Any:
             UserWarning,
         )
     return estimator
+
+
+def _by_subject(params: dict[str, Any], spec: Spec) -> SubjectBagging:
+    base = DecisionTreeRegressor() if params["estimator"] is None else params["estimator"]
+    if params["oob_score"]:
+        raise DataError("An out-of-bag score on the table's rows says nothing of the fit. Use px.SubjectKFold.")
+    if isinstance(base, Pipeline | BaggingRegressor):
+        raise DataError(
+            f"BaggingRegressor cannot pass the exposure through a {type(base).__name__}. Give it a plain regressor, "
+            "and put any transformers in a Pipeline before it."
+        )
+    return SubjectBagging(**params | {"estimator": vetted(base, spec)})
+
+
+def _with_last_step(estimator: Any, final: Any) -> Any:
+    _, prefix = last_step(estimator)
+    return estimator.set_params(**{prefix.removesuffix("__"): final}) if prefix else final
+
+
+def _has_positions(setting: Any) -> bool:
+    """Tell whether a setting gives its columns by position, as (1, -1), [[0], [1]] and "(1,-1)" do."""
+    if isinstance(setting, str):
+        return bool(re.fullmatch(r"[-\s,()\[\]]*\d[-\s,()\[\]\d]*", setting))
+    if isinstance(setting, Mapping) or not is_list_like(setting):
+        return False
+    return any(_has_positions(each) if is_list_like(each) else not isinstance(each, str) for each in setting)
 
 
 def booster_library(estimator: Any) -> str:
