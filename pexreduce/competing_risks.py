@@ -1,5 +1,6 @@
 """A competing-risks estimator with scikit-learn's ``fit(X, y)``."""
 
+from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -8,10 +9,11 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from pexreduce._runtime.boundary import to_pandas
 from pexreduce.core.spec import TABLE_COLUMNS
 from pexreduce.core.stays import SPELL_COLUMNS
 from pexreduce.core.types import FloatArray
-from pexreduce.errors import DataError, listing
+from pexreduce.errors import DataError, column_hint, listing
 from pexreduce.expander import Expander
 from pexreduce.metrics import integrated_brier_score
 from pexreduce.model import HazardModel
@@ -22,7 +24,8 @@ from pexreduce.readers.from_competing_risks import from_competing_risks
 class CompetingRisks(BaseEstimator):  # type: ignore[misc]
     """`HazardModel` with arrays in and out, for Pipelines and for code written for hazardous.
 
-    Every column of `X` is a feature. Times outside the training data hold the edge rates.
+    Every column of `X` is a feature, matched by name in any frame and by position in an array.
+    Times outside the training data hold the edge rates.
 
     Parameters
     ----------
@@ -51,9 +54,20 @@ class CompetingRisks(BaseEstimator):  # type: ignore[misc]
         self.expander = expander
         self.stacked = stacked
 
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters, also those of the default learner and expander, as in ``expander__cuts``."""
+        model = HazardModel(self.learner, self.expander, stacked=self.stacked)
+        if unknown := [name for name in params if name.partition("__")[0] not in self.get_params(deep=False)]:
+            raise DataError(f"CompetingRisks has no parameter {listing(unknown)}. Use learner, expander or stacked.")
+        model.set_params(**params)
+        self.learner, self.expander, self.stacked = model.learner, model.expander, model.stacked
+        return self
+
     def fit(self, X: Any, y: Any) -> Self:
         """Fit. `y` is a frame, dict or record array with `event` (0 if censored), `duration` and perhaps `entry`."""
+        X = to_pandas(X)
         features = _as_frame(X)
+        self._is_named = _has_names(X)
         spells = _as_spells(features, y)
         self.model_ = HazardModel(self.learner, self.expander, "all", self.stacked).fit(spells)
         self.n_features_in_, self._columns = features.shape[1], list(features)
@@ -90,14 +104,22 @@ class CompetingRisks(BaseEstimator):  # type: ignore[misc]
 
     def _features(self, X: Any) -> pd.DataFrame:
         check_is_fitted(self)
+        X = to_pandas(X)
         features = _as_frame(X)
-        if isinstance(X, pd.DataFrame):
-            return features
+        if _has_names(X) and (self._is_named or set(self._columns) <= set(features)):
+            if absent := [name for name in self._columns if name not in features]:
+                raise DataError(f"X lacks {listing(absent)}, which the fit used. {column_hint(absent, features)}")
+            return features[self._columns]
         if features.shape[1] != self.n_features_in_:
             raise DataError(
                 f"X has {features.shape[1]} columns, and the fit had {self.n_features_in_}. Pass the same features."
             )
         return features.set_axis(self._columns, axis=1)
+
+
+def _has_names(X: Any) -> bool:
+    is_records = getattr(getattr(X, "dtype", None), "names", None) is not None
+    return is_records or isinstance(X, pd.DataFrame | Mapping)
 
 
 def _as_frame(X: Any) -> pd.DataFrame:
@@ -110,11 +132,11 @@ def _as_frame(X: Any) -> pd.DataFrame:
 
 
 def _as_spells(features: pd.DataFrame, y: Any) -> pd.DataFrame:
-    outcome = pd.DataFrame(y).reset_index(drop=True)
+    outcome = pd.DataFrame(to_pandas(y)).reset_index(drop=True)
     if "event" not in outcome or "duration" not in outcome or len(outcome) != len(features):
         raise DataError(
-            f"y needs the columns 'event' and 'duration', and a row for each of X's {len(features):,}. It has "
-            f"{listing(outcome.columns)}."
+            f"y needs the columns 'event' and 'duration', and a row for each of X's {len(features):,}. "
+            + column_hint([name for name in ("event", "duration") if name not in outcome], outcome)
         )
     if outcome["event"].dtype.kind not in "iufb":
         raise DataError(

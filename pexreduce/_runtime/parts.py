@@ -102,7 +102,7 @@ def by_subject(frame: Any, id: str | None) -> Parts[pd.DataFrame]:
     if isinstance(frame, pd.DataFrame):
         return LocalParts([frame])
     if not is_dask(frame):
-        raise DataError(f"Expected a pandas or Dask DataFrame, not {type(frame).__name__}. Convert it to one.")
+        raise DataError(f"Expected a pandas, polars, Arrow or Dask DataFrame, not {type(frame).__name__}.")
     if (id := id or "id") not in frame.columns:
         raise DataError(f"A Dask DataFrame needs an id column, and lacks {id!r}. {column_hint([id], frame.columns)}")
     # A task shuffle is recomputed piece by piece when a worker is lost.

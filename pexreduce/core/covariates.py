@@ -90,7 +90,7 @@ class Covariate:
             )
         if twins := lookalikes(self.levels):
             raise DataError(
-                f"Levels of column {name!r} differ only in case or spaces: {listing(twins)}. "
+                f"Levels of column {name!r} differ only in case or spaces, or in encoding: {listing(twins)}. "
                 "Spell each one way, or use .astype('category') if they are different."
             )
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import pandas as pd
 
+from pexreduce._runtime.boundary import any_frame
 from pexreduce._runtime.parts import is_dask
 from pexreduce.errors import DataError, counted, listing, require, warn
 from pexreduce.io.categories import StoredCategories, common_dtype, is_stored_as_text, read_categories, write_categories
@@ -16,6 +17,7 @@ from pexreduce.io.folders import METADATA_KEY, Location, replace_parts
 FORMAT_VERSION = 1
 
 
+@any_frame
 def to_parquet(frame: Any, path: str | PathLike[str]) -> None:
     """Write a frame so that `read_parquet` returns it unchanged. The index is not kept.
 

@@ -5,10 +5,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pexreduce._runtime.boundary import any_frame
 from pexreduce.inference.order_effect import OrderEffect
 from pexreduce.plots.canvas import colour, describe, finish, groups, literal, panels
 
 
+@any_frame
 def plot_calibration(frame: pd.DataFrame, *, ax: Any = None) -> Any:
     """Draw observed against predicted probabilities, with a panel for each time.
 

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pexreduce._runtime.boundary import any_frame
 from pexreduce._runtime.frames import column_names
 from pexreduce.core.types import ColumnNames
 from pexreduce.errors import DataError, listing
@@ -15,6 +16,7 @@ _OUTCOMES = ("from_state", "state", "cause", "transition")
 _MOST_LINES = 500
 
 
+@any_frame
 def plot(
     frame: pd.DataFrame,
     *,
@@ -105,6 +107,7 @@ def _draw_reference(
         panel.step(curve[x], curve["estimate"], "--", where="post", color=colours.get(label or "", "grey"), linewidth=1)
 
 
+@any_frame
 def plot_occupation(frame: pd.DataFrame, *, ax: Any = None) -> Any:
     """Stack the probabilities of the states over time, with a panel for each subject or group and each `from_state`.
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pexreduce._runtime.boundary import any_frame
 from pexreduce.core.states import state_order, states_left
 from pexreduce.core.types import FloatArray, State, Transition
 from pexreduce.errors import DataError
@@ -13,6 +14,7 @@ from pexreduce.inference.crude_rates import totals_by_transition
 from pexreduce.plots.canvas import colour, literal, panels
 
 
+@any_frame
 def plot_transitions(spells: pd.DataFrame, *, ax: Any = None) -> Any:
     """Draw the states as boxes, absorbing ones in grey, and the transitions as arrows with their counts.
 

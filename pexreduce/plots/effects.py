@@ -5,11 +5,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pexreduce._runtime.boundary import any_frame
 from pexreduce.errors import DataError
 from pexreduce.plots.canvas import describe, finish, groups, literal, panels
 from pexreduce.plots.curves import VALUE_COLUMNS, plot
 
 
+@any_frame
 def plot_effect(frame: pd.DataFrame, *, ratio: bool = False, ax: Any = None) -> Any:
     """Draw a term's effect or a hazard ratio, with a panel for each transition and a line at no effect.
 

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from pexreduce._runtime.arrays import as_before, following
+from pexreduce._runtime.boundary import any_frame
 from pexreduce._runtime.frames import differs
 from pexreduce._runtime.parts import local
 from pexreduce.core.states import canonical_transitions
@@ -21,6 +22,7 @@ from pexreduce.readers.validation.closing import keep_news
 from pexreduce.readers.validation.problems import raise_problems
 
 
+@any_frame
 def add_covariates(
     spells: pd.DataFrame,
     measurements: pd.DataFrame,

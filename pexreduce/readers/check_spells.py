@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from pexreduce._runtime.boundary import to_pandas
 from pexreduce._runtime.parts import Parts
 from pexreduce.core.stays import SPELL_COLUMNS, Stays
 from pexreduce.errors import DataError, column_hint
@@ -16,6 +17,7 @@ def check_spells(spells: Any, transitions: Any = None, *, closing: bool = False)
     With `closing`, a subject's last row, or only row, may be censored and have no length. It holds the newest
     covariates, which only a forecast may see.
     """
+    spells = to_pandas(spells)
     columns = getattr(spells, "columns", SPELL_COLUMNS)  # `read` refuses what is no frame
     if absent := [name for name in ("id", "from_state", "to_state", "start", "stop") if name not in columns]:
         raise DataError(

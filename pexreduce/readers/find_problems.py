@@ -5,10 +5,12 @@ from typing import Any
 
 import pandas as pd
 
+from pexreduce._runtime.boundary import any_frame
 from pexreduce.readers.from_spells import from_spells
 from pexreduce.readers.validation.problems import PROBLEM_COLUMNS, ProblemsError
 
 
+@any_frame
 def find_problems(df: pd.DataFrame, reader: Callable[..., Any] = from_spells, **arguments: Any) -> pd.DataFrame:
     """List everything that a reader would refuse, so that an extract can be mended in one pass.
 

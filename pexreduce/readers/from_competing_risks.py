@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pexreduce._runtime.boundary import any_frame
 from pexreduce.core.states import canonical_state
 from pexreduce.core.types import State
 from pexreduce.readers.draft import Censoring, Default, Draft
@@ -13,6 +14,7 @@ from pexreduce.readers.records import Records
 from pexreduce.readers.timescale import Timescale
 
 
+@any_frame
 def from_competing_risks(
     df: pd.DataFrame,
     *,
@@ -33,7 +35,7 @@ def from_competing_risks(
     Parameters
     ----------
     df : DataFrame
-        A pandas or Dask frame. The columns that no argument names become covariates.
+        A pandas, polars, Arrow or Dask frame. The columns that no argument names become covariates.
     time, event : str
         Columns: the time of the event or of censoring, and the cause.
     entry : str, optional

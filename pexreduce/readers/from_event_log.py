@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from pexreduce._runtime.arrays import as_before, following, previous
+from pexreduce._runtime.boundary import any_frame
 from pexreduce.core.times import snap
 from pexreduce.core.types import FloatArray, IntArray, State
 from pexreduce.readers.draft import Censoring, Draft
@@ -17,6 +18,7 @@ from pexreduce.readers.timescale import Timescale
 from pexreduce.readers.validation.ties import TIE_REPAIR, TIE_RULE, Move, order_ties
 
 
+@any_frame
 def from_event_log(
     df: pd.DataFrame,
     *,
@@ -39,7 +41,7 @@ def from_event_log(
     Parameters
     ----------
     df : DataFrame
-        A pandas or Dask frame. The other columns become covariates, which hold from their row's time on.
+        A pandas, polars, Arrow or Dask frame. The other columns become covariates, which hold from their row's time on.
     id, time, state : str
         Columns.
     end : str, number or date, optional

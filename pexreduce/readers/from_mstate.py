@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from pexreduce._runtime.arrays import as_before
+from pexreduce._runtime.boundary import any_frame
 from pexreduce.core.types import State
 from pexreduce.readers.draft import Draft
 from pexreduce.readers.pipeline import Options, read_frame
@@ -14,6 +15,7 @@ from pexreduce.readers.records import NOTHING, Records
 from pexreduce.readers.timescale import Timescale
 
 
+@any_frame
 def from_mstate(
     df: pd.DataFrame,
     *,

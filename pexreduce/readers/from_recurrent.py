@@ -5,12 +5,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pexreduce._runtime.boundary import any_frame
 from pexreduce.readers.draft import Draft
 from pexreduce.readers.pipeline import Options, read_frame
 from pexreduce.readers.records import NOTHING, Records
 from pexreduce.readers.timescale import Timescale
 
 
+@any_frame
 def from_recurrent(
     df: pd.DataFrame,
     *,
@@ -30,7 +32,7 @@ def from_recurrent(
     Parameters
     ----------
     df : DataFrame
-        Start-stop rows, in a pandas or Dask frame. The columns that no argument names become covariates.
+        Start-stop rows, in a pandas, polars, Arrow or Dask frame. The columns that no argument names become covariates.
     id, start, stop : str
         Columns. With ``start=None`` each row starts at the subject's previous stop, and the first at 0.
     event : str

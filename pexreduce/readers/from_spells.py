@@ -6,6 +6,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
+from pexreduce._runtime.boundary import any_frame
 from pexreduce.core.states import canonical_states
 from pexreduce.core.types import IntArray, State
 from pexreduce.errors import DataError
@@ -17,6 +18,7 @@ from pexreduce.readers.timescale import Timescale
 Repeats = Literal["continue", "event"] | None
 
 
+@any_frame
 def from_spells(
     df: pd.DataFrame,
     *,
@@ -40,7 +42,7 @@ def from_spells(
     Parameters
     ----------
     df : DataFrame
-        A pandas or Dask frame. The columns that no argument names become covariates.
+        A pandas, polars, Arrow or Dask frame. The columns that no argument names become covariates.
     id, from_state, to_state, start, stop : str
         Columns. Time runs over ``(start, stop]``. With ``start=None`` each stay starts at the subject's previous
         stop, and the first at 0.

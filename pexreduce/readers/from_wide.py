@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pexreduce._runtime.boundary import any_frame
 from pexreduce.core.states import canonical_state, canonical_transitions
 from pexreduce.core.times import snap
 from pexreduce.core.types import BoolArray, FloatArray, IntArray, State
@@ -18,6 +19,7 @@ from pexreduce.readers.timescale import Timescale
 from pexreduce.readers.validation.ties import TIE_REPAIR, TIE_RULE, Move, possible_orders, settle
 
 
+@any_frame
 def from_wide(
     df: pd.DataFrame,
     *,
@@ -42,7 +44,7 @@ def from_wide(
     Parameters
     ----------
     df : DataFrame
-        A pandas or Dask frame. The columns that no argument names become covariates.
+        A pandas, polars, Arrow or Dask frame. The columns that no argument names become covariates.
     transitions : list of (from, to)
         The possible transitions. Everybody starts in the one state that has no time column.
     times : mapping from state to column

@@ -57,7 +57,9 @@ class Records:
     def column(self, name: Any) -> pd.Series:
         """Consume a column."""
         if not self.has(name):
-            self.fail(f"There is no column {name!r}", column_hint([name], self.frame))
+            is_misread = self.frame.shape[1] == 1 or self.frame.columns.astype(str).str.match("Unnamed: [1-9]").any()
+            advice = " If they came from a file, check its sep= and header=." if is_misread else ""
+            self.fail(f"There is no column {name!r}", column_hint([name], self.frame) + advice)
         self.consumed.add(name)
         return self.frame[name]
 
