@@ -113,10 +113,7 @@ class Design:
 
     def conditioned(self, sample: pd.DataFrame, exposed: BoolArray) -> "Design":
         """Return the same model in columns that are far from collinear on these subjects and cells."""
-        by_cell = np.zeros((len(self.slices), self.spec.n_cells, len(self)))
-        for values, own in zip(by_cell, self.slices.values(), strict=True):
-            values[:, own.columns] = own.by_cell
-        by_cell, to_written, is_free = np.vstack(by_cell), np.eye(len(self)), np.ones(len(self), dtype=bool)
+        by_cell, to_written, is_free = self._by_cell(), np.eye(len(self)), np.ones(len(self), dtype=bool)
         for penalty in self.penalties:
             is_free[penalty.shrunk] = False
         cells_changed = reduce_cells(by_cell, self.feature, is_free, exposed, to_written)
@@ -127,6 +124,14 @@ class Design:
         working._slice(list(self.slices), by_cell)
         working.reductions, working.written = steps, (self, to_written)
         return working
+
+    def extended(self, terms: Sequence[Term], encoders: Mapping[Factor, Encoder]) -> "Design":
+        """Append the columns of more terms to the working ones, whose features they share."""
+        transitions, frailty = list(self.slices), [(self.frailty.factor,)] if self.frailty else []
+        wider = Design(self.spec, transitions, [*self.terms, *frailty, *terms], {**self.encoders, **encoders})
+        wider._slice(transitions, np.hstack([self._by_cell(), wider._by_cell()[:, len(self) :]]))
+        wider.reductions = self.reductions
+        return wider
 
     def spanned_products(self) -> set[int]:
         """Return the features that the formula computes, and that others were found to span."""
@@ -152,6 +157,13 @@ class Design:
         """Give each group of a term's columns a ridge of its own, in place of the term's."""
         self.penalties = [each for each in self.penalties if each.columns[0] not in np.concatenate(groups)]
         self.penalties += [Penalty("", each, each, True) for each in groups]
+
+    def _by_cell(self) -> FloatArray:
+        """Return the functions of the cell for all columns: (transitions * cells, columns)."""
+        by_cell = np.zeros((len(self.slices), self.spec.n_cells, len(self)))
+        for values, own in zip(by_cell, self.slices.values(), strict=True):
+            values[:, own.columns] = own.by_cell
+        return by_cell.reshape(len(self.slices) * self.spec.n_cells, len(self))
 
     def _slice(self, transitions: Sequence[int], by_cell: FloatArray) -> None:
         self.slices: dict[int, Slice] = {}
