@@ -18,6 +18,7 @@ from pexreduce.prediction.predictor import Predictor
 from pexreduce.prediction.profiles import Profiles
 from pexreduce.readers.add_covariates import add_covariates
 from pexreduce.solvers.schedule import Schedule
+from pexreduce.solvers.simulation import STAYS, UNKNOWN, draw_stays
 
 
 def sample_paths(predictor: Predictor, profiles: Profiles, end: float, random_state: Any) -> pd.DataFrame:
@@ -56,32 +57,21 @@ def _walk(
     """Yield the subjects, states and times of each round of stays."""
     graph, horizon, n = predictor.graph, predictor.elapsed[-1], schedule.n_subjects
     state = np.array([node.state for node in graph.nodes])
-    known = schedule.with_unknown_as(0.0) if len(schedule.unknown_subjects()) else schedule
     node, now, active = np.full(n, graph.roots[0]), np.zeros(n), np.arange(n)
     for stay in count():
         if not len(active):
             return
-        uniform, current = _uniforms(seed, stay, first, n), node[active]
-        for each in np.unique(current):
-            own, edges = active[current == each], graph.exits(each)
-            entry = now[None, own] if stay else None
-            length, cause = known.take(own).sojourn(edges, horizon, entry).draw(uniform[:, own])
-            if known is not schedule:
-                passed = (
-                    schedule.take(own)
-                    .sojourn(edges, horizon, entry)
-                    .cumulative_hazard(np.minimum(length, horizon - now[own])[None])
-                )
-                if (unknown := np.isnan(passed).any(axis=(0, 1))).any():
-                    raise broken_rule(
-                        "Paths reach rates that the data cannot estimate",
-                        ids[first + own[unknown]],
-                        "Use a simpler model, or extrapolate=True.",
-                    )
-            stop, reached = np.minimum(now[own] + length, horizon), graph.target[edges][cause]
-            moved = now[own] + length <= horizon
-            yield first + own, state[node[own]], np.where(moved, state[reached], -1), now[own], stop
-            node[own], now[own] = reached, stop
+        uniform = _uniforms(seed, stay, first, n)[:, active]
+        stop, edge = draw_stays(graph, schedule, horizon, active, node[active], now[active], uniform, stay == 0)
+        if (unknown := edge == UNKNOWN).any():
+            raise broken_rule(
+                "Paths reach rates that the data cannot estimate",
+                ids[first + active[unknown]],
+                "Use a simpler model, or extrapolate=True.",
+            )
+        reached = graph.target[edge]
+        yield first + active, state[node[active]], np.where(edge == STAYS, -1, state[reached]), now[active], stop
+        node[active], now[active] = reached, stop
         active = active[(now[active] < horizon) & (node[active] < graph.n_transient)]
 
 

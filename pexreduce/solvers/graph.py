@@ -49,6 +49,11 @@ class Graph:
         """The (nodes, edges) matrix that sums edges by their source."""
         return np.eye(len(self.nodes))[:, self.source]
 
+    @cached
+    def first_exit(self) -> IntArray:
+        """The first edge of each node, followed by the number of edges."""
+        return np.searchsorted(self.source, np.arange(len(self.nodes) + 1))
+
     def exits(self, node: int) -> slice:
         """Return the edges that leave a node."""
-        return slice(*np.searchsorted(self.source, [node, node + 1]))
+        return slice(self.first_exit[node], self.first_exit[node + 1])

@@ -35,8 +35,10 @@ def pick(values: FloatArray, index: IntArray) -> FloatArray:
     return picked
 
 
-def subset(values: FloatArray, subjects: IntArray) -> FloatArray:
+def subset(values: FloatArray, subjects: IntArray | slice) -> FloatArray:
     """Select subjects from an array that may be shared."""
+    if isinstance(subjects, slice):
+        return values if values.shape[-1] == 1 else values[..., subjects]
     return values if values.shape[-1] in (1, len(subjects)) else values.take(subjects, axis=-1)
 
 

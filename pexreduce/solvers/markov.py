@@ -1,116 +1,309 @@
-"""State probabilities when rates depend on the forward clock alone: exact, or by the product integral."""
+"""State probabilities when rates depend on the forward clock alone: Kolmogorov's forward equation.
 
+The cuts and the times asked for split time into pieces. Over a piece of width w the rates h are constant. Let A be
+the generator times w: ``A[i, j] = w h`` for an edge from i to j, and each row sums to 0. The row vector p of state
+probabilities then has, over the piece,
+
+    mean  m = p (I + A / 2! + A^2 / 3! + ...)        and end  p exp(A) = p + m A.
+
+The time in node i grows by ``w m[i]``, and the flow along an edge from i by ``w h m[i]``. The series is summed by
+Horner's rule, to rounding error, over the list of edges. Its length depends on the *load*, the largest ``-A[i, i]``.
+A piece with a load above 1 is split evenly or, where that is cheaper, takes scaling and squaring.
+
+Subjects lie along the last axis of every array, so that the processor works on several at once.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
 from math import factorial
-from typing import Literal
 
 import numpy as np
 
-from pexreduce.core.types import FloatArray
+from pexreduce._runtime.compiling import compiled
+from pexreduce.core.types import FloatArray, IntArray
 from pexreduce.solvers.graph import Graph
 from pexreduce.solvers.lookup import count_reached, join, pick
+from pexreduce.solvers.quantity import Quantity, size_of
 from pexreduce.solvers.schedule import Schedule
 
-Quantity = Literal["probability", "time", "flow"]
-
-_STIFF = 1.0  # a total rate times width above this takes scaling and squaring
-# The largest total rate times width for which so many terms of the series reach rounding error.
+STIFF = 8.0  # subjects with a larger load are solved apart, so that they do not slow the others
+_MOST_MATRIX_VALUES = 200_000
+# The largest load for which so many terms of the series reach rounding error.
 _REACH = np.array([(factorial(terms + 2) * 1e-14) ** (1 / (terms + 1)) / 2 for terms in range(30)])
 
 
+@dataclass(frozen=True, eq=False)
+class Pieces:
+    """Spans of time with constant rates. In piece k, these are ``values[:, row[k]] * risk``."""
+
+    interval: IntArray  # (pieces, subjects or 1): of the schedule
+    widths: FloatArray  # (pieces, subjects or 1)
+    values: FloatArray  # (edges, rows, subjects or 1)
+    row: IntArray  # (pieces,)
+    risk: FloatArray  # (edges, subjects)
+    passed: IntArray  # (times, subjects or 1): how many pieces lie before each time
+
+    @classmethod
+    def of(cls, schedule: Schedule, times: FloatArray) -> "Pieces":
+        """Split time up to the last of the sorted times."""
+        at, cuts, values = times[:, None], schedule.cuts, schedule.values[:, :, 0]
+        ahead = cuts[(cuts <= 0).all(axis=1).sum() : (cuts < times[-1]).any(axis=1).sum()]
+        knots = join(np.zeros((1, 1)), ahead.clip(0, times[-1]), at)
+        knots = np.unique(knots)[:, None] if knots.shape[1] == 1 else np.sort(knots, axis=0)
+        interval = count_reached(cuts, knots)[:-1]
+        row = interval[:, 0]
+        if knots.shape[1] > 1:
+            values, row = pick(values, interval), np.arange(len(interval))
+        risk = np.ones((len(values), schedule.n_subjects)) if schedule.risk is None else schedule.risk
+        return cls(interval, np.diff(knots, axis=0), values, row, risk, count_reached(knots, at) - 1)
+
+    def loads(self, graph: Graph) -> FloatArray:
+        """Bound the load of each piece, over all subjects."""
+        largest = self.values.max(axis=2)[:, self.row] * self.risk.max(axis=1, keepdims=True)
+        loads: FloatArray = (graph.outflow @ largest).max(axis=0) * self.widths.max(axis=1)
+        return loads
+
+    def subject_loads(self, graph: Graph) -> FloatArray:
+        """Bound the load of each subject, over all pieces."""
+        largest = (self.values[:, self.row] * self.widths).max(axis=1) * self.risk
+        loads: FloatArray = (graph.outflow @ largest).max(axis=0)
+        return loads
+
+
+def n_terms(loads: FloatArray) -> IntArray:
+    """Return the highest power of A that the series needs, for loads up to 1."""
+    return np.maximum(np.searchsorted(_REACH, loads), 1)
+
+
+def stiff_apart(graph: Graph, schedule: Schedule, times: FloatArray) -> Iterator[tuple[IntArray | slice, Pieces]]:
+    """Yield groups of subjects with their pieces: all together, unless some are stiff."""
+    pieces = Pieces.of(schedule, times)
+    if pieces.loads(graph).max(initial=0) <= STIFF:
+        yield slice(None), pieces
+        return
+    is_stiff = pieces.subject_loads(graph) > STIFF
+    stiff, size = np.flatnonzero(is_stiff), max(_MOST_MATRIX_VALUES // len(graph.nodes) ** 2, 1)
+    for subjects in [np.flatnonzero(~is_stiff), *np.split(stiff, range(size, len(stiff), size))]:
+        if len(subjects):
+            yield subjects, Pieces.of(schedule.take(subjects), times)
+
+
 def solve_markov(graph: Graph, schedule: Schedule, times: FloatArray, quantity: Quantity) -> FloatArray:
-    """Return the probability of or time in each node, or the flow along each edge: (roots, those, times, subjects)."""
-    at, cuts = times[:, None], schedule.cuts
-    passed = int((cuts <= 0).all(axis=1).sum())
-    cuts = cuts[passed : (cuts <= times[-1]).any(axis=1).sum()]
-    knots = join(np.zeros((1, 1)), cuts.clip(0, times[-1]), at)
-    knots = np.unique(knots)[:, None] if knots.shape[1] == 1 else np.sort(knots, axis=0)
-    reached, widths = count_reached(cuts, knots), np.diff(knots, axis=0)
-    values = pick(schedule.values[:, :, 0], passed + reached[:-1])
-    spans = np.diff(reached, axis=0) > 0 if schedule.jumps else widths
+    """Return the quantity as (roots, nodes or edges, times, subjects)."""
+    if schedule.jumps and len(graph.source):
+        from pexreduce.solvers.discrete import solve_discrete
 
-    wanted = count_reached(knots, at) - 1
-    kept, place = np.unique(wanted, return_inverse=True)
-    places = {step: position for position, step in enumerate(kept.tolist())}
-    shape = (len(graph.roots), schedule.n_subjects)
-    probability: FloatArray = np.zeros((len(graph.nodes), *shape))
-    probability[graph.roots, range(len(graph.roots))] = 1
-    tracked = (
-        probability
-        if quantity == "probability"
-        else np.zeros((len(graph.nodes if quantity == "time" else graph.source), *shape))
+        return solve_discrete(graph, schedule, times, quantity)
+    result = np.empty((len(graph.roots), size_of(graph, quantity), len(times), schedule.n_subjects))
+    for subjects, pieces in stiff_apart(graph, schedule, times):
+        kept, place = np.unique(pieces.passed, return_inverse=True)
+        found = propagate(graph, pieces, graph.roots, kept, quantity)
+        found = pick(found, place.reshape(pieces.passed.shape))
+        if found.shape == result.shape:
+            return found
+        result[..., subjects] = found
+    return result
+
+
+def propagate(graph: Graph, pieces: Pieces, roots: list[int], kept: IntArray, quantity: Quantity) -> FloatArray:
+    """Return the quantity after each of the numbers of pieces in `kept`: (roots, nodes or edges, kept, subjects)."""
+    (n_edges, n), size, loads = pieces.risk.shape, len(graph.nodes), pieces.loads(graph)
+    splits = np.maximum(np.ceil(loads), 1)
+    halvings = np.ceil(np.log2(4 * splits))
+    series_cost = 16 * (n_edges + size)
+    is_squared = (loads > STIFF) & (size * series_cost + 2 * halvings * size**3 < len(roots) * splits * series_cost)
+    splits, halvings = np.where(is_squared, 1, splits), np.where(is_squared, halvings, 0)
+    shares = 0.5**halvings / splits
+
+    probability = np.zeros((len(roots), size, n))
+    probability[range(len(roots)), roots] = 1
+    result = np.empty((len(roots), size_of(graph, quantity), len(kept), n))
+    _propagate(
+        graph.source,
+        graph.target,
+        pieces.values,
+        pieces.row,
+        pieces.risk,
+        pieces.widths * shares[:, None] + np.zeros(n),
+        np.stack([n_terms(loads * shares), splits, halvings], axis=1).astype(np.int64),
+        kept,
+        quantity == "time",
+        quantity == "flow",
+        probability,
+        probability if quantity == "probability" else np.zeros((*result.shape[:2], n)),
+        np.empty((n_edges, n)),
+        np.empty((3, size, n)),
+        np.empty((3, size, size, n)) if is_squared.any() else None,
+        result,
     )
-    history = np.empty((shape[0], len(tracked), len(kept), shape[1]))
-    stepper = _Stepper(graph, n_rows=len(graph.nodes) if quantity == "time" else graph.n_transient)
-
-    for step in range(len(knots)):
-        if step:
-            amount = values[:, step - 1, None] * spans[step - 1]
-            mean, probability = (stepper.jump if schedule.jumps else stepper.advance)(probability, amount)
-            if quantity == "probability":
-                tracked = probability
-            else:
-                tracked += mean * widths[step - 1] if quantity == "time" else mean[graph.source] * amount
-        if step in places:
-            history[:, :, places[step]] = tracked.swapaxes(0, 1)
-    return history if wanted.shape[1] == 1 and len(kept) == len(times) else pick(history, place.reshape(wanted.shape))
+    return result
 
 
-class _Stepper:
-    """Moves probabilities of shape (nodes, roots, subjects) over one step.
+@compiled
+def _propagate(
+    source: IntArray,
+    target: IntArray,
+    values: FloatArray,
+    row: IntArray,
+    risk: FloatArray,
+    widths: FloatArray,  # of the parts into which each piece is split or halved
+    plan: IntArray,  # for each piece: terms of the series, splits, halvings
+    kept: IntArray,
+    tracks_time: bool,
+    tracks_flow: bool,
+    probability: FloatArray,
+    tracked: FloatArray,
+    amount: FloatArray,  # w h of each edge
+    work: FloatArray,
+    matrices: FloatArray | None,  # without them, numba leaves squaring out of the compiled code
+    result: FloatArray,
+) -> None:
+    total, mean, after, n, place = work[0], work[1], work[2], risk.shape[1], 0
+    for piece in range(len(row) + 1):
+        if place < len(kept) and kept[place] == piece:
+            for root in range(len(tracked)):
+                for key in range(tracked.shape[1]):
+                    for s in range(n):
+                        result[root, key, place, s] = tracked[root, key, s]
+            place += 1
+        if piece == len(row):
+            break
+        fill_generator(source, target, values, row[piece], risk, widths[piece], amount, total)
+        terms, splits, halvings = plan[piece, 0], plan[piece, 1], plan[piece, 2]
+        if matrices is not None and halvings:
+            _square(source, target, amount, total, terms, halvings, mean, matrices)
+        scale = 2.0**halvings
 
-    Each method also returns their mean over the step, for the first `n_rows` nodes. `amount` is the growth of each
-    edge's cumulative hazard, of shape (edges, 1, subjects).
-    """
+        for root in range(len(probability)):
+            before = probability[root]
+            for _ in range(splits):
+                if matrices is not None and halvings:
+                    _multiply(before, matrices[0], mean)
+                    _multiply(before, matrices[1], after)
+                else:
+                    _series(source, target, amount, total, terms, before, mean, after)
+                for node in range(len(before)):
+                    for s in range(n):
+                        before[node, s] = after[node, s]
+                if tracks_time or tracks_flow:
+                    for key in range(tracked.shape[1]):
+                        weight, occupied = (amount[key], source[key]) if tracks_flow else (widths[piece], key)
+                        for s in range(n):
+                            tracked[root, key, s] += scale * weight[s] * mean[occupied, s]
 
-    def __init__(self, graph: Graph, n_rows: int) -> None:
-        self.graph, self.n_rows, self.change = graph, n_rows, graph.inflow - graph.outflow
 
-    def jump(self, probability: FloatArray, amount: FloatArray) -> tuple[FloatArray, FloatArray]:
-        return probability[: self.n_rows], probability + self._apply(self.change, probability, amount)
+@compiled
+def fill_generator(
+    source: IntArray,
+    target: IntArray,
+    values: FloatArray,
+    row: int,
+    risk: FloatArray,
+    width: FloatArray,
+    amount: FloatArray,
+    total: FloatArray,
+) -> None:
+    """Write A: `amount` gets w h for each edge, and `total` gets ``-A[i, i]`` for each node."""
+    n = len(width)
+    for node in range(len(total)):
+        for s in range(n):
+            total[node, s] = 0.0
+    for edge in range(len(source)):
+        if values.shape[2] == 1:
+            baseline = values[edge, row, 0]
+            for s in range(n):
+                amount[edge, s] = baseline * risk[edge, s] * width[s]
+        else:
+            for s in range(n):
+                amount[edge, s] = values[edge, row, s] * risk[edge, s] * width[s]
+        node = source[edge]
+        if node != target[edge]:
+            for s in range(n):
+                total[node, s] += amount[edge, s]
 
-    def advance(self, probability: FloatArray, amount: FloatArray) -> tuple[FloatArray, FloatArray]:
-        load = (self.graph.outflow[: self.graph.n_transient] @ amount[:, 0]).max(axis=0, initial=0)
-        if (largest := load.max()) <= _STIFF:
-            return self._by_series(probability, amount, largest, self.n_rows)
-        stiff = load > _STIFF
-        mean, after = self._by_series(probability, amount * ~stiff, load.max(initial=0, where=~stiff), self.n_rows)
-        before = probability[..., stiff].T
-        mean_matrix, matrix = self._by_squaring(amount[..., stiff], load[stiff])
-        mean[..., stiff] = (before @ mean_matrix).T[: self.n_rows]
-        after[..., stiff] = (before @ matrix).T
-        return mean, after
 
-    def _apply(self, change: FloatArray, probability: FloatArray, amount: FloatArray) -> FloatArray:
-        flow = probability[self.graph.source]
-        flow *= amount
-        return (change @ flow.reshape(len(flow), flow.shape[1] * flow.shape[2])).reshape(
-            change.shape[0], *flow.shape[1:]
-        )
+@compiled
+def horner_step(
+    source: IntArray,
+    target: IntArray,
+    amount: FloatArray,
+    total: FloatArray,
+    factor: float,
+    before: FloatArray,
+    inner: FloatArray,
+    out: FloatArray,
+) -> None:
+    """Write ``before + factor * inner A`` to `out`."""
+    n = out.shape[1]
+    for node in range(len(out)):
+        for s in range(n):
+            out[node, s] = before[node, s] - factor * total[node, s] * inner[node, s]
+    for edge in range(len(source)):
+        i, j = source[edge], target[edge]
+        if i != j:
+            for s in range(n):
+                out[j, s] += factor * amount[edge, s] * inner[i, s]
 
-    def _by_series(
-        self, probability: FloatArray, amount: FloatArray, load: float, n_rows: int
-    ) -> tuple[FloatArray, FloatArray]:
-        """Sum the series of the mean, ``p (I + Q / 2! + Q Q / 3! + ...)``, by Horner's rule. Then add ``mean Q``."""
-        mean = before = probability[:n_rows]
-        for term in range(max(int(np.searchsorted(_REACH, load)), 1) + 1, 1, -1):
-            mean = self._apply(self.change[:n_rows] / term, mean, amount)
-            mean += before
-        np.maximum(mean, 0, out=mean)
-        after = self._apply(self.change, mean, amount)
-        after += probability
-        return mean, after
 
-    def _by_squaring(self, amount: FloatArray, load: FloatArray) -> tuple[FloatArray, FloatArray]:
-        """Return the mean and the final transition matrix of each subject, as (subjects, from, to)."""
-        size = len(self.graph.nodes)
-        halvings = np.ceil(np.log2(4 * load)).astype(int)
-        identity = np.broadcast_to(np.eye(size)[..., None], (size, size, len(load)))
-        mean, matrix = (
-            each.T.clip(min=0).copy() for each in self._by_series(identity, amount * 0.5**halvings, 0.25, size)
-        )
-        for done in range(halvings.max()):
-            going = slice(None) if done < halvings.min() else halvings > done
-            mean[going] = (mean[going] + mean[going] @ matrix[going]) / 2
-            squared = matrix[going] @ matrix[going]
-            matrix[going] = squared / squared.sum(axis=2, keepdims=True)  # or rounding error would double each time
-        return mean, matrix
+@compiled
+def _series(
+    source: IntArray,
+    target: IntArray,
+    amount: FloatArray,
+    total: FloatArray,
+    terms: int,
+    before: FloatArray,
+    mean: FloatArray,
+    after: FloatArray,
+) -> None:
+    inner = before
+    for k in range(terms + 1, 0, -1):
+        out = after if k % 2 else mean  # they take turns, and the last two turns are the mean and the end
+        horner_step(source, target, amount, total, 1 / k, before, inner, out)
+        inner = out
+
+
+@compiled
+def _square(
+    source: IntArray,
+    target: IntArray,
+    amount: FloatArray,
+    total: FloatArray,
+    terms: int,
+    halvings: int,
+    unit: FloatArray,
+    matrices: FloatArray,
+) -> None:
+    """Write the mean M and the end P of the transition matrix. Each doubling maps them to (M + M P) / 2 and P P."""
+    mean, end, product = matrices[0], matrices[1], matrices[2]
+    size, n = unit.shape
+    for i in range(size):
+        for j in range(size):
+            for s in range(n):
+                unit[j, s] = i == j
+        _series(source, target, amount, total, terms, unit, mean[i], end[i])
+    for _ in range(halvings):
+        for i in range(size):
+            _multiply(mean[i], end, unit)
+            _multiply(end[i], end, product[i])
+            for j in range(size):
+                for s in range(n):
+                    mean[i, j, s] = (mean[i, j, s] + unit[j, s]) / 2
+        for i in range(size):  # rows are scaled to sum to 1, or their rounding error would double each time
+            for j in range(size):
+                for s in range(n):
+                    unit[0, s] = product[i, j, s] + (unit[0, s] if j else 0.0)
+            for j in range(size):
+                for s in range(n):
+                    end[i, j, s] = product[i, j, s] / unit[0, s]
+
+
+@compiled
+def _multiply(vector: FloatArray, matrix: FloatArray, out: FloatArray) -> None:
+    size, n = out.shape
+    for j in range(size):
+        for s in range(n):
+            out[j, s] = 0.0
+        for i in range(size):
+            for s in range(n):
+                out[j, s] += vector[i, s] * matrix[i, j, s]

@@ -1,137 +1,132 @@
-"""One stay in one state: its survival and its cumulative incidences, in closed form."""
+"""One stay in one state: the competing-risks formulas, in closed form.
 
-from dataclasses import dataclass
-from math import factorial
+With cause-specific rates h[e], the cumulative hazards are ``H[e](t) = integral of h[e]``, the survival is
+``S(t) = exp(-sum of H[e](t))``, and the cumulative incidences are ``F[e](t) = integral of S h[e]``. Where the H[e]
+jump, S is the product of ``1 - sum of dH[e]`` instead. Times in steps are such jumps: see `lattice`.
+"""
+
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pexreduce._runtime.caching import cached
+from pexreduce._runtime.compiling import compiled
 from pexreduce.core.types import FloatArray, IntArray
-from pexreduce.solvers.lookup import count_reached, pick, running_sum
-
-_SMALL = 0.25  # up to here, ten terms of the series reach rounding error
+from pexreduce.solvers.exits import exit_moments, room_for_pieces, split_stay
+from pexreduce.solvers.lattice import ROUNDING, Lattice, chance_per_rate
+from pexreduce.solvers.lookup import count_reached, join, pick, running_sum
+from pexreduce.solvers.schedule import Schedule
 
 
 @dataclass(frozen=True, eq=False)
 class Sojourn:
-    """Competing exits whose rates are constant between knots, or whose cumulative hazards jump at them.
+    """The stay that is under way at the start, where all the schedule's edges are its exits.
 
     Times are sorted along the first axis of an array of shape (times, subjects or 1).
     """
 
-    knots: FloatArray  # (pieces, subjects or 1): where each piece begins; the first at 0, and the last has no end
-    values: FloatArray  # (exits, pieces, subjects)
-    jumps: bool
+    schedule: Schedule
+
+    @classmethod
+    def of(cls, schedule: Schedule, edges: slice = slice(None)) -> "Sojourn":
+        """Follow the stay that has these edges as its exits."""
+        risk = None if schedule.risk is None else schedule.risk[edges]
+        return cls(replace(schedule, values=schedule.values[edges], risk=risk))
 
     def rates(self, at: FloatArray) -> FloatArray:
         """Return the rates, those of the earlier piece at a knot: (exits, times, subjects)."""
-        return pick(self.values, count_reached(self.knots, np.nextafter(at, 0)) - 1)
+        knots, values = self._pieces(at.max())
+        before = np.nextafter(at - ROUNDING * self.schedule.step, 0).clip(min=0)
+        return pick(values, count_reached(knots, before) - 1)
 
     def cumulative_hazard(self, at: FloatArray) -> FloatArray:
-        """Return the cumulative hazards: (exits, times, subjects)."""
-        piece, offset = self._locate(at)
-        before = pick(running_sum(self._increments), piece)
-        return before if self.jumps else before + pick(self.values, piece) * offset
+        """Return the cumulative hazards, which in steps sum the rate times the step: (exits, times, subjects)."""
+        knots, values = self._pieces(at.max())
+        piece = count_reached(knots, at + ROUNDING * self.schedule.step) - 1
+        widths = np.diff(knots, axis=0, append=knots[-1:])
+        if self.schedule.step:
+            return pick(running_sum(values * self.schedule.step), piece)
+        if self.schedule.jumps:
+            return pick(running_sum(values * (widths > 0)), piece)
+        return pick(running_sum(values * widths), piece) + pick(values, piece) * (at - pick(knots, piece))
 
     def survival(self, at: FloatArray) -> FloatArray:
         """Return the probability of no exit yet: (times, subjects)."""
-        piece, offset = self._locate(at)
-        before = pick(self._survival, piece)
-        return before if self.jumps else before * np.exp(-pick(self._total, piece) * offset)
+        if not self.schedule.jumps:
+            return np.exp(-self.cumulative_hazard(at).sum(axis=0))
+        knots, values = self._pieces(at.max())
+        stays = (1 - values[:, :-1].sum(axis=0) * (np.diff(knots, axis=0) > 0)).clip(min=0)
+        survival = np.concatenate([np.ones((1, stays.shape[1])), stays.cumprod(axis=0)])
+        return pick(survival, count_reached(knots, at) - 1)
 
     def incidence(self, at: FloatArray, integrals: int = 0) -> list[FloatArray]:
-        """Return the cumulative incidences and their repeated integrals from 0, each (exits, times, subjects)."""
-        if len(self._integrals) <= integrals:
-            self._integrals[:] = self._integrate(integrals)
-        piece, offset = self._locate(at)
-        before = [pick(each, piece) for each in self._integrals[: integrals + 1]]
-        grown = [each + _carried(before[:order], offset) for order, each in enumerate(before)]
-        if not self.jumps:
-            density = pick(self._density, piece)
-            for each, gain in zip(
-                grown, _decay_integrals(pick(self._total, piece), offset, integrals + 1), strict=True
-            ):
-                each += density * gain
-        return grown
+        """Return the cumulative incidences and, if `integrals` is 1, their integrals: each (exits, times, subjects)."""
+        if step := self.schedule.step:
+            knots, rates = self._pieces(at.max())
+            chances = rates * chance_per_rate(rates.sum(axis=0), step)
+            in_jumps = Schedule(knots[1:], np.empty(0), chances[:, :, None], np.zeros((1, 1)), jumps=True)
+            found = Sojourn(in_jumps).incidence(at + ROUNDING * step, integrals)
+            return [found[0], *(area - ROUNDING * step * found[0] for area in found[1:])]
+        moments = self.moments(at, integrals + 1)
+        before = running_sum(moments[:, :, 0])
+        areas = [moments[:, :, 1] + before * np.diff(at, axis=0, prepend=0)] if integrals else []
+        return [before + moments[:, :, 0], *(running_sum(area) + area for area in areas)]
 
-    def draw(self, uniform: FloatArray) -> tuple[FloatArray, IntArray]:
-        """Turn two uniform numbers a subject into the time of the exit, which may be infinite, and its cause."""
-        piece = (self._survival >= uniform[0]).sum(axis=0, keepdims=True) - 1
-        total = pick(self._total, piece)[0]
-        if self.jumps:
-            time = pick(np.append(self.knots[1:], self.knots[:1] + np.inf, axis=0), piece)[0]
+    def moments(self, ends: FloatArray, orders: int) -> FloatArray:
+        """Return `exit_moments` for the bins with these ends: (exits, bins, orders, subjects). Not for steps."""
+        schedule, rates = self.schedule, self.schedule.dense()
+        cuts = schedule.cuts if len(schedule.cuts) else np.empty((0, 1))
+        duration = schedule.duration if len(schedule.duration_cuts) else np.zeros((1, 1))
+        # Subjects whose pieces are the same are followed together.
+        n_groups = max(cuts.shape[1], duration.shape[1], ends.shape[1])
+        size = schedule.n_subjects // n_groups
+        moments = np.empty((n_groups, len(rates), len(ends), orders, size))
+        _follow_groups(
+            np.moveaxis(rates.reshape(*rates.shape[:3], n_groups, size), 3, 0),
+            schedule.jumps,
+            cuts.T + np.zeros((n_groups, 1)),
+            schedule.duration_cuts.astype(float),
+            duration[0] + np.zeros(n_groups),
+            ends.T + np.zeros((n_groups, 1)),
+            *room_for_pieces(rates, len(ends)),
+            np.empty((7, size)),
+            moments,
+        )
+        return np.moveaxis(moments, 0, 3).reshape(len(rates), len(ends), orders, schedule.n_subjects)
+
+    def _pieces(self, horizon: float) -> tuple[FloatArray, FloatArray]:
+        """Return where each piece begins, and its values: (exits, pieces, subjects). The last piece has no end."""
+        schedule, zero = self.schedule, np.zeros((1, 1))
+        if schedule.step:
+            lattice = Lattice.of(schedule, horizon + schedule.step)
+            knots, interval, duration_interval = join(zero, lattice.ends[:-1]), lattice.interval, lattice.first_stay
         else:
-            remaining = np.log(pick(self._survival, piece)[0] / uniform[0])
-            time = pick(self.knots, piece)[0] + np.divide(
-                remaining, total, out=np.full_like(total, np.inf), where=total > 0
+            clocks = [schedule.cuts, schedule.duration_cuts[:, None] - schedule.duration]
+            ahead = [cuts[(cuts <= 0).all(axis=1).sum() : (cuts <= horizon).any(axis=1).sum()] for cuts in clocks]
+            knots = join(zero, *(cuts for cuts in ahead if len(cuts))).clip(min=0)
+            if all(len(cuts) for cuts in ahead):
+                knots.sort(axis=0)
+            interval, duration_interval = (
+                count_reached(cuts, knots) if len(cuts) else np.zeros((len(knots), 1), dtype=int) for cuts in clocks
             )
-        cause = (pick(self.values, piece)[:-1, 0].cumsum(axis=0) < uniform[1] * total).sum(axis=0)
-        return time, cause
-
-    def _locate(self, at: FloatArray) -> tuple[IntArray, FloatArray]:
-        piece = count_reached(self.knots, at) - 1
-        return piece, at - pick(self.knots, piece)
-
-    @cached
-    def _widths(self) -> FloatArray:
-        return np.diff(self.knots, axis=0, append=self.knots[-1:])
-
-    @cached
-    def _total(self) -> FloatArray:
-        total: FloatArray = self.values.sum(axis=0)
-        return total
-
-    @cached
-    def _increments(self) -> FloatArray:
-        return self.values * (self._widths > 0 if self.jumps else self._widths)
-
-    @cached
-    def _survival(self) -> FloatArray:
-        if not self.jumps:
-            return np.exp(-running_sum(self._total * self._widths))
-        stays = (1 - self._increments.sum(axis=0)).clip(min=0)
-        return np.concatenate([np.ones_like(stays[:1]), stays[:-1].cumprod(axis=0)])
-
-    @cached
-    def _density(self) -> FloatArray:
-        return self._survival * (self._increments if self.jumps else self.values)
-
-    @cached
-    def _integrals(self) -> list[FloatArray]:
-        return []
-
-    def _integrate(self, integrals: int) -> list[FloatArray]:
-        """Return the incidences and their integrals at the knots."""
-        gains = [1.0, *[0.0] * integrals] if self.jumps else _decay_integrals(self._total, self._widths, integrals + 1)
-        found: list[FloatArray] = []
-        for gain in gains:
-            steps = self._density * gain
-            if found:
-                steps += _carried(found, self._widths)
-            found.append(running_sum(steps))
-        return found
+        n_edges, n_intervals, n_durations, n = schedule.values.shape
+        cells = schedule.values.reshape(n_edges, n_intervals * n_durations, n)
+        values = pick(cells, interval * n_durations + duration_interval)
+        return knots, values if schedule.risk is None else values * schedule.risk[:, None]
 
 
-def _carried(lower: list[FloatArray], width: FloatArray) -> FloatArray | float:
-    """Return what the lower integrals at the left of a piece add to the next one, by Taylor's formula."""
-    carried: FloatArray | float = 0.0
-    for order, values in enumerate(lower):
-        carried = (carried + values if order else values) * (width / (len(lower) - order))
-    return carried
-
-
-def _decay_integrals(rate: FloatArray, width: FloatArray, count: int) -> list[FloatArray]:
-    """Integrate ``exp(-rate x)`` from 0 to `width` once, twice and so on, without cancellation."""
-    z = np.maximum(rate * width, 1e-300)
-    if count == 1:
-        return [np.expm1(-z) / z * -width]
-    # Each is a multiple of the next: stable downwards for small z, from a series, and upwards for large z.
-    small, scaled = np.minimum(z, _SMALL), [np.full_like(z, 1 / factorial(count + 9))]
-    for order in range(count + 8, 0, -1):
-        scaled = [1 / factorial(order) - small * scaled[0], *scaled[: count - 1]]
-    if (is_large := z > _SMALL).any():
-        large = z[is_large]
-        value = np.exp(-large)
-        for order, each in enumerate(scaled):
-            each[is_large] = value = (1 / factorial(order) - value) / large
-    return [each * width**order for order, each in enumerate(scaled, 1)]
+@compiled
+def _follow_groups(
+    rates: FloatArray,
+    jumps: bool,
+    cuts: FloatArray,
+    duration_cuts: FloatArray,
+    duration: FloatArray,
+    ends: FloatArray,
+    pieces: IntArray,
+    knots: FloatArray,
+    work: FloatArray,
+    moments: FloatArray,
+) -> None:
+    for group in range(len(rates)):
+        count = split_stay(cuts[group], duration_cuts, 0.0, duration[group], ends[group], pieces, knots)
+        exit_moments(rates[group], jumps, pieces[:count], knots, ends[group], work, moments[group])

@@ -1,0 +1,45 @@
+"""What a solver can be asked for. Each is a linear function of the path, and so is any `Functional`."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from pexreduce.core.types import FloatArray, IntArray
+from pexreduce.solvers.graph import Graph
+
+# The probability of each node, the expected time in each node, or the expected number of moves along each edge.
+Quantity = Literal["probability", "time", "flow"]
+
+
+def size_of(graph: Graph, quantity: Quantity) -> int:
+    """Count the values that a quantity has at one time."""
+    return len(graph.source if quantity == "flow" else graph.nodes)
+
+
+@dataclass(frozen=True, eq=False)
+class Functional:
+    """Expected values of ``g(X(t)) + integral of r(X(u)) du over (0, t] + sum of c(e) over the moves e in (0, t]``."""
+
+    time: FloatArray  # t: (outputs,)
+    terminal: FloatArray  # g: (outputs, nodes)
+    running: FloatArray  # r: (outputs, nodes)
+    payment: FloatArray  # c: (outputs, edges)
+
+    @classmethod
+    def of(cls, graph: Graph, quantity: Quantity, keys: FloatArray, times: FloatArray) -> "Functional":
+        """Weigh a quantity by each row of `keys`, (keys, nodes or edges), at each time. Times vary fastest."""
+        weights = np.repeat(np.asarray(keys, dtype=float), len(times), axis=0)
+        on_nodes, on_edges = np.zeros((len(weights), len(graph.nodes))), np.zeros((len(weights), len(graph.source)))
+        return cls(
+            np.tile(times, len(keys)).astype(float),
+            weights if quantity == "probability" else on_nodes,
+            weights if quantity == "time" else on_nodes,
+            weights if quantity == "flow" else on_edges,
+        )
+
+    def __len__(self) -> int:
+        return len(self.time)
+
+    def take(self, outputs: IntArray) -> "Functional":
+        return Functional(self.time[outputs], self.terminal[outputs], self.running[outputs], self.payment[outputs])
