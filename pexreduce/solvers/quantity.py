@@ -43,3 +43,8 @@ class Functional:
 
     def take(self, outputs: IntArray) -> "Functional":
         return Functional(self.time[outputs], self.terminal[outputs], self.running[outputs], self.payment[outputs])
+
+    def as_payments(self, graph: Graph) -> tuple[FloatArray, FloatArray]:
+        """Restate it, but for a constant, as a payment of ``level + slope (t - u)`` for each move at a time u <= t."""
+        change = graph.inflow - graph.outflow
+        return self.payment + self.terminal @ change, self.running @ change

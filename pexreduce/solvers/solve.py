@@ -15,7 +15,7 @@ from pexreduce.solvers.renewal import solve_renewal
 from pexreduce.solvers.schedule import Schedule
 
 _BLOCK_VALUES = 1_000_000  # rates and results of the subjects who are solved together
-_MOST_SUBJECTS = 1120  # an odd multiple of 32: whole vector registers, on rows that do not collide in the cache
+_MOST_SUBJECTS = 1120
 
 
 def solve(graph: Graph, schedule: Schedule, times: FloatArray, quantity: Quantity, tolerance: float) -> FloatArray:
@@ -52,6 +52,15 @@ def values_per_subject(graph: Graph, schedule: Schedule, horizon: float) -> int:
     return max(len(graph.source), 1) * max(n_intervals, n_steps) * n_durations
 
 
+def block_size(values: int) -> int:
+    """Choose how many subjects with so many values each to solve together.
+
+    An odd multiple of 32 fills the processor's vector registers, with rows that do not collide in its cache.
+    """
+    n = min(_BLOCK_VALUES // values, _MOST_SUBJECTS)
+    return n - (n - 32) % 64 if n >= 32 else min(32, 8 * _BLOCK_VALUES // values)
+
+
 def _solve_blocks(
     graph: Graph, schedule: Schedule, times: FloatArray, quantity: Quantity, tolerance: float
 ) -> Iterator[tuple[slice, FloatArray]]:
@@ -61,8 +70,7 @@ def _solve_blocks(
         size += 100 * (len(graph.source) + 4 * len(graph.nodes))
     if not is_markov or schedule.cuts.shape[1] > 1:
         size += values_per_subject(graph, schedule, times[-1])
-    n = min(_BLOCK_VALUES // size, _MOST_SUBJECTS)
-    for block, own in schedule.blocks(n - (n - 32) % 64 if n >= 32 else min(32, 8 * _BLOCK_VALUES // size)):
+    for block, own in schedule.blocks(block_size(size)):
         if is_markov:
             yield block, solve_markov(graph, own, times, quantity)
         elif is_discrete(schedule):
