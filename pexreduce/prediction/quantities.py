@@ -29,10 +29,11 @@ from pexreduce.errors import DataError
 from pexreduce.prediction.condition import Condition
 from pexreduce.prediction.long_frames import state_keys
 from pexreduce.prediction.reachable import build_graph
-from pexreduce.solvers import markov
 from pexreduce.solvers.graph import Graph
-from pexreduce.solvers.renewal import solve_renewal
+from pexreduce.solvers.quantity import Quantity as Measure
 from pexreduce.solvers.schedule import Schedule
+from pexreduce.solvers.sojourn import Sojourn
+from pexreduce.solvers.solve import solve
 
 TOLERANCE = 1e-4
 
@@ -139,7 +140,7 @@ class Survival(FirstExit):
         return np.ones((1, 1))
 
     def solve(self, schedule: Schedule) -> FloatArray:
-        return schedule.sojourn(slice(None), self.elapsed[-1]).survival(self.elapsed[:, None])[None]
+        return Sojourn(schedule).survival(self.elapsed[:, None])[None]
 
 
 class CumulativeIncidence(FirstExit):
@@ -158,14 +159,14 @@ class CumulativeIncidence(FirstExit):
         return np.ones((1, 1))
 
     def solve(self, schedule: Schedule) -> FloatArray:
-        incidence = schedule.sojourn(slice(None), self.elapsed[-1]).incidence(self.elapsed[:, None])[0]
+        incidence = Sojourn(schedule).incidence(self.elapsed[:, None])[0]
         return np.maximum.accumulate(incidence, axis=1)  # rounding error must not make it fall
 
 
 class WholePath(Quantity):
     """A quantity that follows subjects through all states, and sums the memories of order summaries out."""
 
-    measure: ClassVar[markov.Quantity]
+    measure: ClassVar[Measure]
 
     @cached
     def graph(self) -> Graph:
@@ -185,10 +186,7 @@ class WholePath(Quantity):
         return self.spec.reset is None
 
     def solve(self, schedule: Schedule) -> FloatArray:
-        if not len(schedule.duration_cuts) or not self.graph.slots:
-            values = markov.solve_markov(self.graph, schedule, self.elapsed, self.measure)
-        else:
-            values = solve_renewal(self.graph, schedule, self.elapsed, self.measure, self.tolerance)
+        values = solve(self.graph, schedule, self.elapsed, self.measure, self.tolerance)
         return self._by_key(values)
 
     def _by_key(self, values: FloatArray) -> FloatArray:

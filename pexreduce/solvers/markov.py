@@ -90,10 +90,6 @@ def stiff_apart(graph: Graph, schedule: Schedule, times: FloatArray) -> Iterator
 
 def solve_markov(graph: Graph, schedule: Schedule, times: FloatArray, quantity: Quantity) -> FloatArray:
     """Return the quantity as (roots, nodes or edges, times, subjects)."""
-    if schedule.jumps and len(graph.source):
-        from pexreduce.solvers.discrete import solve_discrete
-
-        return solve_discrete(graph, schedule, times, quantity)
     result = np.empty((len(graph.roots), size_of(graph, quantity), len(times), schedule.n_subjects))
     for subjects, pieces in stiff_apart(graph, schedule, times):
         kept, place = np.unique(pieces.passed, return_inverse=True)
