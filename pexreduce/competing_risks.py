@@ -100,7 +100,7 @@ class CompetingRisks(BaseEstimator):  # type: ignore[misc]
         """Return minus the integrated Brier score, averaged over survival and the causes."""
         spells = _as_spells(self._features(X), y)
         times = self.time_grid_[(self.time_grid_ > spells["start"].min()) & (self.time_grid_ <= spells["stop"].max())]
-        return -float(integrated_brier_score(self.model_, spells, times, strata=[])["estimate"].mean())
+        return -float(integrated_brier_score(self.model_, spells, times)["estimate"].mean())
 
     def _features(self, X: Any) -> pd.DataFrame:
         check_is_fitted(self)

@@ -35,10 +35,8 @@ def test_one_variable_limits_the_threads(monkeypatch):
     ],
 )
 def test_a_containers_limit_is_read(tmp_path, own, files, free):
-    for name, text in {
-        "proc/self/cgroup": own,
-        **{f"sys/fs/cgroup/{key}": each for key, each in files.items()},
-    }.items():
+    files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()} | {"proc/self/cgroup": own}
+    for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{text}\n")
     assert errors.container_memory(tmp_path) == free * GIB
