@@ -3,24 +3,23 @@
 import warnings
 from copy import copy
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from joblib import Parallel, delayed
+from joblib import Parallel, delayed, effective_n_jobs, parallel_config
 
 from pexreduce._runtime.arrays import runs
 from pexreduce._runtime.parts import LocalParts, local
-from pexreduce._runtime.threads import progress
+from pexreduce._runtime.threads import n_cores, progress, with_config
 from pexreduce.errors import DataError, DataWarning
 from pexreduce.learners.plan import Plan
 from pexreduce.model import HazardModel
 from pexreduce.prediction.source import RateSource
-from pexreduce.prediction.uncertainty import Bootstrap
 from pexreduce.readers.check_spells import check_spells
 from pexreduce.table.cohort import Cohort
 from pexreduce.table.encode import encode
-from pexreduce.table.totals import cell_totals
 
 
 def bootstrap(
@@ -40,7 +39,7 @@ def bootstrap(
     random_state : int, default 0
         The seed.
     n_jobs : int, default -1
-        The number of processes; -1 for one a core.
+        The number of processes; -1 for one a core, up to OMP_NUM_THREADS.
 
     Returns
     -------
@@ -59,10 +58,11 @@ def bootstrap(
     fitted, spec = model.fitted_, model.fitted_.spec
     cohort = local(encode(check_spells(spells, spec.transitions), spec), "bootstrap")
     seeds = np.random.default_rng(random_state).integers(2**63, size=n)
-    refits = Parallel(n_jobs, return_as="generator")(delayed(_refit)(fitted.plan, cohort, seed) for seed in seeds)
-    events, exposure = cell_totals(cohort)[:, :, 0] / cohort.weights[cohort.weights > 0].mean()
-    uncertainty = Bootstrap(list(progress(refits, "Bootstrap", n)), fitted.source.delta_method, events, exposure)
-    model.fitted_ = replace(fitted, bootstrap=uncertainty)
+    jobs = n_cores() if n_jobs == -1 else effective_n_jobs(n_jobs)
+    refit = delayed(with_config(partial(_refit, fitted.plan, cohort)))
+    with parallel_config(backend="loky", inner_max_num_threads=max(n_cores() // jobs, 1)):
+        refits = Parallel(jobs, return_as="generator")(map(refit, seeds))
+        model.fitted_ = replace(fitted, refits=list(progress(refits, "Bootstrap", n)))
     return model
 
 

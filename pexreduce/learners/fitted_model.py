@@ -1,5 +1,6 @@
 """What a fit leaves behind, and all that the rest of the package may ask of it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -17,7 +18,9 @@ from pexreduce.prediction.forecast import Forecaster
 from pexreduce.prediction.hazards import Hazards
 from pexreduce.prediction.profiles import Profiles
 from pexreduce.prediction.scoring import Fit, measure_fit
-from pexreduce.prediction.uncertainty import Bootstrap, Uncertainty
+from pexreduce.prediction.source import RateSource
+from pexreduce.prediction.uncertainty import Bootstrap, DeltaMethod, Uncertainty
+from pexreduce.prediction.unseen_events import UnseenEvents
 from pexreduce.readers.check_spells import check_spells
 from pexreduce.table.encode import encode_whole
 
@@ -29,13 +32,16 @@ class FittedModel:
     spec: Spec
     plan: Plan  # the learners' settings and features
     source: Separate  # the fit of each transition
-    bootstrap: Bootstrap | None = None
+    refits: Sequence[RateSource] = ()  # to resampled subjects
 
     @property
     def uncertainty(self) -> Uncertainty | None:
         """Where intervals come from: refits or else, if every fit knows its errors, the delta method."""
-        delta = self.source.delta_method
-        return self.bootstrap or (delta if len(delta.fits) == len(self.source.distinct) > 0 else None)
+        fits = self.source.linearisations
+        unseen = UnseenEvents(fits, self.source.totals)
+        if self.refits:
+            return Bootstrap(self.refits, unseen)
+        return DeltaMethod(fits, unseen) if len(fits) == len(self.source.distinct) > 0 else None
 
     @property
     def has_intervals(self) -> bool:

@@ -9,8 +9,7 @@ import pandas as pd
 from pexreduce._runtime.caching import cached
 from pexreduce.core.types import FloatArray
 from pexreduce.errors import DataError
-from pexreduce.prediction.source import RateSource, move_jumps
-from pexreduce.prediction.uncertainty import DeltaMethod
+from pexreduce.prediction.source import Linearisation, RateSource, move_jumps
 
 
 @dataclass(frozen=True)
@@ -21,15 +20,22 @@ class Constant(RateSource):
     n_cells: int
 
     def rates(self, profiles: pd.DataFrame, transitions: Sequence[int]) -> FloatArray:
-        """Return the value for everybody."""
         return np.full((len(transitions), self.n_cells, len(profiles)), self.value)
 
+    @property
+    def is_factored(self) -> bool:
+        return not np.isnan(self.value)
 
-@dataclass(frozen=True)
+    def factors(self, profiles: pd.DataFrame, transitions: Sequence[int]) -> tuple[FloatArray, FloatArray]:
+        return np.full((len(transitions), self.n_cells), self.value), np.ones((len(transitions), len(profiles)))
+
+
+@dataclass(frozen=True, eq=False)
 class Separate(RateSource):
     """Fits that each answer for some of the transitions."""
 
     fits: Mapping[int, RateSource]  # by transition; several may share one fit
+    totals: FloatArray | None = None  # events and exposure in units of the mean case weight: (2, transitions, cells)
 
     def __post_init__(self) -> None:
         if len({fit.jump_times is None for fit in self.distinct}) > 1:
@@ -45,27 +51,30 @@ class Separate(RateSource):
         return np.unique(np.concatenate(times)) if times else None
 
     def rates(self, profiles: pd.DataFrame, transitions: Sequence[int]) -> FloatArray:
-        """Ask each fit for its transitions."""
         answers: dict[int, FloatArray] = {}
-        for transition in transitions:
-            if transition not in answers:
-                fit = self.fits[transition]
-                own = [other for other in transitions if self.fits[other] is fit]
-                values = move_jumps(fit.rates(profiles, own), fit.jump_times, self.jump_times)
-                if len(own) == len(transitions):
-                    return values
-                answers.update(zip(own, values, strict=True))
+        for fit, own in self._share_out(transitions):
+            values = move_jumps(fit.rates(profiles, own), fit.jump_times, self.jump_times)
+            if len(own) == len(transitions):
+                return values
+            answers.update(zip(own, values, strict=True))
         return np.stack([answers[transition] for transition in transitions])
 
-    @property
-    def n_draws(self) -> int:
-        return int(all(fit.linearisation for fit in self.distinct))
+    @cached
+    def is_factored(self) -> bool:
+        return all(fit.is_factored for fit in self.fits.values())
+
+    def factors(self, profiles: pd.DataFrame, transitions: Sequence[int]) -> tuple[FloatArray, FloatArray]:
+        answers = {}
+        for fit, own in self._share_out(transitions):
+            answers.update(zip(own, zip(*fit.factors(profiles, own), strict=True), strict=True))
+        baselines, risks = zip(*(answers[each] for each in transitions), strict=True)
+        return np.array(baselines), np.array(risks)
 
     @cached
-    def delta_method(self) -> DeltaMethod:
-        """The errors of the fits that know theirs."""
-        known = [(fit, errors) for fit in self.distinct if (errors := fit.linearisation) is not None]
-        return DeltaMethod([([k for k, each in self.fits.items() if each is fit], errors) for fit, errors in known])
+    def linearisations(self) -> list[tuple[list[int], Linearisation]]:
+        """The transitions and the errors of each fit that knows them."""
+        every = [(own, fit.linearisation) for fit, own in self._share_out(list(self.fits))]
+        return [(own, errors) for own, errors in every if errors is not None]
 
     def check_profiles(self, profiles: pd.DataFrame) -> None:
         """Let each fit look at new subjects."""
@@ -75,4 +84,12 @@ class Separate(RateSource):
     @property
     def distinct(self) -> list[RateSource]:
         """Each fit that learned something, once."""
-        return list({id(fit): fit for fit in self.fits.values() if not isinstance(fit, Constant)}.values())
+        return [fit for fit, _ in self._share_out(list(self.fits)) if not isinstance(fit, Constant)]
+
+    def _share_out(self, transitions: Sequence[int]) -> list[tuple[RateSource, list[int]]]:
+        """List the fits that answer for these transitions, each with its own."""
+        owners: dict[int, tuple[RateSource, list[int]]] = {}
+        for transition in transitions:
+            fit = self.fits[transition]
+            owners.setdefault(id(fit), (fit, []))[1].append(transition)
+        return list(owners.values())

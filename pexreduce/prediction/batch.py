@@ -1,8 +1,10 @@
 """Solving a query for some subjects, under the fitted rates or others."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from pexreduce._runtime.caching import cached
@@ -44,6 +46,20 @@ class Batch:
         """Return the solutions under other rates, with NaN where they are unknown: (draws, keys, times, columns)."""
         values = self._solve_known(self.predictor.schedule(self.profiles, self.subjects, draws))
         return self._pool(values.reshape(*values.shape[:2], -1, len(self.subjects)).transpose(2, 0, 1, 3))
+
+    def under_other(self, changed: Sequence[int], size: int, rates: Callable[..., FloatArray]) -> FloatArray:
+        """Do as `under`, with so many draws of the rates of some of the transitions."""
+
+        def all_rates(profiles: pd.DataFrame, transitions: Sequence[int]) -> FloatArray:
+            own = [position for position, each in enumerate(transitions) if each in changed]
+            if len(own) == len(transitions):
+                return rates(profiles, transitions)
+            values = np.repeat(self.predictor.source.rates(profiles, transitions)[:, :, None], size, axis=2)
+            if own:
+                values[own] = rates(profiles, [transitions[position] for position in own])
+            return values
+
+        return self.under(Draws(size, all_rates))
 
     def chunks(self, n_draws: int) -> list[range]:
         """Divide draws into runs that can be solved at once."""

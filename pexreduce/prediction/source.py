@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,6 @@ from pexreduce.core.spec import Spec
 from pexreduce.core.types import FloatArray
 
 LIFT = 0.01  # events: few enough for any result to be linear in them
-NUDGE = LIFT
 
 
 class RateSource(ABC):
@@ -28,6 +26,15 @@ class RateSource(ABC):
         """
 
     @property
+    def is_factored(self) -> bool:
+        """Whether all rates are known, and each is a baseline times a risk."""
+        return False
+
+    def factors(self, profiles: pd.DataFrame, transitions: Sequence[int]) -> tuple[FloatArray, FloatArray]:
+        """Return the baselines, (transitions, cells), and the risks, (transitions, profiles), of a factored source."""
+        raise NotImplementedError
+
+    @property
     def jump_times(self) -> FloatArray | None:
         """For step-function cumulative hazards, the increasing times of their jumps on the spec's single clock."""
         return None
@@ -35,7 +42,7 @@ class RateSource(ABC):
     @property
     def linearisation(self) -> "Linearisation | None":
         """How the rates depend on the errors of the fit, if it knows."""
-        return _Nudged(self) if hasattr(self, "rate_draws") else None
+        return None
 
     def check_profiles(self, profiles: pd.DataFrame) -> None:  # noqa: B027
         """Look at new subjects once, before any rates are asked for."""
@@ -48,16 +55,6 @@ class RateSource(ABC):
         if value not in (levels := list(covariate.levels)):
             return None
         return pd.Categorical.from_codes(np.full(size, levels.index(value)), dtype=covariate.dtype)
-
-
-@dataclass(frozen=True, eq=False)
-class CellRates(RateSource):
-    """Rates that are the same for everybody."""
-
-    values: FloatArray  # (transitions, cells)
-
-    def rates(self, profiles: pd.DataFrame, transitions: Sequence[int]) -> FloatArray:
-        return np.repeat(self.values[list(transitions), :, None], len(profiles), axis=2)
 
 
 class Linearisation(ABC):
@@ -85,27 +82,6 @@ class Linearisation(ABC):
     @abstractmethod
     def lifted(self, profiles: pd.DataFrame, transitions: Sequence[int], places: range) -> FloatArray:
         """Return the rates with those of each place lifted from 0, until `LIFT` events are expected there."""
-
-
-class _Nudged(Linearisation):
-    def __init__(self, source: Any) -> None:
-        self.source = source
-
-    @property
-    def n_errors(self) -> int:
-        return int(self.source.n_draws) - self.n_places
-
-    @property
-    def n_places(self) -> int:
-        return int(self.source.boundary_draws.sum())
-
-    def perturbed(self, profiles: pd.DataFrame, transitions: Sequence[int], errors: range, size: float) -> FloatArray:
-        draws = range(errors.start + self.n_places, errors.stop + self.n_places)
-        rates, drawn = self.source.rates(profiles, transitions)[:, :, None], self.lifted(profiles, transitions, draws)
-        return np.asarray(rates * (drawn / np.where(rates > 0, rates, 1)) ** (size / NUDGE))
-
-    def lifted(self, profiles: pd.DataFrame, transitions: Sequence[int], places: range) -> FloatArray:
-        return np.asarray(self.source.rate_draws(profiles, transitions, places))
 
 
 def move_jumps(jumps: FloatArray, own_times: FloatArray | None, times: FloatArray | None) -> FloatArray:

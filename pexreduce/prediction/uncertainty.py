@@ -7,13 +7,14 @@ The delta method. Let the columns ``r_j`` of a square root of the coefficients' 
 Replicate j of a result ``q(b)`` is ``q + h q'(b) r_j`` for a tiny h, and ``se^2 = sum_j (q'(b) r_j)^2``. The
 interval is symmetric in ``log q`` or, if q has a bound, in the logit of its share of it.
 
-Neither method sees the doubt in a rate that is 0 because no event was seen. There the limits allow for
-``-log(alpha / 2)`` events, which is Poisson's exact limit for a count of 0.
+Where ``se / q`` is over 3, the data hold less than a ninth of an event's information, and the log-likelihood is far
+from a parabola. The limits then grow with the square of ``se / q`` and not exponentially, as Poisson's limit does for a
+count of ``(q / se)^2``. Both methods are widened by `UnseenEvents`.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -24,10 +25,12 @@ from pexreduce.core.types import FloatArray
 from pexreduce.errors import DataError
 from pexreduce.prediction.batch import Batch
 from pexreduce.prediction.predictor import Draws
-from pexreduce.prediction.source import LIFT, CellRates, Linearisation, RateSource, move_jumps
+from pexreduce.prediction.source import Linearisation, RateSource, move_jumps
+from pexreduce.prediction.unseen_events import UnseenEvents
 
 _STEP = 1e-6  # h
 _COARSE_STEP = 1e-2  # for differences between solutions that are themselves approximate
+_WEAK = 3.0  # se / q
 
 
 def check_level(ci: float) -> None:
@@ -60,65 +63,48 @@ class Uncertainty(ABC):
 
 @dataclass(frozen=True, eq=False)
 class DeltaMethod(Uncertainty):
-    """Independent fits that know their errors, each with its transitions. The replicates of their places come last."""
+    """Independent fits that know their errors, each with its transitions."""
 
     fits: Sequence[tuple[Sequence[int], Linearisation]]
-
-    @property
-    def n_places(self) -> int:
-        return sum(fit.n_places for _, fit in self.fits)
+    unseen: UnseenEvents
 
     @property
     def n_replicates(self) -> int:
-        return sum(fit.n_errors for _, fit in self.fits) + self.n_places
+        return sum(fit.n_errors for _, fit in self.fits) + self.unseen.n_replicates
 
     def replicates(self, batch: Batch, ci: float) -> list[FloatArray]:
         step, runs = _STEP if batch.quantity.is_exact else _COARSE_STEP, []
         for transitions, fit in self.fits:
             for errors in batch.chunks(fit.n_errors):
-                moved = _under(batch, transitions, len(errors), partial(fit.perturbed, errors=errors, size=step))
+                moved = batch.under_other(transitions, len(errors), partial(fit.perturbed, errors=errors, size=step))
                 runs.append(moved if step == _STEP else batch.estimate + (moved - batch.estimate) * (_STEP / step))
-        return runs + self.lifted(batch)
-
-    def lifted(self, batch: Batch) -> list[FloatArray]:
-        """Return the replicates of the places without events."""
-        return [
-            _under(batch, transitions, len(places), partial(fit.lifted, places=places))
-            for transitions, fit in self.fits
-            for places in batch.chunks(fit.n_places)
-        ]
+        return runs + self.unseen.replicates(batch, ci)
 
     def limits(self, estimate: FloatArray, replicates: FloatArray, ci: float, bound: FloatArray | None) -> FloatArray:
-        moved, lifted = np.split(replicates, [len(replicates) - self.n_places])
+        moved, unseen = np.split(replicates, [len(replicates) - self.unseen.n_replicates])
+        sides = normal_quantile(ci) * np.array([-1, 1]).reshape(2, 1, 1, 1)
         with np.errstate(all="ignore"):
-            margin = normal_quantile(ci) * np.linalg.norm(moved - estimate, axis=0) / _STEP
-            margins = np.stack([-margin, margin])
             if bound is None:
-                limits = estimate * np.exp(margins / estimate)
-            else:
-                share = (estimate / bound).clip(0, 1)
-                limits = bound * expit(logit(share) + margins / bound / (share * (1 - share)))
-                # At the bounds, the logit magnifies rounding error.
-                limits = limits.clip(estimate - 10 * margin, estimate + 10 * margin)
-        return _span(estimate, *limits, *_with_unseen_events(estimate, lifted, ci))
+                relative = np.linalg.norm(moved / estimate - 1, axis=0) / _STEP
+                factor = np.exp(sides[1] * relative.clip(max=_WEAK)) * (relative / _WEAK).clip(min=1) ** 2
+                limits = np.stack([estimate / factor, estimate * factor])
+                return self.unseen.widen(estimate, limits, unseen, ci, is_weak=relative > _WEAK)
+            margins, share = sides * np.linalg.norm(moved - estimate, axis=0) / _STEP, (estimate / bound).clip(0, 1)
+            limits = bound * expit(logit(share) + margins / bound / (share * (1 - share)))
+            limits = limits.clip(*(estimate + 10 * margins))  # at the bounds, the logit magnifies rounding error
+        return self.unseen.widen(estimate, limits, unseen, ci, is_weak=False)
 
 
 @dataclass(frozen=True, eq=False)
 class Bootstrap(Uncertainty):
-    """Percentiles over refits to resampled subjects.
-
-    No resample has an event where the data have none. Such places are those of the fits that know theirs. Any other
-    result on which all the refits agree reaches to its value under the crude rates, raised to Poisson's limit.
-    """
+    """Percentiles over refits to resampled subjects."""
 
     refits: Sequence[RateSource]
-    known_places: DeltaMethod
-    events: FloatArray  # (transitions, cells), in units of the mean case weight
-    exposure: FloatArray
+    unseen: UnseenEvents
 
     @property
     def n_replicates(self) -> int:
-        return len(self.refits) + 1 + self.known_places.n_places
+        return len(self.refits) + self.unseen.n_replicates
 
     def replicates(self, batch: Batch, ci: float) -> list[FloatArray]:
         times = batch.predictor.source.jump_times
@@ -128,57 +114,15 @@ class Bootstrap(Uncertainty):
             return np.stack([move_jumps(fit.rates(profiles, transitions), fit.jump_times, times) for fit in refits], 2)
 
         runs = [batch.under(Draws(len(run), partial(rates, chosen=run))) for run in batch.chunks(len(self.refits))]
-        continuous = replace(batch.predictor.condition, method="auto")
-        crude = replace(batch.predictor, source=self._crude_limits(ci), condition=continuous)
-        return [*runs, replace(batch, predictor=crude).under(None), *self.known_places.lifted(batch)]
+        return runs + self.unseen.replicates(batch, ci)
 
     def limits(self, estimate: FloatArray, replicates: FloatArray, ci: float, bound: FloatArray | None) -> FloatArray:
-        refits, (crude,), lifted = np.split(replicates, [len(self.refits), len(self.refits) + 1])
+        refits, unseen = np.split(replicates, [len(self.refits)])
         if (failed := np.isnan(refits).mean(axis=0).max(initial=0)) > 0.1:
             raise DataError(
                 f"{failed:.0%} of the refits cannot estimate a rate that this query needs. Use fewer cuts or a simpler "
                 "model."
             )
         with np.errstate(invalid="ignore"):  # a ratio may be infinite
-            percentiles = (np.nanquantile if failed else np.quantile)(refits, [(1 - ci) / 2, (1 + ci) / 2], axis=0)
-            lower, upper = _span(estimate, *percentiles, *_with_unseen_events(estimate, lifted, ci))
-            all_agree = upper - lower < 1e-6 * np.abs(crude - estimate)
-        return _span(lower, upper, np.where(all_agree, crude, estimate))
-
-    def _crude_limits(self, ci: float) -> CellRates:
-        """Raise the events of each cell to Poisson's limit. Cells without any pool their exposure since the last."""
-        so_far = self.exposure.cumsum(axis=1)
-        since_last_event = so_far - np.maximum.accumulate(np.where(self.events > 0, so_far, 0), axis=1)
-        exposure = np.where(self.events > 0, self.exposure, since_last_event)
-        return CellRates(np.maximum(self.events, _unseen_events(ci)) / np.where(self.exposure > 0, exposure, np.inf))
-
-
-def _under(batch: Batch, changed: Sequence[int], size: int, rates: Callable[..., FloatArray]) -> FloatArray:
-    """Solve with other rates for some of the transitions."""
-
-    def all_rates(profiles: pd.DataFrame, transitions: Sequence[int]) -> FloatArray:
-        own = [position for position, each in enumerate(transitions) if each in changed]
-        if len(own) == len(transitions):
-            return rates(profiles, transitions)
-        values = np.repeat(batch.predictor.source.rates(profiles, transitions)[:, :, None], size, axis=2)
-        if own:
-            values[own] = rates(profiles, [transitions[position] for position in own])
-        return values
-
-    return batch.under(Draws(size, all_rates))
-
-
-def _unseen_events(ci: float) -> float:
-    return float(-np.log((1 - ci) / 2))
-
-
-def _with_unseen_events(estimate: FloatArray, lifted: FloatArray, ci: float) -> FloatArray:
-    """Return the result with as many events as there may have been, at each place in turn."""
-    factor = _unseen_events(ci) / LIFT
-    with np.errstate(invalid="ignore"):  # a ratio is infinite where the rate that divides is 0
-        return np.where(np.isinf(estimate), lifted / factor, estimate + (lifted - estimate) * factor)
-
-
-def _span(*values: FloatArray) -> FloatArray:
-    """Stack the least and the greatest of the values that are known."""
-    return np.stack([np.fmin.reduce(values), np.fmax.reduce(values)])
+            limits = (np.nanquantile if failed else np.quantile)(refits, [(1 - ci) / 2, (1 + ci) / 2], axis=0)
+        return self.unseen.widen(estimate, limits, unseen, ci, is_weak=False)
