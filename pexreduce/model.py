@@ -93,7 +93,7 @@ class HazardModel(Inspection, BaseEstimator):  # type: ignore[misc]
         stays = check_spells(spells, expander.transitions)
         plan = Plan.of(self.learner, self.features, self.stacked, covariates, list(expander.history or ()))
         stays = stays.map(partial(Stays.with_covariates, names=plan.features)).keep()
-        spec = plan.adapt(expander._freeze(stays).spec_)
+        spec = plan.adapt(expander._freeze(stays, plan.thresholds).spec_)
         self.fitted_ = FittedModel(spec, plan, plan.fit(spec, encode(stays, spec)))
         self.expander_, self.features_ = expander, plan.features
         return self
