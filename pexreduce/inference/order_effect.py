@@ -8,8 +8,10 @@ with a free in each interval, and f and g smooth. Without f and g, an order that
 seem to matter wherever rates change with the time since the origin.
 """
 
+import re
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any, Literal
 
 import numpy as np
@@ -31,6 +33,7 @@ from pexreduce.table.freeze import observed_transitions
 from pexreduce.table.layout import check_history
 from pexreduce.table.paths import Paths
 
+_FORWARD_INTERVALS = 20
 _GROUP = "is_first_order"
 _TREND = f"{_GROUP}:np.log(duration)"
 
@@ -109,13 +112,13 @@ def order_effect(
     contrast : pair
         Two values of the summary. Spells with any other value are left out.
     formula : str, optional
-        Terms to adjust for; `entry_time` is when the state was entered. The baseline has a free rate in each interval,
-        unless the formula names `duration` or `interval` itself.
+        Terms to adjust for; `entry_time` is when the state was entered, and `time` is the forward clock. The baseline
+        has a free rate in each interval of duration, unless the formula names `duration` or `interval` itself.
     cuts : int, "events" or array-like, optional
         On the reset clock, as in `Expander`. By default, an interval for every 15 events, up to 20.
     adjust_entry : bool, default True
-        Compare stays that began at equal times, through smooths of `entry_time` and of the time since the origin. A
-        formula that names `entry_time` takes their place.
+        Compare stays that began at equal times, through ``s(entry_time) + s(time)``. Where the formula names one of
+        these columns, its own terms take the place of that smooth.
     step : float or "auto", default "auto"
         As in `Expander`.
     ci : float, default 0.95
@@ -145,11 +148,11 @@ def order_effect(
     check_history({"summary": summary}, stays.states)
     stays = _compared(stays, summary, pair, contrast, transitions)
 
-    named = variables_of(parse(formula or "1", [*stays.covariates, "interval", "duration"]))
-    terms = [] if {"interval", "duration"} & set(named) else ["interval"]
-    if adjust_entry and "entry_time" not in named and stays.covariates["entry_time"].nunique() > 1:
-        terms += ["s(entry_time)", "s(entry_time + duration)"]
-    base = " + ".join([*terms, formula or "1"])
+    named = variables_of(parse(formula or "1", [*stays.covariates, "interval", "duration", "time"]))
+    terms = [formula or "1"] if {"interval", "duration"} & set(named) else ["interval", formula or "1"]
+    if adjust_entry and stays.covariates["entry_time"].nunique() > 1:
+        terms += [f"s({name})" for name in ("entry_time", "time") if name not in named]
+    base = " + ".join(terms)
     compared = stays.with_covariates([*named, "entry_time", _GROUP]).to_frame()
     is_repeated = compared.drop_duplicates(["id", "entered"])["id"].duplicated().any()
     is_robust = bool(is_repeated and "id" not in named) or "case_weight" in compared
@@ -159,27 +162,36 @@ def order_effect(
     expander = Expander(cuts, "reset", transitions=transitions, step=step)
     label = transition_label(pair)
     overlap = _overlap(expander, compared, label, contrast)
+    intervals = "interval"
+    if "time" in named or "s(time)" in terms:
+        expander = Expander(_FORWARD_INTERVALS, "both", expander.cuts_, transitions, step=step)
+        intervals = "duration_interval"
 
+    @cache
     def fit(terms: str) -> HazardModel:
         # Competing exits matter where times are in steps. All three models describe them alike.
-        learners = dict.fromkeys(transitions, GLM(f"interval + {_GROUP}")) | {pair: GLM(terms, cluster=is_robust)}
+        learners = dict.fromkeys(transitions, GLM(f"{intervals} + {_GROUP}"))
+        learners[pair] = GLM(
+            re.sub(r"`[^`]*`|\binterval\b", lambda word: intervals if word[0] == "interval" else word[0], terms),
+            is_robust,
+        )
         return HazardModel(learners, expander).fit(compared)
 
-    def test(smaller: HazardModel, larger: HazardModel, term: str) -> tuple[pd.Series, float, float]:
+    def test(terms: str, term: str) -> tuple[pd.Series, float, float]:
+        larger = fit(f"{terms} + {term}")
         row = larger.summary(ci).set_index(["transition", "term"]).loc[(label, term)]
         if is_robust or row["note"] == "aliased":
             return row, float(row["z"] ** 2), float(row["p_value"])
-        ratio = likelihood_ratio_test(smaller, larger)
+        ratio = likelihood_ratio_test(fit(terms), larger)
         return row, float(ratio["lr_statistic"]), float(ratio["p_value"])
 
-    null, constant, changing = fit(base), fit(f"{base} + {_GROUP}"), fit(f"{base} + {_GROUP} + {_TREND}")
-    row, statistic, p_value = test(null, constant, _GROUP)
+    row, statistic, p_value = test(base, _GROUP)
     if row["note"] == "aliased":
         raise DataError(
             "The two groups are never at risk at the same duration, time of entry and covariates, so they cannot be "
             "compared. Use fewer cuts or terms, or adjust_entry=False."
         )
-    _, duration_statistic, duration_p_value = test(constant, changing, _TREND)
+    _, duration_statistic, duration_p_value = test(f"{base} + {_GROUP}", _TREND)
     return OrderEffect(
         transition=label,
         contrast=contrast,

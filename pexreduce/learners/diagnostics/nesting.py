@@ -8,8 +8,9 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+from scipy.linalg import qr
 
-from pexreduce._runtime.frames import distinct_rows, side_by_side
+from pexreduce._runtime.frames import side_by_side
 from pexreduce.core.spec import Spec
 from pexreduce.core.times import snap_to
 from pexreduce.core.types import FloatArray, IntArray
@@ -71,12 +72,9 @@ def embedding(small: Sequence[FittedGLM], large: Sequence[FittedGLM]) -> FloatAr
             label = design.spec.labels[transition]
             own, k = spec.labels.index(label), number[label]
             frame = _covariates(_sample(small, label), _sample(large, label))
-            pairs = np.arange(design.spec.n_cells * len(frame))
-            if len(pairs) > (most := max(_MOST_VALUES // len(design), 4 * len(design))):
-                pairs = np.random.default_rng(0).choice(len(pairs), most, replace=False)
-            cell, row = np.divmod(pairs, len(frame))
+            cell, row = _pairs(frame, (design, transition, np.arange(len(cells))), (inner[k].design, own, cells))
             spanning.append(_rows(design, transition, frame, cell, row) * ~random_columns(design))
-            spanned.append(np.zeros((len(pairs), len(names))))
+            spanned.append(np.zeros((len(cell), len(names))))
             spanned[-1][:, firsts[k] : firsts[k + 1]] = _rows(inner[k].design, own, frame, cells[cell], row)
         blocks.append(_solve(np.vstack(spanning), np.vstack(spanned) * is_wanted, design.names, names))
     return np.vstack(blocks)
@@ -142,11 +140,31 @@ def _covariates(*samples: tuple[pd.DataFrame, dict[str, list[object]]]) -> pd.Da
         raise DataError(f"The models were fitted to different values of {listing(changed)}. {_SAME_SPELLS}")
     frame = inner.assign(**outer)
     rare = [(name, value) for name, values in (inner_rare | outer_rare).items() for value in values]
-    frame = pd.concat(
+    return pd.concat(
         [frame, *(frame.head(1).assign(**{name: value}).astype(frame.dtypes) for name, value in rare)],
         ignore_index=True,
     )
-    return frame.iloc[distinct_rows(frame)[1]].reset_index(drop=True)
+
+
+def _pairs(frame: pd.DataFrame, *designs: tuple[Design, int, IntArray]) -> tuple[IntArray, IntArray]:
+    """Cross cells with rows of covariates. Each design comes with a transition, and its own number for each cell.
+
+    A column is a function of the cell times one of the row, so those cells and rows suffice that span the others.
+    """
+    cells, rows = np.arange(len(designs[0][2])), np.arange(len(frame))
+    if not any(design.is_mixed for design, _, _ in designs):
+        cells = _spanning_rows(np.hstack([design.slices[each].by_cell[own] for design, each, own in designs]))
+        rows = _spanning_rows(np.hstack([design.features(frame) for design, _, _ in designs]))
+    size, width = len(cells) * len(rows), len(designs[0][0])
+    chosen = np.random.default_rng(0).choice(size, min(size, max(_MOST_VALUES // width, 4 * width)), replace=False)
+    return cells[chosen // len(rows)], rows[chosen % len(rows)]
+
+
+def _spanning_rows(matrix: FloatArray) -> IntArray:
+    varying = matrix[:, np.ptp(matrix, axis=0) > 0]
+    scaled = (varying - varying.mean(axis=0)) / np.ptp(varying, axis=0)
+    triangle, order = qr(np.vstack([np.ones(len(matrix)), scaled.T]), mode="r", pivoting=True)
+    return np.asarray(order[: np.sum(np.abs(triangle.diagonal()) > 1e-10)])
 
 
 def _rows(design: Design, transition: int, frame: pd.DataFrame, cell: IntArray, row: IntArray) -> FloatArray:
