@@ -35,6 +35,7 @@ nav:
       - formulas.md
       - order.md
       - queries.md
+      - nonparametric.md
       - evaluation.md
       - plots.md
   - scale.md

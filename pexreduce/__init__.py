@@ -7,7 +7,8 @@ from pexreduce.expander import Expander, expand, stack
 from pexreduce.inference.bootstrap import bootstrap
 from pexreduce.inference.crude_rates import transition_summary
 from pexreduce.inference.folds import SubjectKFold
-from pexreduce.inference.nonparametric import aalen_johansen, nelson_aalen
+from pexreduce.inference.group_tests import compare_groups
+from pexreduce.inference.nonparametric import aalen_johansen, nelson_aalen, numbers_at_risk, time_in_state
 from pexreduce.inference.order_effect import OrderEffect, order_effect
 from pexreduce.inference.specifications import compare_specifications
 from pexreduce.inspection import likelihood_ratio_test
@@ -48,6 +49,7 @@ __all__ = [
     "aalen_johansen",
     "add_covariates",
     "bootstrap",
+    "compare_groups",
     "compare_specifications",
     "datasets",
     "expand",
@@ -62,6 +64,7 @@ __all__ = [
     "likelihood_ratio_test",
     "metrics",
     "nelson_aalen",
+    "numbers_at_risk",
     "order_effect",
     "plot",
     "plot_calibration",
@@ -71,6 +74,7 @@ __all__ = [
     "plot_transitions",
     "read_parquet",
     "stack",
+    "time_in_state",
     "to_parquet",
     "transition_summary",
 ]

@@ -1,26 +1,86 @@
-"""Risk sets and jumps at the event times."""
+"""Counting processes: risk sets, Nelson-Aalen increments and their infinitesimal jackknife.
+
+A row with weight w is at risk in its state j at the times ``start < t <= stop``. With Y_j(t) the weight at risk and
+dN_jk(t) the weight that moves from j to k at t, the Nelson-Aalen increment is
+
+    dA_jk(t) = dN_jk(t) / Y_j(t).
+
+If an estimate changes by c_jk(t) for each unit of dA_jk(t), the influence of subject i on it is
+
+    U_i = sum over t, j, k of c_jk(t) * (dN_ijk(t) - Y_ij(t) dA_jk(t)) / Y_j(t),
+
+and the sum of the U_i squared is its variance, robust to weights and to dependence within subjects.
+"""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from pexreduce._runtime.arrays import as_before
+from pexreduce._runtime.arrays import as_before, locate, sum_by
 from pexreduce._runtime.caching import cached
 from pexreduce.core.stays import Stays
 from pexreduce.core.types import BoolArray, FloatArray, IntArray
 
 
-def at_risk(times: FloatArray, start: FloatArray, stop: FloatArray, weight: FloatArray) -> FloatArray:
+@dataclass(frozen=True, eq=False)
+class RiskSets:
+    """Which rows are at risk at each of some sorted times: row i at ``times[entered[i]:left[i]]``."""
+
+    times: FloatArray
+    entered: IntArray
+    left: IntArray
+
+    @classmethod
+    def of(cls, times: FloatArray, start: FloatArray, stop: FloatArray) -> "RiskSets":
+        return cls(times, locate(times, start, "right"), locate(times, stop, "right"))
+
+    def take(self, rows: IntArray | BoolArray) -> "RiskSets":
+        return RiskSets(self.times, self.entered[rows], self.left[rows])
+
+    def sizes(self, weight: FloatArray | None = None) -> FloatArray:
+        """Sum the weights at risk at each time. Summing from the end keeps the last, small risk sets exact."""
+        leaving, entering = (np.bincount(each, weight, len(self.times) + 1) for each in (self.left, self.entered))
+        return np.cumsum((leaving - entering)[:0:-1], dtype=float)[::-1]
+
+    def events(self, weight: FloatArray) -> FloatArray:
+        """Sum weights at each row's last time at risk. Rows without an event need a weight of 0."""
+        return sum_by(self.left, weight, len(self.times) + 1)[1:]
+
+    def accumulated(self, increments: FloatArray) -> FloatArray:
+        """Sum for each row the increments at the times when it is at risk."""
+        totals = running_sum(increments)
+        own: FloatArray = totals[self.left] - totals[self.entered]
+        return own
+
+
+def at_risk(times: FloatArray, start: FloatArray, stop: FloatArray, weight: FloatArray | None = None) -> FloatArray:
     """Sum the weights of the rows with ``start < time <= stop``, for sorted times."""
-    leaving, entering = (
-        np.bincount(np.searchsorted(times, each, side="right"), weight, len(times) + 1) for each in (stop, start)
-    )
-    return np.cumsum((leaving - entering)[:0:-1], dtype=float)[::-1]
+    return RiskSets.of(times, start, stop).sizes(weight)
 
 
 def count_events(times: FloatArray, when: FloatArray, weight: FloatArray) -> FloatArray:
     """Sum weights by time, where each of `when` is one of the sorted times."""
-    return np.bincount(np.searchsorted(times, when), weight, len(times)).astype(float)
+    return sum_by(np.searchsorted(times, when), weight, len(times))
+
+
+def running_sum(values: FloatArray) -> FloatArray:
+    """Return the sums of the first none, one, two and so on of some values or arrays."""
+    return np.concatenate([np.zeros((1, *values.shape[1:])), values.cumsum(axis=0)])
+
+
+def ratio(numerator: FloatArray, denominator: FloatArray) -> FloatArray:
+    """Divide, with 0 where the denominator is not positive, as for an empty risk set."""
+    result = np.zeros(np.broadcast_shapes(numerator.shape, denominator.shape))
+    np.divide(numerator, denominator, out=result, where=denominator > 0)
+    return result
+
+
+def is_recurrent(stays: Stays) -> BoolArray:
+    """Tell for each (from, to) whether it is a self-transition, or some subject makes it twice."""
+    size, moved = len(stays.states), stays.target >= 0
+    made = np.sort(((stays.subject * size + stays.source) * size + stays.target)[moved])
+    repeats = np.bincount(made[as_before(made)] % size**2, minlength=size**2).reshape(size, size) > 0
+    return repeats | np.eye(size, dtype=bool)
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,45 +109,38 @@ class Counts:
         return np.unique(self.stays.stop[self.rows[self.moved]])
 
     @cached
-    def ends(self) -> tuple[IntArray, IntArray]:
-        """How many event times have passed at each row's start and stop."""
-        start, stop = (
-            np.searchsorted(self.times, each[self.rows], side="right") for each in (self.stays.start, self.stays.stop)
-        )
-        return start, stop
+    def risk_sets(self) -> RiskSets:
+        return RiskSets.of(self.times, self.stays.start[self.rows], self.stays.stop[self.rows])
 
     @cached
     def per_subject_at_risk(self) -> FloatArray:
-        """One over the size of each risk set, or 0 if it is empty: (times, states)."""
-        stays, sizes = self.stays, np.zeros((len(self.times), len(self.stays.states)))
-        for state in np.unique(stays.source[self.rows]):
-            own = stays.source[self.rows] == state
-            sizes[:, state] = at_risk(
-                self.times, stays.start[self.rows[own]], stays.stop[self.rows[own]], self.weight[own]
-            )
+        """1 / Y, or 0 for an empty risk set: (times, states)."""
+        source, sizes = self.stays.source[self.rows], np.zeros((len(self.times), len(self.stays.states)))
+        for state in np.unique(source):
+            sizes[:, state] = self.risk_sets.take(source == state).sizes(self.weight[source == state])
         return np.divide(1, sizes, out=np.zeros_like(sizes), where=sizes > 1e-12 * self.weight.mean())
 
     @cached
     def jumps(self) -> FloatArray:
         """The Nelson-Aalen increments: (times, from, to)."""
         size, rows = len(self.stays.states), self.rows[self.moved]
-        cell = ((self.ends[1][self.moved] - 1) * size + self.stays.source[rows]) * size + self.stays.target[rows]
+        cell = ((self.risk_sets.left[self.moved] - 1) * size + self.stays.source[rows]) * size + self.stays.target[rows]
         events = np.bincount(cell, self.weight[self.moved], len(self.times) * size**2).reshape(-1, size, size)
         return events * self.per_subject_at_risk[..., None]
 
     def robust_variance(self, scale: FloatArray, effects: FloatArray) -> FloatArray:
         """Return the infinitesimal jackknife variance of sums over times, clustered by subject.
 
-        An increment of transition (j, k) at a time changes the sums by ``scale[time, j] * effects[time, j, k]``.
+        c_jk(t) is ``scale[t, j] * effects[t, j, k]``, with a last axis for the sums.
         """
         stays, n_times = self.stays, len(effects)
         source, target = stays.source[self.rows], stays.target[self.rows]
         share = scale * self.per_subject_at_risk[:n_times]
         expected = share[..., None] * np.einsum("tjk,tjkm->tjm", self.jumps[:n_times], effects)
-        expected = np.concatenate([np.zeros((1, *expected.shape[1:])), expected.cumsum(axis=0)])
-        start, stop = (each.clip(max=n_times) for each in self.ends)
+        expected = running_sum(expected)
+        start, stop = (each.clip(max=n_times) for each in (self.risk_sets.entered, self.risk_sets.left))
         influence = expected[start, source] - expected[stop, source]
-        moved = self.moved & (self.ends[1] <= n_times)
+        moved = self.moved & (self.risk_sets.left <= n_times)
         influence[moved] += (
             share[stop[moved] - 1, source[moved], None] * effects[stop[moved] - 1, source[moved], target[moved]]
         )

@@ -1,28 +1,25 @@
-"""The Aalen-Johansen and Nelson-Aalen estimators."""
+"""Estimates without a model: Aalen-Johansen, times in state, Nelson-Aalen and numbers at risk."""
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from scipy.sparse.csgraph import shortest_path
 
-from pexreduce._runtime.arrays import rows_by_group
-from pexreduce._runtime.frames import distinct_rows, grouping_columns, sorted_rows
-from pexreduce._runtime.parts import local
-from pexreduce.core.counting import Counts, running_product
-from pexreduce.core.states import find_state, transition_label
+from pexreduce.core.counting import at_risk, is_recurrent, ratio, running_sum
+from pexreduce.core.states import find_state, transition_column, transition_label
 from pexreduce.core.stays import Stays
-from pexreduce.core.times import snap_to
-from pexreduce.core.types import ColumnNames, FloatArray, IntArray, State
-from pexreduce.errors import DataError, ensure_fits, warn
-from pexreduce.prediction.condition import read_times
+from pexreduce.core.types import BoolArray, ColumnNames, IntArray, State
+from pexreduce.errors import DataError
+from pexreduce.inference.cohorts import Cohorts
+from pexreduce.inference.limits import probability_limits, rate_limits
+from pexreduce.inference.product_limit import Probabilities, TimesInState, effective_subjects
 from pexreduce.prediction.long_frames import long_frame, state_keys
-from pexreduce.prediction.uncertainty import normal_quantile
-from pexreduce.readers.check_spells import check_spells
 
 
 def aalen_johansen(
     spells: pd.DataFrame,
     times: ArrayLike,
-    start: float = 0,
+    start: float | None = None,
     by: ColumnNames = None,
     ci: float | None = None,
     landmark: bool = False,
@@ -37,13 +34,14 @@ def aalen_johansen(
         From any reader.
     times : array-like
         On the forward clock.
-    start : float, default 0
-        When subjects are known to be in `from_state`.
+    start : float, optional
+        When subjects are known to be in `from_state`. By default the earliest entry. If a handful of early entrants
+        would decide the curve, the error names a later start.
     by : str or list of str, optional
         Covariates whose groups are estimated apart.
     ci : float, optional
         Add `se`, and `lower` and `upper` at this level on the log-log scale. The error is of Greenwood's type; with
-        case weights or a landmark it is robust, clustered by subject.
+        case weights or a landmark it is robust, clustered by subject. An estimate of 0 or 1 gets exact binomial limits.
     landmark : bool, default False
         Use only the subjects seen in `from_state` at `start`, which needs no Markov assumption. A state that nobody
         is in then has no rows.
@@ -65,44 +63,51 @@ def aalen_johansen(
     1          0     1   3.0      0.25
     2          0     2   3.0      0.25
     """
-    stays, asked, begin, at = _read(spells, times, start, "aalen_johansen")
-    origins = np.unique(stays.source) if from_state is None else np.array([find_state(from_state, stays.states)])
-    present = (stays.start <= begin) & (begin < stays.stop)
-    labels, groups = _groups(stays, by)
-    if not landmark and sum(len(np.unique(stays.subject[rows])) for rows in groups) > len(stays.ids):
-        raise DataError(
-            f"by={by!r} changes within subjects, so its groups are no cohorts. Group by a fixed column, or pass "
-            "landmark=True to group by the value at the start."
-        )
-    values = np.full((2, len(groups), len(origins), len(stays.states), len(at)), np.nan)
-    for number, rows in enumerate(groups):
-        if not landmark:
-            values[:, number] = _probabilities(
-                Counts(stays, rows, begin, at.max()), origins, at, ci is not None, stays.weight is not None
-            )
-            values[:, number, ~np.isin(origins, stays.source[rows])] = np.nan
-            continue
-        for position, origin in enumerate(origins):
-            if len(subjects := stays.subject[rows[present[rows] & (stays.source[rows] == origin)]]):
-                counts = Counts(stays, np.flatnonzero(np.isin(stays.subject, subjects)), begin, at.max())
-                values[:, number, [position]] = _probabilities(counts, origins[[position]], at, ci is not None, True)
-    if np.isnan(values[0]).all():
-        raise DataError(
-            f"Nobody is under observation in that state at or after time {start:g}. Choose another from_state or start."
-        )
+    cohorts = Cohorts.of(spells, times, start, by, "aalen_johansen")
+    return _by_state(Probabilities, cohorts, from_state, ci, landmark, robust=False)
 
-    estimate, se = values[0].clip(0, 1), np.sqrt(values[1].clip(min=0))
-    columns = {"estimate": estimate}
-    if ci is not None:
-        inside = np.where((estimate > 0) & (estimate < 1 - 1e-12), estimate, 0.5)
-        power = np.exp((normal_quantile(ci) * se / (inside * -np.log(inside))).clip(max=50))
-        columns |= {"se": se, "lower": estimate**power, "upper": estimate ** (1 / power)}
-    frame = long_frame(labels, state_keys(stays.states, origins), asked, columns)
-    return frame[frame["estimate"].notna()].reset_index(drop=True)
+
+def time_in_state(
+    spells: pd.DataFrame,
+    times: ArrayLike,
+    start: float | None = None,
+    by: ColumnNames = None,
+    ci: float | None = None,
+    landmark: bool = False,
+    *,
+    from_state: State | None = None,
+) -> pd.DataFrame:
+    """Estimate the mean time in each state from `start` to each time: the area under `aalen_johansen`'s curves.
+
+    The time in the initial state of survival data is the restricted mean survival time.
+
+    Parameters
+    ----------
+    spells, times, start, by, landmark, from_state
+        As in `aalen_johansen`.
+    ci : float, optional
+        Add `se`, `lower` and `upper`, as in `aalen_johansen`. The error is also robust if a subject can move twice.
+
+    Returns
+    -------
+    DataFrame
+        The `by` columns and ``from_state, state, time, estimate``.
+
+    Examples
+    --------
+    >>> data = pd.DataFrame({"t": [1, 2, 3, 4], "dead": [1, 0, 1, 0]})
+    >>> px.time_in_state(px.from_competing_risks(data, time="t", event="dead"), [4])
+       from_state  state  time  estimate
+    0           0      0   4.0     2.875
+    1           0      1   4.0     1.125
+    """
+    cohorts = Cohorts.of(spells, times, start, by, "time_in_state")
+    moves_on = bool(np.isin(cohorts.stays.target, cohorts.stays.source).any())
+    return _by_state(TimesInState, cohorts, from_state, ci, landmark, robust=moves_on)
 
 
 def nelson_aalen(
-    spells: pd.DataFrame, times: ArrayLike, start: float = 0, by: ColumnNames = None, ci: float | None = None
+    spells: pd.DataFrame, times: ArrayLike, start: float | None = None, by: ColumnNames = None, ci: float | None = None
 ) -> pd.DataFrame:
     """Estimate the cumulative hazard of each transition without a model, with late entry and exact ties.
 
@@ -111,7 +116,8 @@ def nelson_aalen(
     spells, times, start, by
         As in `aalen_johansen`.
     ci : float, optional
-        Add `se`, and `lower` and `upper` at this level on the log scale. With case weights the error is robust.
+        Add `se`, and `lower` and `upper` at this level on the log scale. With case weights, and for a
+        transition that can recur, the error is robust, clustered by subject. An estimate of 0 gets Poisson's limit.
 
     Returns
     -------
@@ -126,77 +132,150 @@ def nelson_aalen(
       transition  time  estimate
     0       0->1   3.0      0.75
     """
-    stays, asked, begin, at = _read(spells, times, start, "nelson_aalen")
-    source, target = (
-        np.array([stays.states.index(pair[end]) for pair in stays.transitions], dtype=int) for end in (0, 1)
-    )
-    chosen = np.zeros((len(stays.states), len(stays.states), len(source)))
-    chosen[source, target, range(len(source))] = 1
-    labels, groups = _groups(stays, by)
-    estimate, variance = np.zeros((2, len(groups), len(source), len(at)))
-    for number, rows in enumerate(groups):
-        counts = Counts(stays, rows, begin, at.max())
+    cohorts = Cohorts.of(spells, times, start, by, "nelson_aalen")
+    stays, at = cohorts.stays, cohorts.at
+    cohorts.refuse_early_entrants(np.setdiff1d(stays.source, stays.target))
+    cohorts.warn_of_ends(list(enumerate(cohorts.groups)))
+    source, target = _ends_of_transitions(stays)
+    robust = np.flatnonzero(is_recurrent(stays)[source, target] | (stays.weight is not None))
+    effects = np.zeros((len(stays.states), len(stays.states), len(robust)))
+    effects[source[robust], target[robust], range(len(robust))] = 1
+
+    estimate, variance, subjects = np.zeros((3, len(cohorts.groups), len(source), len(at)))
+    for number, rows in enumerate(cohorts.groups):
+        counts = cohorts.counts(rows)
         jumps, passed = counts.jumps[:, source, target], np.searchsorted(counts.times, at, side="right")
-        for out, steps in ((estimate, jumps), (variance, jumps * counts.per_subject_at_risk[:, source])):
-            out[number] = np.vstack([np.zeros(len(source)), steps.cumsum(axis=0)])[passed].T
-        if ci is not None and stays.weight is not None:
-            for position, n in enumerate(passed):
-                variance[number, :, position] = counts.robust_variance(
-                    np.ones((n, 1)), np.broadcast_to(chosen, (n, *chosen.shape))
-                )
+        estimate[number] = running_sum(jumps)[passed].T
+        if ci is None:
+            continue
+        variance[number] = running_sum(jumps * counts.per_subject_at_risk[:, source])[passed].T
+        for n in np.unique(passed) if len(robust) else ():
+            clustered = counts.robust_variance(np.ones((n, 1)), np.broadcast_to(effects, (n, *effects.shape)))
+            variance[number][np.ix_(robust, passed == n)] = clustered[:, None]
+        for state in np.unique(source):
+            own = rows[stays.source[rows] == state]
+            subjects[number, source == state] = effective_subjects(counts, own, at, np.ones(1), at - cohorts.begin)
 
     columns = {"estimate": estimate}
     if ci is not None:
-        factor = np.exp(normal_quantile(ci) * np.sqrt(variance) / np.where(estimate > 0, estimate, 1))
-        columns |= {"se": np.sqrt(variance), "lower": estimate / factor, "upper": estimate * factor}
-    names = [transition_label(pair) for pair in stays.transitions]
-    return long_frame(labels, pd.DataFrame({"transition": pd.Categorical(names, names)}), asked, columns)
+        lower, upper = rate_limits(estimate, np.sqrt(variance), subjects, ci)
+        columns |= {"se": np.sqrt(variance), "lower": lower, "upper": np.where(at > cohorts.begin, upper, 0)}
+    labels = transition_column(map(transition_label, stays.transitions), stays.transitions)
+    return long_frame(cohorts.labels, pd.DataFrame({"transition": labels}), cohorts.asked, columns)
 
 
-def _read(
-    spells: pd.DataFrame, times: ArrayLike, start: float, user: str
-) -> tuple[Stays, FloatArray, float, FloatArray]:
-    """Return the stays and the times as asked, then the start and the times without rounding error."""
-    stays, asked = local(check_spells(spells), user), read_times(times)
-    if stays.weight is not None:
-        stays = stays.take(stays.weight > 0)
-    snapped = snap_to(np.append(read_times(start, "start"), asked), np.unique([stays.start, stays.stop]))
-    if snapped[1:].min() < snapped[0]:
-        raise DataError(f"Time {asked.min():g} lies before the start, {start:g}. Ask for later times, or set start=.")
-    if snapped.max() > (end := stays.stop.max()) and (stays.target[stays.stop == end] < 0).any():
-        warn(f"Follow-up ends at {end:g}. Estimates at later times only repeat the last one.")
-    return stays, asked, snapped[0], snapped[1:]
+def numbers_at_risk(spells: pd.DataFrame, times: ArrayLike, by: ColumnNames = None) -> pd.DataFrame:
+    """Count the subjects at risk in each state: those with ``start < time <= stop``.
 
+    At the earliest entry, those who enter then count, so that a table under a curve begins with the size of the cohort.
 
-def _groups(stays: Stays, by: ColumnNames) -> tuple[pd.DataFrame, list[IntArray]]:
-    columns = grouping_columns(stays.covariates, by)
-    group, first = distinct_rows(columns)
-    rows, order = rows_by_group(group), sorted_rows(columns.iloc[first])
-    return columns.iloc[first[order]], [rows[number] for number in order]
+    Parameters
+    ----------
+    spells, times, by
+        As in `aalen_johansen`. `by` may change within subjects.
 
+    Returns
+    -------
+    DataFrame
+        The `by` columns and ``state, time, at_risk``. With case weights, `weight` is their sum.
 
-def _probabilities(counts: Counts, origins: IntArray, at: FloatArray, with_variance: bool, robust: bool) -> FloatArray:
-    """Return the estimates and their variances: (2, origins, states, times)."""
-    size = len(counts.stays.states)
-    ensure_fits(
-        len(counts.times) * size**2 * 8 * (6 + 3 * size * with_variance),
-        f"Aalen-Johansen on {len(counts.times):,} event times",
-        "Round the times.",
+    Examples
+    --------
+    >>> data = pd.DataFrame({"t": [1, 2, 3, 4], "dead": [1, 0, 1, 0]})
+    >>> px.numbers_at_risk(px.from_competing_risks(data, time="t", event="dead"), [0, 2, 5])
+       state  time  at_risk
+    0      0   0.0        4
+    1      0   2.0        3
+    2      0   5.0        0
+    """
+    cohorts = Cohorts.of(spells, times, None, by, "numbers_at_risk")
+    stays, states = cohorts.stays, np.unique(cohorts.stays.source)
+    at, place = np.unique(cohorts.at.clip(min=np.nextafter(cohorts.begin, np.inf)), return_inverse=True)
+    has_begun = (cohorts.at > cohorts.begin) | np.isclose(cohorts.asked, cohorts.begin, rtol=1e-12, atol=0)
+    sizes = np.zeros((2, len(cohorts.groups), len(states), len(place)))
+    for number, rows in enumerate(cohorts.groups):
+        for position, state in enumerate(states):
+            own = rows[stays.source[rows] == state]
+            for out, weight in zip(sizes, (None, stays.weights[own]), strict=True):
+                out[number, position] = at_risk(at, stays.start[own], stays.stop[own], weight)[place] * has_begun
+    columns = {"at_risk": sizes[0].astype(int)} | (
+        {} if stays.weight is None else {"weight": sizes[1] * (sizes[0] > 0)}
     )
-    identity, jumps = np.eye(size)[None], counts.jumps
-    steps = jumps + identity * (1 - jumps.sum(axis=2, keepdims=True)).clip(min=0)
-    products = np.concatenate([identity, running_product(steps)])
-    passed = np.searchsorted(counts.times, at, side="right")
-    result = np.zeros((2, len(origins), size, len(at)))
-    result[0] = products[passed][:, origins].transpose(1, 2, 0)
-    for n in np.unique(passed[passed > 0]) if with_variance else ():
-        onward = np.concatenate([running_product(steps[n - 1 : 0 : -1].swapaxes(1, 2))[::-1].swapaxes(1, 2), identity])
-        before = products[:n, origins]
-        if robust:
-            effects = onward[:, None] - onward[:, :, None]  # of moving from j to k, on where one is in the end
-            variance = np.array([counts.robust_variance(each, effects) for each in before.swapaxes(0, 1)])
-        else:
-            spread = steps[:n] @ onward**2 - (steps[:n] @ onward) ** 2
-            variance = np.tensordot(before**2 * counts.per_subject_at_risk[:n, None], spread, ([0, 2], [0, 1]))
-        result[1][..., passed == n] = variance[..., None]
-    return result
+    return long_frame(cohorts.labels, state_keys(stays.states).iloc[states], cohorts.asked, columns)
+
+
+def _by_state(
+    quantity: type[Probabilities],
+    cohorts: Cohorts,
+    from_state: State | None,
+    ci: float | None,
+    landmark: bool,
+    robust: bool,
+) -> pd.DataFrame:
+    stays = cohorts.stays
+    origins = np.unique(stays.source) if from_state is None else np.array([find_state(from_state, stays.states)])
+    samples = _landmark_samples(cohorts, origins) if landmark else _whole_groups(cohorts, origins)
+    if not samples:
+        raise DataError(
+            f"Nobody is under observation in that state at or after time {cohorts.begin:g}. Choose another from_state "
+            "or start."
+        )
+    # A state that others lead to fills up as they move, so its first few subjects are no early entrants.
+    cohorts.refuse_early_entrants(np.setdiff1d(origins, stays.target) if from_state is None else origins, landmark)
+    cohorts.warn_of_ends([(number, rows) for number, rows, _ in samples])
+
+    shape = (len(cohorts.groups), len(origins), len(stays.states), len(cohorts.at))
+    columns = {name: np.full(shape, np.nan) for name in ["estimate", *(["se", "lower", "upper"] * (ci is not None))]}
+    for number, rows, own in samples:
+        curves = quantity(cohorts.counts(rows), origins[own], cohorts.at)
+        most = curves.most()
+        estimate = columns["estimate"][number, own] = curves.estimate().clip(0, most)
+        if ci is not None:
+            se = columns["se"][number, own] = np.sqrt(curves.variance(robust or landmark or stays.weight is not None))
+            limits = probability_limits(ratio(estimate, most), ratio(se, most), curves.subjects(), ci)
+            is_known = _is_certain(stays)[origins[own], :, None] | (cohorts.at == cohorts.begin)
+            columns["lower"][number, own] = np.where(is_known, estimate, np.minimum(limits[0] * most, estimate))
+            columns["upper"][number, own] = np.where(is_known, estimate, np.maximum(limits[1] * most, estimate))
+    frame = long_frame(cohorts.labels, state_keys(stays.states, origins), cohorts.asked, columns)
+    return frame[frame["estimate"].notna()].reset_index(drop=True)
+
+
+def _whole_groups(cohorts: Cohorts, origins: IntArray) -> list[tuple[int, IntArray, IntArray]]:
+    """List each group's number and rows, and the positions of the origins in which any of it is at risk."""
+    stays = cohorts.stays
+    if sum(len(np.unique(stays.subject[rows])) for rows in cohorts.groups) > len(stays.ids):
+        raise DataError(
+            f"by={list(cohorts.labels)} changes within subjects, so its groups are no cohorts. Group by a fixed "
+            "column, or pass landmark=True to group by the value at the start."
+        )
+    seen = [np.flatnonzero(np.isin(origins, stays.source[rows])) for rows in cohorts.groups]
+    return [(number, rows, seen[number]) for number, rows in enumerate(cohorts.groups) if len(seen[number])]
+
+
+def _landmark_samples(cohorts: Cohorts, origins: IntArray) -> list[tuple[int, IntArray, IntArray]]:
+    """List the same for the subjects of each group who are in each origin at the start."""
+    stays, samples = cohorts.stays, []
+    present = (stays.start <= cohorts.begin) & (cohorts.begin < stays.stop)
+    for number, rows in enumerate(cohorts.groups):
+        for position, origin in enumerate(origins):
+            if len(subjects := stays.subject[rows[present[rows] & (stays.source[rows] == origin)]]):
+                samples.append((number, np.flatnonzero(np.isin(stays.subject, subjects)), np.array([position])))
+    return samples
+
+
+def _ends_of_transitions(stays: Stays) -> tuple[IntArray, IntArray]:
+    positions = np.array([[stays.states.index(state) for state in pair] for pair in stays.transitions], dtype=int)
+    source, target = positions.reshape(-1, 2).T
+    return source, target
+
+
+def _is_certain(stays: Stays) -> BoolArray:
+    """Mark the (from, to) whose probability follows from the diagram: no path joins them, or none leads elsewhere."""
+    moves = np.zeros((len(stays.states),) * 2)
+    moves[_ends_of_transitions(stays)] = 1
+    is_reachable = np.isfinite(shortest_path(moves))
+    is_unseen = ~np.isin(np.arange(len(moves)), [stays.source, stays.target])  # a declared state without events
+    is_reachable[:, is_unseen] = True
+    is_trapped = (is_reachable.sum(axis=1) == 1) & moves.any(axis=1)  # recurrent events and nothing else
+    certain: BoolArray = ~is_reachable | is_trapped[:, None]
+    return certain

@@ -1,4 +1,7 @@
+import re
+
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
@@ -45,7 +48,7 @@ def test_nelson_aalen_with_late_entry_and_ties():
     assert_allclose(found[["estimate", "se"]], [[0, 0], [2 / 4, np.sqrt(2 / 16)], [1, np.sqrt(2 / 16 + 1 / 4)]])
 
 
-@pytest.mark.parametrize("estimator", [px.aalen_johansen, px.nelson_aalen])
+@pytest.mark.parametrize("estimator", [px.aalen_johansen, px.nelson_aalen, px.time_in_state])
 def test_weighted_errors_are_the_infinitesimal_jackknife(estimator):
     spells = truncated(simulated(25)).assign(case_weight=lambda d: d["z"])
     found = estimator(spells, [1, 3], ci=0.95)
@@ -71,3 +74,79 @@ def test_the_landmark_estimate_uses_those_in_the_state():
         px.aalen_johansen(spells.assign(late=spells["start"] > 1), [2], by="late")
     with pytest.warns(px.DataWarning, match="Follow-up ends"):
         px.aalen_johansen(spells, [50])
+
+
+def cohort(stop, event=1, entry=0.0, **columns):
+    frame = pd.DataFrame({"entry": entry, "stop": stop, "event": event, **columns})
+    return quietly(px.from_competing_risks, frame, time="stop", event="event", entry="entry", censored=0)
+
+
+def test_estimates_start_at_the_earliest_entry():
+    spells = cohort([-3, -1, 2, 4], [1, 1, 0, 1], entry=-5.0)
+    assert_allclose(values(px.aalen_johansen(spells, [-9, 3])), [1, 0.5, 0, 0.5])
+    assert_allclose(values(px.nelson_aalen(spells, [3])), 1 / 4 + 1 / 3)
+    assert_allclose(values(px.time_in_state(spells, [-9, 3])), [0, 2 + 1.5 + 2, 0, 2.5])
+    assert px.numbers_at_risk(spells, [-9, -5, -3, 2.5])["at_risk"].tolist() == [0, 4, 4, 1]
+
+
+@pytest.mark.parametrize("estimator", [px.aalen_johansen, px.nelson_aalen, px.time_in_state])
+def test_follow_up_ends_in_each_group(estimator):
+    spells = cohort([1, 2, 3, 9], [1, 0, 1, 0], g=list("aabb"))
+    with pytest.warns(px.DataWarning, match="Follow-up ends at 2 for g a"):
+        estimator(spells, [5], by="g")
+
+
+@pytest.mark.parametrize("estimator", [px.aalen_johansen, px.nelson_aalen, px.time_in_state])
+@pytest.mark.parametrize(("early", "unit"), [(1, 1), (5, 1e-4), (3, 1e5)])
+def test_early_entrants_do_not_decide_a_curve(estimator, early, unit):
+    rng = np.random.default_rng(early)
+    entry = np.append(np.zeros(early), rng.uniform(10, 11, 800))
+    stop = np.append([1, *[30] * (early - 1)], entry[early:] + rng.exponential(10, 800))
+    spells = cohort(stop * unit, entry=entry * unit, g=np.arange(len(stop)) % 2)
+    with pytest.raises(px.DataError, match="early entrants would decide the estimate for g 0") as error:
+        estimator(spells, [20 * unit], by="g")
+    start = float(re.search(r"start=(\S+)", str(error.value))[1])
+    assert 10 * unit < start < 10.2 * unit
+    assert len(estimator(spells, [20 * unit], start, by="g"))
+    assert_allclose(values(px.aalen_johansen(spells, [20 * unit], start))[0], np.exp(-1), atol=0.05)
+    with pytest.raises(px.DataError, match="start="):
+        px.aalen_johansen(spells, [20 * unit], landmark=True)
+
+
+def test_no_interval_lacks_width_for_want_of_events():
+    spells = cohort([5] * 20 + [1] * 10, [0] * 20 + [1] * 10, g=["none"] * 20 + ["all"] * 10)
+    found = px.aalen_johansen(spells, [4], by="g", ci=0.95)
+    ten, twenty = 0.025 ** (1 / 10), 0.025 ** (1 / 20)
+    assert_allclose(found[["lower", "upper"]], [[0, 1 - ten], [ten, 1], [twenty, 1], [0, 1 - twenty]], atol=1e-9)
+    none = spells.assign(case_weight=7.0)
+    found = px.nelson_aalen(none, [4], by="g", ci=0.95)
+    assert_allclose(found[["lower", "upper"]].iloc[1], [0, -np.log(0.025) / 20])
+    assert found["lower"][0] < 1 < found["upper"][0] < 10
+    found = px.time_in_state(spells, [4], by="g", ci=0.95)
+    assert (found["upper"] - found["lower"]).between(0.1, 4).all()
+
+
+def test_what_the_diagram_rules_out_is_certain():
+    found = px.aalen_johansen(read("a,0,1,0,1 a,1,2,1,3 b,0,cens,0,4"), [0, 2], ci=0.95)
+    is_certain = (found["time"] == 0) | (found["from_state"] > found["state"])
+    assert ((found["lower"] == found["upper"]) == is_certain).all()
+
+
+def test_recurrent_events_have_robust_errors():
+    rng = np.random.default_rng(0)
+    counts = rng.poisson(rng.gamma(0.5, 6, 200))
+    rows = [(i, t, t < 1) for i, count in enumerate(counts) for t in [*np.sort(rng.random(count)), 1]]
+    spells = px.from_recurrent(pd.DataFrame(rows, columns=["id", "stop", "event"]), start=None)
+    assert_allclose(
+        px.nelson_aalen(spells, [1], ci=0.95)[["estimate", "se"]], [[counts.mean(), counts.std() / 200**0.5]]
+    )
+
+
+def test_time_in_state_equals_the_restricted_means_of_survfit():
+    data = px.datasets.load_mgus2()
+    data["cause"] = np.where(data["pstat"], 1, 2 * data["death"])
+    for name, time, event in (("death", "futime", "death"), ("causes", "ptime", "cause")):
+        found = px.time_in_state(px.from_competing_risks(data, time=time, event=event), [60, 200], by="sex", ci=0.95)
+        both = reference("time_in_state").query(f"data == {name!r}").merge(found, on=["sex", "state", "time"])
+        assert len(both) >= 4
+        assert_allclose(both[["estimate_y", "se_y"]], both[["estimate_x", "se_x"]], rtol=1e-9)
