@@ -2,10 +2,11 @@
 
 from pexreduce.metrics.brier import brier_score, brier_scorer, integrated_brier_score
 from pexreduce.metrics.calibration import calibration
-from pexreduce.metrics.concordance import concordance, concordance_scorer
+from pexreduce.metrics.concordance import auc, concordance, concordance_scorer
 from pexreduce.metrics.goodness_of_fit import log_likelihood, observed_expected
 
 __all__ = [
+    "auc",
     "brier_score",
     "brier_scorer",
     "calibration",

@@ -1,6 +1,12 @@
-"""The Brier score, for causes and for state occupation."""
+"""The Brier score, for causes and for state occupation.
+
+With v_i(t) the share of the subjects that row i stands for (see `outcomes`), and p_ik(t) the predicted probability,
+
+    BS_k(t) = sum over i of v_i(t) * ([i is in state k at t] - p_ik(t))^2.
+"""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -8,10 +14,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from pexreduce.core.types import ColumnNames
+from pexreduce.core.types import ColumnNames, FloatArray
 from pexreduce.errors import DataError
-from pexreduce.metrics.evidence import gather_evidence
-from pexreduce.metrics.outcomes import followed
+from pexreduce.metrics.held_out import HeldOut
+from pexreduce.metrics.outcomes import Stratum, sample_at
 
 
 def brier_score(
@@ -21,11 +27,13 @@ def brier_score(
     *,
     start: float | None = None,
     strata: ColumnNames = None,
+    censoring: ColumnNames = None,
+    ci: float | None = None,
 ) -> pd.DataFrame:
     """Return the mean squared error of each state's probability. Lower is better.
 
-    Weights estimated from `spells` make up for censoring and late entry, which must not depend on the state, nor on
-    any covariate but the `strata`.
+    Weights estimated from `spells` make up for censoring and late entry, which must not depend on the state. They are
+    estimated within strata, and each time is judged on the strata that are still followed then.
 
     Parameters
     ----------
@@ -37,10 +45,15 @@ def brier_score(
     times : array-like, optional
         By default, those of the frame.
     start : float, optional
-        A landmark: judge only the subjects under observation then, predicted from their record up to it.
+        A landmark: judge only the subjects under observation then, predicted from their record up to it. By
+        default everybody is judged, from the earliest entry.
     strata : str or list of str, optional
-        Covariates on which censoring depends, such as the period of entry. Weights are estimated within their groups,
-        and each time is judged on the groups that are still followed then.
+        Covariates whose groups are the strata; ``[]`` pools everybody. By default a tree finds the strata.
+    censoring : str or list of str, optional
+        The covariates that the tree may use: those on which censoring or entry may depend. By default the model's
+        features or, for a frame, its predictions. Name the same ones to give several models the same weights.
+    ci : float, optional
+        Add `se`, `lower` and `upper`, for the sampling of the held-out subjects and of their weights.
 
     Returns
     -------
@@ -54,15 +67,8 @@ def brier_score(
        cause  time  estimate
     0      1   2.0       0.1
     """
-    evidence = gather_evidence(predicted, spells, times, start, strata)
-    scores = np.zeros((len(evidence.states), len(evidence.times)))
-    for position, time in enumerate(evidence.times):
-        for share, outcomes in followed(evidence.strata, time):
-            weight, shown = outcomes.at(time)
-            errors = (shown[:, None] == evidence.codes) - evidence.predicted[outcomes.subject, :, position]
-            scores[:, position] += share * weight @ errors**2
-    index = pd.MultiIndex.from_product([evidence.states, evidence.times], names=[evidence.key, "time"])
-    return pd.DataFrame({"estimate": scores.ravel()}, index).reset_index()
+    held_out = HeldOut.of(predicted, spells, times, start, strata, censoring)
+    return held_out.report(partial(_squared_errors, held_out), ci)
 
 
 def integrated_brier_score(
@@ -72,12 +78,14 @@ def integrated_brier_score(
     *,
     start: float | None = None,
     strata: ColumnNames = None,
+    censoring: ColumnNames = None,
+    ci: float | None = None,
 ) -> pd.DataFrame:
     """Average `brier_score` from the first to the last of the times, by the trapezoid rule.
 
     Parameters
     ----------
-    predicted, spells, times, start, strata
+    predicted, spells, times, start, strata, censoring, ci
         As in `brier_score`.
 
     Returns
@@ -94,20 +102,25 @@ def integrated_brier_score(
     0      0      0.17
     1      1      0.17
     """
-    scores = brier_score(predicted, spells, times, start=start, strata=strata)
-    at = scores["time"].unique()
+    held_out = HeldOut.of(predicted, spells, times, start, strata, censoring)
+    at = held_out.times
     if len(at) < 2:
         raise DataError("An integrated score needs two or more times. Use brier_score for one.")
-    means = np.trapezoid(scores["estimate"].to_numpy().reshape(-1, len(at)), at) / np.ptp(at)
-    return scores.iloc[:: len(at), :1].assign(estimate=means).reset_index(drop=True)
+
+    def mean_over_time(strata: list[Stratum]) -> FloatArray:
+        return np.asarray(np.trapezoid(_squared_errors(held_out, strata), at) / np.ptp(at))[:, None]
+
+    return replace(held_out, times=at[-1:]).report(mean_over_time, ci).drop(columns="time")
 
 
-def brier_scorer(times: ArrayLike, *, start: float | None = None, strata: ColumnNames = None) -> Callable[..., float]:
+def brier_scorer(
+    times: ArrayLike, *, start: float | None = None, strata: ColumnNames = None, censoring: ColumnNames = None
+) -> Callable[..., float]:
     """Make a scikit-learn scorer: minus the integrated Brier score, averaged over the states.
 
     Parameters
     ----------
-    times, start, strata
+    times, start, strata, censoring
         As in `brier_score`.
 
     Examples
@@ -119,9 +132,19 @@ def brier_scorer(times: ArrayLike, *, start: float | None = None, strata: Column
     >>> float(scores.mean().round(1))
     -0.2
     """
-    return partial(_negative_brier, times=times, start=start, strata=strata)
+    return partial(_negative_brier, times=times, start=start, strata=strata, censoring=censoring)
 
 
 def _negative_brier(model: Any, spells: pd.DataFrame, y: None = None, *, times: ArrayLike, **options: Any) -> float:
     score = brier_score if np.size(times) == 1 else integrated_brier_score
     return -float(score(model, spells, times, **options)["estimate"].mean())
+
+
+def _squared_errors(held_out: HeldOut, strata: list[Stratum]) -> FloatArray:
+    scores = np.zeros(held_out.predicted.shape[1:])
+    for position, time in enumerate(held_out.times):
+        subject, shares, outcome = sample_at(strata, time)
+        scores[:, position] = (
+            shares @ ((outcome[:, None] == held_out.codes) - held_out.predicted[subject, :, position]) ** 2
+        )
+    return scores

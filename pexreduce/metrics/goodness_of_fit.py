@@ -50,6 +50,8 @@ def observed_expected(model: HazardModel, spells: pd.DataFrame) -> pd.DataFrame:
       transition  observed  expected  ratio
     0       0->1      75.0      75.0    1.0
     """
-    observed, expected = np.sum(model._measure(spells).gather(lambda fit: (fit.observed, fit.expected)), axis=0)
-    frame = pd.DataFrame({"transition": model._fitted_spec().labels, "observed": observed, "expected": expected})
+    observed, expected = np.sum(model.fitted_.measure(spells).gather(lambda fit: (fit.observed, fit.expected)), axis=0)
+    frame = pd.DataFrame(
+        {"transition": model.fitted_.spec.transition_frame["transition"], "observed": observed, "expected": expected}
+    )
     return frame.assign(ratio=frame["observed"] / frame["expected"])

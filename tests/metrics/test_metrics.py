@@ -1,15 +1,16 @@
-import warnings
+import re
 
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy.special import expit
 from sklearn.model_selection import GridSearchCV, cross_val_score, cross_validate
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import pexreduce as px
-from tests.support import RECOVERY, prothr, read, simulated, stated, truncated, values
+from tests.support import RECOVERY, prothr, quietly, read, reference, simulated, stated, truncated, values
 
 TIMES = [1.0, 2.0, 3.0]
 
@@ -88,14 +89,8 @@ def test_strata_make_up_for_censoring_that_depends_on_a_covariate(transitions):
     assert_allclose(measures(predicted, complete, strata="high"), exact)
     observed = pd.concat([complete.query("not high"), censored(complete.query("high"), last=3.5)])
     assert_allclose(measures(predicted, observed, strata="high"), exact, atol=0.01)
-    assert np.abs(measures(predicted, observed) - exact).max() > 0.015
-
-    model = px.HazardModel(px.GLM("x")).fit(observed)
-    with pytest.warns(px.DataWarning, match="Censoring depends on 'x'"):
-        px.metrics.brier_score(model, observed, TIMES)
-    with warnings.catch_warnings(action="error"):
-        px.metrics.brier_score(model, observed, TIMES, strata="high")
-        px.metrics.brier_score(model, truncated(censored(complete)), TIMES)
+    assert np.abs(measures(predicted, observed, strata=[]) - exact).max() > 0.015
+    assert_allclose(measures(predicted, observed), exact, atol=0.01)
 
 
 @pytest.mark.parametrize("last_is_event", [False, True])
@@ -196,3 +191,99 @@ def test_competing_risks_in_a_pipeline():
     pipeline = make_pipeline(StandardScaler(), px.CompetingRisks())
     assert_allclose(pipeline.fit(X, y.to_records()).predict(X, times=TIMES), found, atol=0.02)
     assert (cross_val_score(pipeline, X, y, cv=2, error_score="raise") > -0.2).all()
+
+
+def cohort(death, end, entry=0.0, **columns):
+    frame = pd.DataFrame({"entry": entry, "t": np.minimum(death, end), "dead": (death <= end) * 1, **columns})
+    return quietly(px.from_competing_risks, frame.query("entry < t"), time="t", event="dead", entry="entry", censored=0)
+
+
+def as_frame(risk, time):
+    return pd.DataFrame({"id": np.arange(len(risk)), "cause": 1, "time": time, "estimate": risk})
+
+
+@pytest.mark.parametrize("late", [False, True])
+def test_default_weights_allow_for_several_numbers(late):
+    rng, n = np.random.default_rng(0), 20_000
+    x = pd.DataFrame(rng.normal(size=(n, 4)), columns=list("abcd"))
+    index = x.sum(axis=1) / 2
+    death, end = rng.exponential(3 * np.exp(-0.7 * index)), rng.exponential(3 * np.exp(-0.7 * index))
+    entry = np.zeros(n)
+    if late:  # most of those at high risk enter late, and censoring is alike for all
+        entry, end = rng.uniform(0, 3, n) * (rng.random(n) < expit(2 * index)), rng.uniform(3, 6, n)
+    seen, complete = cohort(death, end, entry, **x), cohort(death, np.inf, **x)
+    model = px.HazardModel(px.GLM("a + b + c + d")).fit(seen)
+    exact, found, pooled = (
+        np.append(
+            *(values(quietly(f, model, spells, [2], **options))[-1] for f in (px.metrics.brier_score, px.metrics.auc))
+        )
+        for spells, options in ((complete, {}), (seen, {}), (seen, {"strata": []}))
+    )
+    assert_allclose(found, exact, atol=0.01)
+    assert np.abs(pooled - exact).max() > 0.015
+
+
+def test_a_model_gains_nothing_by_predicting_the_censoring():
+    rng = np.random.default_rng(0)
+    year, x = rng.uniform(0, 10, 6000), rng.normal(size=6000)
+    spells = cohort(rng.exponential(8 * np.exp(-0.5 * x)), 10.1 - year, year=year, x=x)
+    truth = -np.expm1(-5 * np.exp(0.5 * x) / 8)
+    frames = as_frame(truth, 5), as_frame(np.where(year > 5.1, 1, 0.75 * truth), 5)
+    for options, best in (({"strata": []}, 1), ({}, 0), ({"censoring": ["year", "x"]}, 0)):
+        assert np.argmin([values(quietly(px.metrics.brier_score, each, spells, **options)) for each in frames]) == best
+    with pytest.warns(px.DataWarning, match=r"covers \d+% of the subjects"):
+        px.metrics.brier_score(frames[0], spells, censoring="year")
+    with pytest.raises(px.DataError, match="only one"):
+        px.metrics.brier_score(frames[0], spells, censoring="year", strata=[])
+
+
+def test_independent_censoring_keeps_pooled_weights():
+    spells = truncated(simulated(600))
+    model = px.HazardModel(px.GLM("x + z + g")).fit(spells)
+    assert_allclose(measures(model, spells, times=TIMES), measures(model, spells, times=TIMES, strata=[]))
+
+
+@pytest.mark.parametrize("dies", [True, False])
+def test_an_early_entrant_does_not_decide_a_score(dies):
+    rng = np.random.default_rng(0)
+    entry = np.append(0, rng.uniform(20, 24, 2000))
+    death = np.append(0.5 if dies else 2, entry[1:] + rng.exponential(10, 2000))
+    spells = cohort(death, np.append(1, entry[1:] + 9), entry)
+    model, exact = px.HazardModel(px.GLM("1")).fit(spells), 0.25
+    with pytest.raises(px.DataError, match="early entrants") as error:
+        px.metrics.brier_score(model, spells, [27])
+    start = float(re.search(r"start=(\S+)", str(error.value))[1])
+    assert_allclose(values(px.metrics.brier_score(model, spells, [27], start=start)), exact, atol=0.02)
+    # Without that subject, the score starts at the next entry, whatever the model was fitted to.
+    assert_allclose(values(px.metrics.brier_score(model, spells[1:], [27])), exact, atol=0.01)
+
+
+def test_the_time_in_state_at_the_earliest_entry_counts():
+    model = px.HazardModel(px.GLM("duration"), px.Expander(10, "reset")).fit(simulated())
+    spells = read("a,0,2,2,2.5 b,0,cens,2,4").assign(entered=0.0)
+    predicted = model.predict(pd.DataFrame({"id": ["a", "b"]})).transition_probabilities(
+        [3], start=2, from_state=0, duration=2
+    )
+    found, expected = (px.metrics.brier_score(each, spells, [3]) for each in (model, predicted))
+    assert_allclose(values(found), values(expected), atol=1e-4)
+
+
+def test_scores_on_tied_months_equal_risk_regression():
+    data, expected = px.datasets.load_mgus2(), reference("scores_mgus2")
+    data["cause"] = np.where(data["pstat"], 1, 2 * data["death"])
+    spells = px.from_competing_risks(data.drop(columns="id"), time="ptime", event="cause")
+    predicted = pd.concat(as_frame(data["age"] / 150, time).assign(cause=2) for time in expected["time"])
+    brier = px.metrics.brier_score(predicted, spells, strata=[], ci=0.95)
+    assert_allclose(brier["estimate"], expected["brier"], rtol=1e-9)
+    assert_allclose(brier["se"], expected["brier_se"], rtol=0.15)
+    assert_allclose(values(px.metrics.auc(predicted, spells, strata=[])), expected["auc"], rtol=1e-9)
+
+
+@pytest.mark.parametrize("metric", [px.metrics.concordance, px.metrics.auc, px.metrics.integrated_brier_score])
+def test_errors_are_those_of_the_jackknife(metric):
+    truth, complete = population(60, [(0, 1)])
+    predicted, spells = truth.cif([1, 3]), censored(complete)
+    found = metric(predicted, spells, ci=0.95).iloc[-1]
+    without = [values(metric(predicted, spells.drop(row)))[-1] for row in spells.index]
+    assert_allclose(found["se"], np.std(without) * np.sqrt(59), rtol=0.2)
+    assert found["lower"] < found["estimate"] < found["upper"]
