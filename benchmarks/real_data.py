@@ -11,8 +11,6 @@ from joblib import Parallel, delayed
 from sksurv import datasets
 from sksurv.ensemble import RandomSurvivalForest
 from sksurv.linear_model import CoxPHSurvivalAnalysis
-from sksurv.tree import SurvivalTree
-from sksurv.util import Surv
 
 import pexreduce as px
 
@@ -57,14 +55,6 @@ def prepared(X, duration, event):
     return X.fillna(X.median()).assign(duration=np.maximum(duration, 0.5), event=np.asarray(event, dtype=int))
 
 
-def censoring_strata(X, frame):
-    """Group the subjects by when they tend to be censored. No learner's predictions play a part."""
-    # Ranks keep periods in their order. On dummies, the tree lumps the earliest entrants with the latest.
-    ranks = X.apply(lambda column: pd.factorize(column, sort=True)[0]).to_numpy(dtype=np.float32)
-    tree = SurvivalTree(max_leaf_nodes=6, min_samples_leaf=max(len(frame) // 20, 150), random_state=0)
-    return tree.fit(ranks, Surv.from_arrays(frame["event"] == 0, frame["duration"])).apply(ranks)
-
-
 def predictions(frame, train, test, times):
     spells, X = read_a(frame), frame.iloc[:, :-2]
     fitted, held_out = spells.iloc[train], spells.iloc[test]
@@ -94,10 +84,10 @@ def cross_predict(frame):
     return {name: pd.concat(fold[name] for fold in folds) for name in folds[0]}
 
 
-def scores(predicted, spells, strata=None):
+def scores(predicted, spells, **weights):
     return pd.Series(
         {
-            name: px.metrics.integrated_brier_score(each, spells, strata=strata)["estimate"].mean()
+            name: px.metrics.integrated_brier_score(each, spells, **weights)["estimate"].mean()
             for name, each in predicted.items()
         }
     )
@@ -109,14 +99,16 @@ def row(means, own="pexreduce"):
 
 
 def on_real_data():
-    tables = {"stratum": [], None: []}
+    within, pooled = [], []
     for name, X, *outcome in data_sets():
         frame = prepared(X, *outcome)
-        predicted, spells = cross_predict(frame), read_a(frame).assign(stratum=censoring_strata(X, frame))
-        for strata, rows in tables.items():
-            rows.append({"Data": name, "Subjects": f"{len(frame):,}"} | row(scores(predicted, spells, strata)))
-    show("Integrated Brier score, with censoring weights within strata (lower is better)", tables["stratum"])
-    show("The same predictions, with pooled censoring weights", tables[None])
+        predicted, spells = cross_predict(frame), read_a(frame)
+        labels = {"Data": name, "Subjects": f"{len(frame):,}"}
+        # All learners get the same strata, and no learner's predictions shape them.
+        within.append(labels | row(scores(predicted, spells, censoring=list(frame)[:-2])))
+        pooled.append(labels | row(scores(predicted, spells, strata=[])))
+    show("Integrated Brier score, with censoring weights within strata (lower is better)", within)
+    show("The same predictions, with pooled censoring weights", pooled)
 
 
 def with_known_truth():
@@ -132,14 +124,14 @@ def with_known_truth():
     predicted = cross_predict(seen)
     like = predicted["Cox"]
     predicted = {"The truth": like.assign(estimate=-np.expm1(-rate[like["id"]] * like["time"])), **predicted}
-    spells = read_a(seen).assign(stratum=censoring_strata(X, seen))
+    spells = read_a(seen)
     complete = px.from_competing_risks(
         frame.assign(duration=death, event=1), time="duration", event="event", censored=[]
     )
     judged = {
         "None needed: nobody censored": scores(predicted, complete),
-        "Within strata": scores(predicted, spells, "stratum"),
-        "Pooled": scores(predicted, spells),
+        "Within strata": scores(predicted, spells, censoring=list(seen)[:-2]),
+        "Pooled": scores(predicted, spells, strata=[]),
     }
     show(
         "Simulated deaths, with flchain's features and censoring",
