@@ -1,4 +1,4 @@
-"""How often each test rejects at 5%: in 1,000 simulated studies where its hypothesis is true, and 200 where it is not.
+"""How often each test rejects at 5%: in 1,000 simulated studies where its hypothesis is true, and 100 where it is not.
 
 Each study takes a generator and an `effect` of 0 or 1, and returns p-values by (test, case).
 Usage: size.py [studies under the hypothesis] [names of studies]
@@ -184,7 +184,7 @@ def rejections(study, effect, n_studies):
 
 def main(n_studies=1000, *names):
     for study in (each for each in STUDIES if not names or each.__name__ in names):
-        size, power = rejections(study, 0, int(n_studies)), rejections(study, 1, int(n_studies) // 5)
+        size, power = rejections(study, 0, int(n_studies)), rejections(study, 1, int(n_studies) // 10)
         rows = [
             {"Test": test, "Case": case, "Size (%)": size[test, case], "Power (%)": power[test, case]}
             for test, case in size.index

@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeVar
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from pexreduce._runtime.boundary import any_frame
 from pexreduce._runtime.parts import Parts
 from pexreduce.core.spec import Spec
 from pexreduce.core.states import transition_column
@@ -28,6 +29,7 @@ from pexreduce.prediction.source import RateSource
 from pexreduce.readers.check_spells import check_spells
 from pexreduce.table.cohort import Cohort
 from pexreduce.table.encode import encode
+from pexreduce.table.windows import Windows
 
 F = TypeVar("F", bound=RateSource)
 
@@ -82,6 +84,7 @@ class Inspection(ABC):
             )
         return self._joined(frames)
 
+    @any_frame
     def hazard_ratio(
         self, profile: Any, reference: Any, times: ArrayLike | None = None, **keywords: Any
     ) -> pd.DataFrame:
@@ -134,6 +137,7 @@ class Inspection(ABC):
         """
         return self._joined(map(term_tests, self._glms("test_terms()")))
 
+    @any_frame
     def test_proportionality(self, spells: pd.DataFrame) -> pd.DataFrame:
         """Test that each term of a GLM has the same effect at all times, as R's ``cox.zph`` does.
 
@@ -160,6 +164,7 @@ class Inspection(ABC):
         fits, cohorts = self._glms("test_proportionality()"), self._cohorts(spells)
         return self._joined(proportionality_tests(fit, cohorts) for fit in fits)
 
+    @any_frame
     def residuals(self, spells: pd.DataFrame, kind: Literal["martingale", "score"] = "martingale") -> pd.DataFrame:
         """Return a GLM's residuals for each subject, without case weights.
 
@@ -256,8 +261,15 @@ class Inspection(ABC):
         return _joined(frames, self.fitted_.spec)
 
     def _cohorts(self, spells: pd.DataFrame) -> Parts[Cohort]:
-        spec, plan = self.fitted_.spec, self.fitted_.plan
-        return encode(check_spells(spells, spec.transitions), spec).map(partial(plan.checked, spec=spec)).keep()
+        """Encode spells, with the exposure that the rates expect where times are in steps."""
+        spec, plan, source = self.fitted_.spec, self.fitted_.plan, self.fitted_.source
+
+        def expected(cohort: Cohort) -> Cohort:
+            windows = Windows.of(cohort)
+            return windows.expected(windows.loads(source.rates, range(len(spec.transitions))))
+
+        cohorts = encode(check_spells(spells, spec.transitions), spec).map(partial(plan.checked, spec=spec))
+        return (cohorts if spec.is_exact else cohorts.map(expected)).keep()
 
     def _ensembles(self, asked: str) -> dict[str, tuple[FittedBoosters, Ensemble]]:
         fits = self._fits(FittedBoosters, asked, "px.LightGBM or px.XGBoost").values()

@@ -17,6 +17,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
+from pexreduce._runtime.boundary import any_frame
 from pexreduce._runtime.parts import LocalParts, local
 from pexreduce.core.states import canonical_state, canonical_states, find_transition, transition_label
 from pexreduce.core.stays import Stays
@@ -83,6 +84,7 @@ class OrderEffect:
         )
 
 
+@any_frame
 def order_effect(
     spells: pd.DataFrame,
     summary: Summary,

@@ -6,6 +6,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
+from pexreduce._runtime.boundary import any_frame
 from pexreduce._runtime.parts import local
 from pexreduce._runtime.threads import progress
 from pexreduce.core.features import select_features
@@ -22,6 +23,7 @@ from pexreduce.readers.check_spells import check_spells
 from pexreduce.table.freeze import observed_transitions
 
 
+@any_frame
 def compare_specifications(
     spells: pd.DataFrame,
     features: Sequence[str] | str = (),

@@ -13,7 +13,7 @@ import pandas as pd
 
 from pexreduce._runtime.parts import Parts
 from pexreduce.core.spec import CLOCK_COLUMNS
-from pexreduce.core.types import FloatArray
+from pexreduce.core.types import BoolArray, FloatArray
 from pexreduce.errors import DataError
 from pexreduce.learners.diagnostics.quadratic_forms import WorkingModel
 from pexreduce.learners.diagnostics.term_tests import TEST_COLUMNS, by_transition
@@ -47,6 +47,9 @@ class _Trend(Encoder):
 def proportionality_tests(fit: FittedGLM, cohorts: Parts[Cohort]) -> pd.DataFrame:
     """Test each term whose effect the formula holds constant, and then all of them together."""
     spec = fit.estimates[0].design.spec
+    weight, size = np.sum(cohorts.gather(lambda cohort: (cohort.weights.sum(), len(cohort))), axis=0)
+    if not np.isclose(factor := fit.mean_weight * size / weight, 1):  # the fit scaled small weights up
+        cohorts = cohorts.map(lambda cohort: replace(cohort, weight=cohort.weights * factor)).keep()
     totals = np.asarray(sum(cohorts.gather(cell_totals)))
     events, exposure = totals.reshape(2, len(spec.transitions), spec.n_intervals, -1).sum(axis=3)
     hazards = np.divide(events, exposure, out=np.zeros_like(events), where=exposure > 0) * np.diff(spec.cuts)
@@ -66,19 +69,21 @@ def proportionality_tests(fit: FittedGLM, cohorts: Parts[Cohort]) -> pd.DataFram
                 for label, tested in by_transition(wider, columns):
                     kept = _estimable(wider, tested | ~is_companion)
                     model = WorkingModel.of(replace(wider, fitted=kept), score, meat, kept)
-                    rows.append((label, name, *model.test(tested[kept])))
+                    rows.append((label, name, *model.test(np.eye(kept.sum())[:, ~tested[kept]])))
     return pd.DataFrame(rows, columns=TEST_COLUMNS)
 
 
 def _constant_terms(design: Design) -> list[Term]:
     """List the fixed terms in covariates, other than those that the formula lets vary with a clock."""
-    with_clocks = [set(term) for term in design.terms if set(variables_of([term])) & set(CLOCK_COLUMNS)]
+    with_clocks = [
+        {factor.name for factor in term} for term in design.terms if set(variables_of([term])) & set(CLOCK_COLUMNS)
+    ]
     return [
         term
         for term in design.terms
         if not all(factor.is_by_cell for factor in term)
         and not any(factor.kind == "random" for factor in term)
-        and not any(set(term) <= each for each in with_clocks)
+        and not any({factor.name for factor in term} <= each for each in with_clocks)
     ]
 
 
@@ -91,13 +96,7 @@ def _widened(
     """
     old = estimate.design
     baselines = dict.fromkeys([(), *(tuple(factor for factor in term if factor.is_by_cell) for term in terms)])
-    frailty = [(old.frailty.factor,)] if old.frailty else []
-    design = Design(
-        old.spec,
-        list(old.slices),
-        [*old.terms, *frailty, *((*term, _TREND) for term in (*baselines, *terms))],
-        {**old.encoders, _TREND: trend},
-    )
+    design = old.extended([(*term, _TREND) for term in (*baselines, *terms)], {_TREND: trend})
     more = (0, len(design) - len(old))
     coefficients = np.pad(estimate.coefficients, more)
     likelihood = Likelihood(design, cohorts.map(partial(Blocks, design=design)).keep(), estimate.transitions)
@@ -116,7 +115,7 @@ def _widened(
     return wider, here.score
 
 
-def _estimable(estimate: Estimate, candidates: np.ndarray) -> np.ndarray:
+def _estimable(estimate: Estimate, candidates: BoolArray) -> BoolArray:
     """Keep the candidates that have events behind them, and that earlier columns do not span."""
     information = estimate.information.diagonal()
     candidates = candidates & estimate.fitted & (information > 1e-40 * information.max())

@@ -120,9 +120,9 @@ class WorkingModel:
             _beyond(null, self.response),
         )
 
-    def test(self, is_zero: BoolArray) -> tuple[float, float, float]:
-        """Test that some coefficients are 0. Return Q, its mean under the hypothesis, and the p-value."""
-        directions, weights, residual = self.components(np.eye(len(is_zero))[:, ~is_zero])
+    def test(self, hypothesis: FloatArray) -> tuple[float, float, float]:
+        """Return Q, its mean under the hypothesis, and the p-value."""
+        directions, weights, residual = self.components(hypothesis)
         if not len(weights):
             return np.nan, 0.0, np.nan
         values = directions.T @ residual

@@ -47,10 +47,11 @@ def score_residuals(cohort: Cohort, estimate: Estimate) -> pd.DataFrame:
     shown = ~is_baseline & ~in_smooth
     precision = (estimate.information + estimate.penalty)[baseline]
     scale = np.sqrt(precision[:, baseline].diagonal())[:, None]
-    means = (
-        np.linalg.lstsq(precision[:, baseline] / scale / scale.T, precision[:, shown] / scale, rcond=None)[0] / scale
-    )
-    residuals = scores[:, shown] - scores[:, baseline] @ means
+    means = np.linalg.lstsq(precision[:, baseline] / scale / scale.T, precision / scale, rcond=None)[0] / scale
+    residuals = (scores - scores[:, baseline] @ means) * ~is_baseline
+    if design.written:
+        residuals = np.linalg.solve(design.written[1].T, residuals.T).T
+    residuals = residuals[:, shown]
     return pd.DataFrame(
         {
             "id": cohort.ids.take(np.unique(cohort.subject)).repeat(shown.sum()),

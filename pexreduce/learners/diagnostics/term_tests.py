@@ -5,9 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from pexreduce.core.types import BoolArray, IntArray
+from pexreduce.core.types import BoolArray, FloatArray, IntArray
 from pexreduce.learners.diagnostics.quadratic_forms import WorkingModel
 from pexreduce.learners.glm.fitted_glm import FittedGLM
+from pexreduce.regression.design import Design
 from pexreduce.regression.estimate import Estimate
 from pexreduce.regression.formula import term_name
 
@@ -20,13 +21,22 @@ def term_tests(fit: FittedGLM) -> pd.DataFrame:
     for number, estimate in enumerate(fit.estimates):
         is_plain = fit.robust is None and fit.joint is None
         model = WorkingModel.at_maximum(estimate, None if is_plain else fit.covariance(number))
-        is_finite = ~estimate.eventless & (estimate.vanished == 0)
+        is_finite = ~estimate.eventless & (estimate.as_written().vanished == 0)
         for term, columns in estimate.design.terms.items():
             if term and not any(factor.kind == "random" for factor in term):
                 for label, own in by_transition(estimate, columns):
-                    tested = own & is_finite & estimate.fitted
-                    rows.append((label, term_name(term), *model.test(tested | ~estimate.fitted & is_finite)))
+                    hypothesis = _without(estimate.design, (own | ~estimate.fitted) & is_finite)
+                    rows.append((label, term_name(term), *model.test(hypothesis)))
     return pd.DataFrame(rows, columns=TEST_COLUMNS)
+
+
+def _without(design: Design, is_zero: BoolArray) -> FloatArray:
+    """Span the working coefficients at which some of the formula's own are 0."""
+    hypothesis = np.eye(len(design))[:, ~is_zero]
+    if design.written:
+        rows = design.written[1][is_zero]
+        hypothesis[is_zero] = -np.linalg.solve(rows[:, is_zero], rows[:, ~is_zero])
+    return hypothesis
 
 
 def by_transition(estimate: Estimate, columns: IntArray) -> Iterator[tuple[str, BoolArray]]:

@@ -8,6 +8,7 @@ import pandas as pd
 from scipy.special import ndtr
 
 from pexreduce.learners.glm.fitted_glm import FittedGLM
+from pexreduce.learners.glm.written import as_written
 from pexreduce.prediction.uncertainty import normal_quantile
 from pexreduce.regression.design import Design
 
@@ -16,7 +17,7 @@ _RATIO, _BASELINE, _CENTRING = "log hazard ratio", "log baseline rate", "centrin
 
 def coefficient_table(fit: FittedGLM, ci: float) -> pd.DataFrame:
     """Tabulate the coefficients that are not part of a smooth or a random effect."""
-    tables = []
+    fit, tables = as_written(fit), []
     for number, estimate in enumerate(fit.estimates):
         note = np.select(
             [estimate.eventless, ~estimate.fitted & (estimate.aliased != 0), estimate.vanished != 0],
@@ -53,13 +54,13 @@ def _scales(design: Design) -> np.ndarray:
     """Say what each coefficient is: part of the baseline, the level of a centred smooth, or the log of a ratio."""
     scales = np.full(len(design), _BASELINE, dtype=object)
     multipliers = [
-        {factor for factor in term if factor.kind != "smooth"}
+        {factor.name for factor in term if factor.kind != "smooth"}
         for term in design.terms
         if any(factor.kind == "smooth" for factor in term)
     ]
     for term, columns in design.terms.items():
         encoders = [design.encoders[factor] for factor in term if not factor.is_by_cell]
-        if term and any(set(term) <= each for each in multipliers):
+        if term and any({factor.name for factor in term} <= each for each in multipliers):
             scales[columns] = _CENTRING
         elif not all(each.spans_intercept for each in encoders):
             scales[columns] = _RATIO
@@ -99,7 +100,7 @@ def statsmodels_results(fit: FittedGLM) -> Any:
     table = coefficient_table(fit, 0.95)
     kept = (table["note"] == "").to_numpy()
     names = table["term"] if len(fit.estimates) == 1 else "transition[" + table["transition"] + "]:" + table["term"]
-    covariance = fit.full_covariance
+    covariance = as_written(fit).full_covariance
     return Results(
         pd.Series(table["estimate"].to_numpy(), list(names))[kept],
         covariance[np.ix_(kept, kept)],
