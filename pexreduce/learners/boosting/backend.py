@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from pexreduce._runtime.parts import Parts
-from pexreduce.core.types import IntArray
+from pexreduce.core.types import BoolArray, FloatArray, IntArray
 from pexreduce.errors import DataError
 from pexreduce.learners.boosting.keywords import Vocabulary
 from pexreduce.learners.boosting.matrix import Columns, Matrix
@@ -63,8 +63,8 @@ class Backend(ABC):
             raise DataError(f"{self.vocabulary.learner} cannot train with these keywords: {reason}") from error
 
     @abstractmethod
-    def losses(self, train: Matrix, held_out: Matrix) -> Iterator[float]:
-        """Train a new booster, and yield the total held-out loss after each round."""
+    def losses(self, data: Matrix, offset: FloatArray, held_out: BoolArray) -> Iterator[float]:
+        """Train a new booster with this offset, and yield the total loss of the held-out rows after each round."""
 
     @abstractmethod
     def train(self, data: Matrix, rounds: int) -> Any:

@@ -9,6 +9,7 @@ import numpy as np
 
 from pexreduce._runtime.parts import Parts
 from pexreduce._runtime.threads import progress
+from pexreduce.core.types import BoolArray, FloatArray
 from pexreduce.errors import DataError
 from pexreduce.learners.boosting.backend import Backend, SavedBooster, Settings
 from pexreduce.learners.boosting.booster import Booster
@@ -50,6 +51,7 @@ class _LightGBM(Backend):
 
         self.library_error = LightGBMError
         damping = float(np.exp(params.get("poisson_max_delta_step", 0.7)))  # what multiplies the Poisson Hessian
+        self.datasets = dict[Matrix, Any]()
         self.names = feature_names(columns.names)
         self.categories = np.flatnonzero(columns.is_category).tolist()
         bins = int(params.get("max_bin", 63))
@@ -81,15 +83,23 @@ class _LightGBM(Backend):
             | {"objective": "poisson", "metric": "poisson"}
         )
 
-    def losses(self, train: Matrix, held_out: Matrix) -> Iterator[float]:
-        booster = self._booster(train, held_out)
-        size = len(held_out.y) if held_out.weight is None else held_out.weight.sum()
+    def losses(self, data: Matrix, offset: FloatArray, held_out: BoolArray) -> Iterator[float]:
+        import lightgbm
+
+        training, testing = (
+            self._dataset(data).subset(np.flatnonzero(rows)).construct().set_init_score(offset[rows])
+            for rows in (~held_out, held_out)
+        )
+        booster = lightgbm.Booster(self.params, training).add_valid(testing, "held out")
+        size = held_out.sum() if data.weight is None else data.weight[held_out].sum()
         while True:
             booster.update()
             yield booster.eval_valid()[0][2] * size
 
     def train(self, data: Matrix, rounds: int) -> Any:
-        booster = self._booster(data)
+        import lightgbm
+
+        booster = lightgbm.Booster(self.params, self._dataset(data))
         for _ in progress(range(rounds), "Boosting"):
             booster.update()
         return booster
@@ -133,23 +143,21 @@ class _LightGBM(Backend):
     def saved(self, booster: Any) -> SavedBooster:
         return SavedLightGBM(booster.model_to_string())
 
-    def _booster(self, train: Matrix, held_out: Matrix | None = None) -> Any:
+    def _dataset(self, data: Matrix) -> Any:
+        """Bin the features once, for the folds and the final booster alike."""
         import lightgbm
 
-        def dataset(data: Matrix, reference: Any = None) -> Any:
-            return lightgbm.Dataset(
+        if data not in self.datasets:
+            self.datasets[data] = lightgbm.Dataset(
                 data.X,
                 data.y,
-                reference,
                 weight=data.weight,
                 init_score=data.offset,
                 feature_name=self.names,
                 categorical_feature=self.categories,
                 params=self.params,
             )
-
-        booster = lightgbm.Booster(self.params, training := dataset(train))
-        return booster if held_out is None else booster.add_valid(dataset(held_out, training), "held out")
+        return self.datasets[data]
 
 
 class LightGBM(Booster):

@@ -4,7 +4,6 @@ The loss after m rounds is the Poisson negative log-likelihood of held-out subje
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -37,8 +36,7 @@ def choose_rounds(
     folds = [fold for fold in folds if fold.any() and data.y[~fold].any()]
     residuals = (data.y - np.exp(data.offset)) * (1 if data.weight is None else data.weight)
     shifts = [0] * len(folds) if held_out_shifts is None else held_out_shifts(residuals, folds)
-    shifted = (replace(data, offset=data.offset + shift) for shift in shifts)
-    curves = [backend.losses(own.take(~fold), own.take(fold)) for own, fold in zip(shifted, folds, strict=True)]
+    curves = [backend.losses(data, data.offset + shift, fold) for shift, fold in zip(shifts, folds, strict=True)]
     best, least, gain = 1, np.inf, _LEAST_GAIN * (1 if data.weight is None else data.weight.mean())
     for rounds, losses in enumerate(progress(islice(zip(*curves, strict=True), most), "Choosing rounds"), 1):
         if sum(losses) < least - gain:

@@ -58,7 +58,8 @@ class Start:
                     (residuals[own] * (fold[own] - share) / (1 - share), (cell, spell)),
                     (len(columns.by_cell), len(features)),
                 )
-                score = (columns.by_cell * (lost @ features)[:, columns.feature]).sum(axis=0)
+                by_cell = np.column_stack([lost @ feature for feature in features.T])
+                score = (columns.by_cell * by_cell[:, columns.feature]).sum(axis=0)
                 shift[own] = at_rows(
                     _factors(estimate.design, transition, features, -estimate.covariance[:, columns.columns] @ score),
                     cell,

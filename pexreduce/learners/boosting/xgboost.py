@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from pexreduce._runtime.parts import Parts
 from pexreduce._runtime.threads import progress
+from pexreduce.core.types import BoolArray, FloatArray
 from pexreduce.errors import require
 from pexreduce.learners.boosting.backend import Backend, SavedBooster, Settings
 from pexreduce.learners.boosting.booster import Booster
@@ -65,16 +66,18 @@ class _XGBoost(Backend):
         if groups := params.get("interaction_constraints"):
             self.params["interaction_constraints"] = json.dumps(groups)
 
-    def losses(self, train: Matrix, held_out: Matrix) -> Iterator[float]:
+    def losses(self, data: Matrix, offset: FloatArray, held_out: BoolArray) -> Iterator[float]:
         import xgboost
 
-        training, testing = self._matrix(train), self._matrix(held_out)
+        data = replace(data, offset=offset)
+        unseen = data.take(held_out)
+        training, testing = self._matrix(data.take(~held_out)), self._matrix(unseen)
         booster = xgboost.Booster(self.params, [training, testing])
         for number in count():
             booster.update(training, number)
             margin = booster.predict(testing, output_margin=True).astype(float)
-            loss = np.exp(margin) - held_out.y * margin
-            yield loss.sum() if held_out.weight is None else loss @ held_out.weight
+            loss = np.exp(margin) - unseen.y * margin
+            yield loss.sum() if unseen.weight is None else loss @ unseen.weight
 
     def train(self, data: Matrix, rounds: int) -> Any:
         import xgboost
