@@ -64,3 +64,16 @@ def test_frames_that_cannot_be_drawn(model):
         px.plot(model.predict(pd.DataFrame({"treat": ["Placebo"] * 600})).survival(DAYS, from_state=1))
     with pytest.raises(px.DataError, match="estimate"):
         px.plot(prothr())
+
+
+def test_plots_keep_the_order_of_the_transitions():
+    names = {0: "well", 1: "ill", 2: "dead"}
+    frame = simulated(60)
+    frame = frame.assign(from_state=frame["from_state"].map(names), to_state=frame["to_state"].map(names))
+    spells = px.from_spells(frame, transitions=[("well", "ill"), ("well", "dead"), ("ill", "well"), ("ill", "dead")])
+    hazards = px.HazardModel(px.GLM("1")).fit(spells).predict()
+    for result in (hazards.transition_probabilities([1, 2], from_state="well"), px.aalen_johansen(spells, [1, 2])):
+        ax = px.plot(result.query("from_state == 'well'"))
+        assert [text.get_text() for text in ax.get_legend().get_texts()] == ["well", "ill", "dead"]
+    titles = [ax.get_title() for ax in px.plot(px.nelson_aalen(spells, [1, 2], by="g"))]
+    assert titles == ["well->ill", "well->dead", "ill->well", "ill->dead"]
