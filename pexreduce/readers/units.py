@@ -44,8 +44,7 @@ class CalendarUnit:
         moments = np.nan_to_num(dates).astype(np.int64).view("datetime64[us]")
         period = moments.astype("datetime64[M]").view(np.int64) // self.months
         first_moment = (period * self.months).view("datetime64[M]").astype("datetime64[us]").view(np.int64)
-        position: FloatArray = period + (dates - first_moment) / (32 * DAY * self.months)
-        return position
+        return np.asarray(period + (dates - first_moment) / (32 * DAY * self.months), dtype=float)
 
 
 Unit = FixedUnit | CalendarUnit

@@ -52,5 +52,5 @@ class SubjectBagging(BaggingRegressor):  # type: ignore[misc]
     def predict(self, X: Any) -> FloatArray:
         """Average the estimators' rates."""
         X, members = np.asarray(X), zip(self.estimators_, self.estimators_features_, strict=True)
-        total: FloatArray = sum(estimator.predict(X[:, features]) for estimator, features in members)
-        return total / len(self.estimators_)
+        total = sum(estimator.predict(X[:, features]) for estimator, features in members)
+        return np.asarray(total) / len(self.estimators_)

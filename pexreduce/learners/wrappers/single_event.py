@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -58,6 +58,13 @@ class SingleEvent(Learner):
         return isinstance(self.estimator, Pipeline) or (
             hasattr(self.estimator, "get_params") and get_tags(self.estimator).input_tags.allow_nan
         )
+
+    def fit_observed(self, task: Task) -> RateSource:
+        """Fit a step function to the recorded times: its jumps are chances of moving, however coarse these are."""
+        if is_continuous(self.estimator):
+            return super().fit_observed(task)
+        recorded = task.cohorts.map(lambda each: each if each.window is None else each.with_spent(np.ones(len(each))))
+        return self.fit_rates(replace(task, cohorts=recorded))
 
     def fit_rates(self, task: Task) -> RateSource:
         """Fit on the uncut data."""
