@@ -78,15 +78,15 @@ class Cohorts:
 
     def warn_of_ends(self, samples: Sequence[tuple[int, IntArray]]) -> None:
         """Name the groups whose rows end before the last time, with somebody who can still move."""
-        stays, ends = self.stays, {}
+        stays, ends = self.stays, []
         can_move = np.append(np.isin(np.arange(len(stays.states)), stays.source), True)[stays.target]
         for number, rows in samples:
             end = stays.stop[rows].max()
             if end < self.at.max() and can_move[rows[stays.stop[rows] == end]].any():
-                ends[f"at {end:g}{self._name(number)}"] = None
-        if ends:
+                ends.append(f"at {end:g}{self._name(number)}")
+        if ends := list(dict.fromkeys(ends)):
             more = f", and early in {len(ends) - 5:,} more groups" if len(ends) > 5 else ""
-            warn(f"Follow-up ends {', '.join(list(ends)[:5])}{more}. Beyond that, the last estimate of risk is held.")
+            warn(f"Follow-up ends {', '.join(ends[:5])}{more}. Beyond that, the last estimate of risk is held.")
 
     def _name(self, number: int) -> str:
         values = [f"{name} {column.iloc[number]}" for name, column in self.labels.items()]

@@ -35,7 +35,7 @@ class FollowUp:
     @classmethod
     def of(cls, stays: Stays, rows: IntArray) -> "FollowUp":
         moved = (stays.target >= 0) & (stays.target != stays.source)
-        return cls(*(each[rows] for each in (stays.start, stays.stop, stays.weights, ~stays.adjoins, moved)))
+        return cls(stays.start[rows], stays.stop[rows], stays.weights[rows], ~stays.adjoins[rows], moved[rows])
 
     def is_sparse(self, times: FloatArray) -> BoolArray:
         """Tell for sorted times whether a handful are at risk, and far more enter later."""

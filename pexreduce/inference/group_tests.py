@@ -26,6 +26,7 @@ import pandas as pd
 from scipy.special import chdtrc
 
 from pexreduce._runtime.arrays import membership
+from pexreduce._runtime.boundary import any_frame
 from pexreduce.core.counting import RiskSets, is_recurrent, ratio, running_sum
 from pexreduce.core.states import transition_column, transition_label
 from pexreduce.core.stays import Stays
@@ -34,6 +35,7 @@ from pexreduce.errors import DataError, ensure_fits, warn
 from pexreduce.inference.cohorts import counted_stays, groups_of
 
 
+@any_frame
 def compare_groups(
     spells: pd.DataFrame,
     by: ColumnNames,

@@ -5,6 +5,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.sparse.csgraph import shortest_path
 
+from pexreduce._runtime.boundary import any_frame
 from pexreduce.core.counting import at_risk, is_recurrent, ratio, running_sum
 from pexreduce.core.states import find_state, transition_column, transition_label
 from pexreduce.core.stays import Stays
@@ -16,6 +17,7 @@ from pexreduce.inference.product_limit import Probabilities, TimesInState, effec
 from pexreduce.prediction.long_frames import long_frame, state_keys
 
 
+@any_frame
 def aalen_johansen(
     spells: pd.DataFrame,
     times: ArrayLike,
@@ -67,6 +69,7 @@ def aalen_johansen(
     return _by_state(Probabilities, cohorts, from_state, ci, landmark, robust=False)
 
 
+@any_frame
 def time_in_state(
     spells: pd.DataFrame,
     times: ArrayLike,
@@ -106,6 +109,7 @@ def time_in_state(
     return _by_state(TimesInState, cohorts, from_state, ci, landmark, robust=moves_on)
 
 
+@any_frame
 def nelson_aalen(
     spells: pd.DataFrame, times: ArrayLike, start: float | None = None, by: ColumnNames = None, ci: float | None = None
 ) -> pd.DataFrame:
@@ -164,6 +168,7 @@ def nelson_aalen(
     return long_frame(cohorts.labels, pd.DataFrame({"transition": labels}), cohorts.asked, columns)
 
 
+@any_frame
 def numbers_at_risk(spells: pd.DataFrame, times: ArrayLike, by: ColumnNames = None) -> pd.DataFrame:
     """Count the subjects at risk in each state: those with ``start < time <= stop``.
 
@@ -254,7 +259,8 @@ def _whole_groups(cohorts: Cohorts, origins: IntArray) -> list[tuple[int, IntArr
 
 def _landmark_samples(cohorts: Cohorts, origins: IntArray) -> list[tuple[int, IntArray, IntArray]]:
     """List the same for the subjects of each group who are in each origin at the start."""
-    stays, samples = cohorts.stays, []
+    stays = cohorts.stays
+    samples: list[tuple[int, IntArray, IntArray]] = []
     present = (stays.start <= cohorts.begin) & (cohorts.begin < stays.stop)
     for number, rows in enumerate(cohorts.groups):
         for position, origin in enumerate(origins):

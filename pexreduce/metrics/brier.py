@@ -14,12 +14,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from pexreduce._runtime.boundary import any_frame
 from pexreduce.core.types import ColumnNames, FloatArray
 from pexreduce.errors import DataError
 from pexreduce.metrics.held_out import HeldOut
 from pexreduce.metrics.outcomes import Stratum, sample_at
 
 
+@any_frame
 def brier_score(
     predicted: Any,
     spells: pd.DataFrame,
@@ -71,6 +73,7 @@ def brier_score(
     return held_out.report(partial(_squared_errors, held_out), ci)
 
 
+@any_frame
 def integrated_brier_score(
     predicted: Any,
     spells: pd.DataFrame,

@@ -6,12 +6,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from pexreduce._runtime.boundary import any_frame
 from pexreduce.core.types import BoolArray, ColumnNames, FloatArray
 from pexreduce.metrics.held_out import HeldOut
 from pexreduce.metrics.outcomes import Leaf, Stratum, followed, sample_at
 from pexreduce.prediction.long_frames import long_frame, state_keys
 
 
+@any_frame
 def calibration(
     predicted: Any,
     spells: pd.DataFrame,
@@ -74,7 +76,7 @@ def _compare(
     subject, shares, outcome = sample_at(strata, time)
     shares = shares * in_group[subject]
     if keeps_weights and shares.any():
-        mean, observed = (np.average(each, weights=shares) for each in (predicted[subject], outcome == code))
+        mean, observed = (float(np.average(each, weights=shares)) for each in (predicted[subject], outcome == code))
         return mean, observed, len(np.unique(subject[in_group[subject]]))
     members = [each.rows for _, each in followed(strata, time)] if shares.any() else own
     subjects = np.concatenate([each.subject[each.is_first] for each in members])

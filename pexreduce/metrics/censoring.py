@@ -87,7 +87,7 @@ class _Tree:
 
     def _splits(self, rows: IntArray, is_root: bool) -> Iterator[tuple[float, float, _Feature, IntArray]]:
         """Yield the p-value, minus the statistic, the feature and one side's bands, for each significant split."""
-        is_first = self.pooled.rows.is_first[rows]
+        is_first = self.pooled.rows.is_first[rows].astype(float)
         if is_first.sum() < 2 * self.smallest:
             return
         for residual, variance in (process.residuals(rows) for process in self.processes):

@@ -18,6 +18,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from pexreduce._runtime.arrays import sum_by
+from pexreduce._runtime.boundary import any_frame
 from pexreduce._runtime.compiling import compiled
 from pexreduce.core.counting import ratio
 from pexreduce.core.types import ColumnNames, FloatArray, IntArray
@@ -25,6 +26,7 @@ from pexreduce.metrics.held_out import HeldOut
 from pexreduce.metrics.outcomes import Stratum, followed, sample_at
 
 
+@any_frame
 def concordance(
     predicted: Any,
     spells: pd.DataFrame,
@@ -62,6 +64,7 @@ def concordance(
     return _by_rank(_concordance, held_out.with_states(np.flatnonzero(np.isin(held_out.codes, absorbing))), ci)
 
 
+@any_frame
 def auc(
     predicted: Any,
     spells: pd.DataFrame,
@@ -130,7 +133,7 @@ def _by_rank(
 
     def measure(strata: list[Stratum]) -> FloatArray:
         values = [
-            statistic(strata, held_out.codes[state], held_out.times[time], rank)
+            statistic(strata, held_out.codes.item(state), held_out.times.item(time), rank)
             for (state, time), rank in ranks.items()
         ]
         return np.reshape(values, shape)

@@ -3,9 +3,11 @@
 import numpy as np
 import pandas as pd
 
+from pexreduce._runtime.boundary import any_frame
 from pexreduce.model import HazardModel
 
 
+@any_frame
 def log_likelihood(model: HazardModel, spells: pd.DataFrame, y: None = None) -> float:
     """Return the log-likelihood per subject, as `HazardModel.score` does. Higher is better.
 
@@ -28,6 +30,7 @@ def log_likelihood(model: HazardModel, spells: pd.DataFrame, y: None = None) -> 
     return model.score(spells)
 
 
+@any_frame
 def observed_expected(model: HazardModel, spells: pd.DataFrame) -> pd.DataFrame:
     """Compare the events of each transition with those that the model expects over the same follow-up.
 

@@ -91,7 +91,7 @@ class Stratum:
         return self.weight * self.rows.ends * per_weight[self.risk_sets.left]
 
     def survival(self, times: FloatArray | float) -> FloatArray:
-        return self._survival[np.searchsorted(self.risk_sets.times, times, side="right")]
+        return np.asarray(self._survival[np.searchsorted(self.risk_sets.times, times, side="right")])
 
     def shares(self, time: float) -> FloatArray:
         """Return the share of the stratum that each row stands for at a time."""
@@ -152,5 +152,7 @@ def sample_at(strata: Sequence[Stratum], time: float) -> tuple[IntArray, FloatAr
         )
         for share, each in followed(strata, time)
     ]
-    subject, shares, outcome = map(np.concatenate, zip(*parts or [np.zeros((3, 0), dtype=int)], strict=True))
+    if not parts:
+        return np.zeros(0, dtype=int), np.zeros(0), np.zeros(0, dtype=int)
+    subject, shares, outcome = map(np.concatenate, zip(*parts, strict=True))
     return subject, shares, outcome
