@@ -43,7 +43,7 @@ class Shape:
     entry: Callable = lambda rng, x: np.zeros(len(x))  # on the operational clock, as is the end
     end: Callable = lambda rng, x: rng.uniform(0.5, 4, len(x))
     recorded: Callable = lambda rng, spells: spells
-    read: Callable = px.from_spells
+    read: Callable = lambda spells: px.from_spells(spells, case_weight="weight" if "weight" in spells else None)
 
     def generators(self, subjects):
         """Return Q for each subject."""
@@ -74,8 +74,8 @@ class Shape:
             who, state, now = who[goes_on], target[goes_on], stop[goes_on]
         complete = pd.concat(stays, ignore_index=True).join(self.as_recorded(subjects), on="id")
         spells = self.recorded(rng, complete)
-        weights = spells.groupby("id")["case_weight"].first() if "case_weight" in spells else np.ones(self.n)
-        efficiency = 1 if "case_weight" not in spells else weights.sum() ** 2 / (weights**2).sum() / self.n
+        weights = spells.assign(weight=spells.get("weight", 1.0)).groupby("id")["weight"].first()
+        efficiency = weights.sum() ** 2 / (weights**2).sum() / complete["id"].nunique()
         watched = ((entry[:, None] <= GRID[::20]) & (GRID[::20] < end[:, None])).sum(axis=0)
         return self.read(spells), efficiency * np.minimum.accumulate(watched).repeat(20)[: len(GRID)]
 
@@ -95,13 +95,13 @@ def coded_values(rng, spells):
 
 
 def weighted(draw):
-    return lambda rng, spells: spells.assign(case_weight=draw(rng, spells["id"].max() + 1)[spells["id"]])
+    return lambda rng, spells: spells.assign(weight=draw(rng, spells["id"].max() + 1)[spells["id"]])
 
 
 def case_cohort(rng, spells):
     """Keep all subjects with the second cause, and a third of the others."""
     weight = np.where(spells["to_state"] == 2, 1, 3)
-    return spells.assign(case_weight=weight)[rng.random(len(spells)) * weight < 1]
+    return spells.assign(weight=weight)[rng.random(len(spells)) * weight < 1]
 
 
 def late(rng, x):

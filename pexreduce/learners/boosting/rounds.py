@@ -15,7 +15,7 @@ from pexreduce.learners.boosting.matrix import Matrix
 
 _FOLD_EVENTS = 1_500  # with fewer events than this, five folds choose the rounds
 _HELD_OUT_EVENTS = 10_000
-_PATIENCE = 16
+_PATIENCE, _TRIAL = 16, 5  # rounds
 _LEAST_GAIN = 0.5  # in held-out log-likelihood, for more rounds to count as better
 
 
@@ -43,4 +43,6 @@ def choose_rounds(
             best, least = rounds, sum(losses)
         elif rounds >= best + (patience or _PATIENCE + best // 10):
             break
+        elif patience is None and best == 1 and rounds >= _TRIAL and sum(losses) >= least:
+            break  # trees gain most in their first rounds, so they have nothing to add to the start
     return best
