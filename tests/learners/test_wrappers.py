@@ -133,3 +133,21 @@ def test_weights_reach_the_baseline_of_a_boosted_cox_model():
     spells = px.from_competing_risks(data, time="futime", event="death", case_weight="w")
     model = px.HazardModel(px.SingleEvent(booster), features=["age"]).fit(spells)
     assert_allclose(px.metrics.observed_expected(model, spells)["ratio"], 1)
+
+
+def test_histogram_boosting_does_not_run_off_where_few_events_are_expected():
+    rng, n = np.random.default_rng(0), 8000
+    x, z, end = rng.normal(size=n), rng.normal(size=n), rng.uniform(0, 8, n)
+    time = rng.exponential(100 / np.exp(1.2 * x + 0.8 * z))
+    data = pd.DataFrame({"t": np.minimum(time, end), "e": time < end, "x": x, "z": z})
+    spells = px.from_competing_risks(data, time="t", event="e")
+    booster = HistGradientBoostingRegressor(loss="poisson", max_iter=20, min_samples_leaf=5)
+    model = px.HazardModel(booster, px.Expander(20), ["x", "z"]).fit(spells)
+    assert_allclose(px.metrics.observed_expected(model, spells)["ratio"], 1, atol=0.1)
+
+
+def test_catboost_takes_its_categories():
+    booster = pytest.importorskip("catboost").CatBoostRegressor(iterations=20, cat_features=["g"], thread_count=1)
+    model = fit(booster, simulated(), features=["x", "g"])
+    assert model.estimators_["0->1"].get_cat_feature_indices() == [2]
+    assert_allclose(px.metrics.observed_expected(model, simulated())["ratio"], 1, atol=0.1)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_list_like
 from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import Pipeline
 
@@ -30,7 +31,19 @@ def columns_handled(estimator: Any, columns: Collection[str]) -> tuple[set[str],
                 by_type |= set(columns) if callable(chosen) else set()
         elif type(step).__name__.endswith("Encoder"):
             by_type |= set(columns)
-    return named & set(columns), by_type
+    return named & set(columns), by_type | (declared_categories(estimator) & set(columns))
+
+
+def declared_categories(estimator: Any) -> set[str]:
+    """Return the columns that CatBoost or scikit-learn's booster was told are categories."""
+    params = last_step(estimator)[0].get_params() if hasattr(estimator, "get_params") else {}
+    declared = params.get("cat_features", params.get("categorical_features"))
+    return {name for name in declared if isinstance(name, str)} if is_list_like(declared) else set()
+
+
+def is_from(estimator: Any, library: str) -> bool:
+    """Tell whether the last step is one of a library's classes, without importing that library."""
+    return any(each.__module__.partition(".")[0] == library for each in type(last_step(estimator)[0]).__mro__)
 
 
 def as_numbers(frame: pd.DataFrame, kept: Collection[str] = (), drop_first: bool = False) -> pd.DataFrame:

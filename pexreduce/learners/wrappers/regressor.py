@@ -21,7 +21,7 @@ from pexreduce.learners.base import Learner, Task
 from pexreduce.learners.level_check import check_level
 from pexreduce.learners.thinning import training_rows
 from pexreduce.learners.wrappers.bagging import SubjectBagging
-from pexreduce.learners.wrappers.inputs import as_numbers, columns_handled, last_step
+from pexreduce.learners.wrappers.inputs import as_numbers, columns_handled, declared_categories, is_from, last_step
 from pexreduce.learners.wrappers.vetting import booster_library, vetted
 from pexreduce.prediction.source import RateSource
 from pexreduce.table.training_data import feature_names
@@ -83,6 +83,9 @@ class FittedRegressor(RateSource):
             (covariates[list(self.features)], row),
         )
         frame = side_by_side(*((as_numbers(part, named | by_type), rows) for part, rows in parts))
+        if is_from(self.estimator, "catboost"):  # its categories must be text, and none may be missing
+            declared = declared_categories(self.estimator) & set(frame)
+            frame = frame.assign(**{name: frame[name].astype("string").fillna("").astype(object) for name in declared})
         return (
             frame.set_axis(feature_names(list(frame)), axis=1)
             if booster_library(self.estimator) and not named

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -16,16 +17,19 @@ from pexreduce.core.spec import Spec
 from pexreduce.errors import DataError, warn
 from pexreduce.learners.boosting.lightgbm import checked_params
 from pexreduce.learners.wrappers.bagging import SubjectBagging
-from pexreduce.learners.wrappers.inputs import columns_handled, last_step
+from pexreduce.learners.wrappers.inputs import columns_handled, is_from, last_step
 
 _COLUMN_SETTINGS = (
     *("monotone_constraints", "monotone_constraint", "mc", "monotonic_cst", "interaction_constraints"),
     *("interaction_cst", "categorical_features", "categorical_feature", "feature_weights", "feature_contri"),
+    "cat_features",
 )
 
 
 def vetted(estimator: Any, spec: Spec) -> Any:
     """Return a copy whose settings suit a Poisson table, or refuse the estimator."""
+    if is_from(estimator, "catboost"):
+        estimator = _with_catboost_settings(deepcopy(estimator))
     final, _ = last_step(estimator := clone(estimator))
     name = type(final).__name__
     params = final.get_params(deep=False)
@@ -60,6 +64,9 @@ def vetted(estimator: Any, spec: Spec) -> Any:
         final.set_params(
             objective="count:poisson", base_score=1.0, max_bin=max(params["max_bin"] or 256, 2 * spec.n_intervals)
         )
+    if params.get("loss") == "poisson" and params.get("l2_regularization") == 0:
+        # A leaf moves by (observed - expected) / (expected + this), and without it runs off where few are expected.
+        final.set_params(l2_regularization=1.0)
     if params.get("early_stopping") == "auto":
         final.set_params(early_stopping=False)
     if params.get("max_bins", np.inf) < spec.n_intervals:
@@ -81,6 +88,21 @@ def vetted(estimator: Any, spec: Spec) -> Any:
             "none.",
             UserWarning,
         )
+    return estimator
+
+
+def _with_catboost_settings(estimator: Any) -> Any:
+    final, _ = last_step(estimator)
+    given = final.get_params()
+    defaults = {"loss_function": "Poisson", "allow_writing_files": False}
+    if not {"verbose", "silent", "logging_level"} & set(given):
+        defaults["verbose"] = False
+    if "objective" in given:
+        del defaults["loss_function"]
+    # Its constructor fills in RMSE, which gives negative rates.
+    final.set_params(**{name: value for name, value in defaults.items() if given.get(name, "RMSE") == "RMSE"})
+    if "cat_features" in given:
+        final.set_params(cat_features=tuple(given["cat_features"]))  # scikit-learn cannot clone it with a list
     return estimator
 
 
@@ -112,5 +134,4 @@ def _has_positions(setting: Any) -> bool:
 
 def booster_library(estimator: Any) -> str:
     """Name the booster library that takes true offsets, if the estimator is from one."""
-    modules = {each.__module__.partition(".")[0] for each in type(last_step(estimator)[0]).__mro__}
-    return next(iter(modules & {"lightgbm", "xgboost"}), "")
+    return next((name for name in ("lightgbm", "xgboost") if is_from(estimator, name)), "")
