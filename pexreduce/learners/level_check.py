@@ -5,13 +5,12 @@ Maximum likelihood with an intercept makes them equal, so a gap is bias and not 
 1 / sqrt(n) in log(E / O), with n the effective number of events, (sum of weights)^2 / (sum of squared weights).
 """
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from pexreduce.core.types import FloatArray, IntArray
+from pexreduce.core.types import FloatArray
 from pexreduce.errors import DataError, warn
 from pexreduce.learners.base import Task
 from pexreduce.learners.separate import Constant, Separate
@@ -60,23 +59,3 @@ def _expected(cohort: Cohort, source: RateSource, share: float) -> FloatArray:
         drawn = np.random.default_rng(len(cohort)).random(len(cohort)) < chance
         cohort = replace(cohort.take(drawn), weight=(cohort.weights / chance)[drawn])
     return measure_fit(cohort, source).expected
-
-
-def check_expected_events(
-    labels: Sequence[str],
-    transitions: IntArray,
-    events: FloatArray,
-    expected: FloatArray,
-    weight: FloatArray | None,
-    advice: str,
-) -> None:
-    """Compare the events that a fit expects on its training rows with those observed, by transition."""
-    weight = np.ones(1) if weight is None else weight
-    fitted, observed = (np.bincount(transitions, each * weight) for each in (expected, events))
-    for transition in np.flatnonzero(observed).tolist():
-        ratio = fitted[transition] / observed[transition]
-        message = f"The fit expects {ratio:.3g} times the observed events of {labels[transition]}. {advice}"
-        if not 0.5 < ratio < 2:
-            raise DataError(message)
-        if abs(np.log(ratio)) > 0.1 + (observed[transition] / weight.mean()) ** -0.5:
-            warn(message)
