@@ -1,6 +1,9 @@
 """Timing, and the Markdown tables that the benchmarks print."""
 
+import os
+import pickle
 import subprocess
+import sys
 import tempfile
 import time
 import warnings
@@ -10,6 +13,8 @@ import numpy as np
 import pandas as pd
 
 import pexreduce as px
+
+RELEASE = "7a2d7d1"  # the commit of 0.2.0
 
 warnings.simplefilter("ignore", px.DataWarning)
 
@@ -34,6 +39,17 @@ def timed_in_r(frame, setup, work, repeats=3):
             f"system.time({{{work}}})[['elapsed']])))"
         )
         return float(subprocess.run(["Rscript", "-e", script], capture_output=True, text=True, check=True).stdout)
+
+
+def in_release(function, *args):
+    """Return the result of a benchmark's module-level function under release 0.2.0, which git supplies."""
+    here, module = Path(__file__).parent, Path(function.__code__.co_filename).stem
+    with tempfile.TemporaryDirectory() as folder:
+        subprocess.run(f"git archive {RELEASE} pexreduce | tar -xC {folder}", shell=True, check=True, cwd=here.parent)
+        code = f"import pickle, {module}; pickle.dump({module}.{function.__name__}(*{args!r}), open('result', 'wb'))"
+        paths = os.environ | {"PYTHONPATH": os.pathsep.join([folder, str(here)])}
+        subprocess.run([sys.executable, "-c", code], check=True, cwd=folder, env=paths)
+        return pickle.loads(Path(folder, "result").read_bytes())
 
 
 def read_a(frame):

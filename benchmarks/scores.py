@@ -1,14 +1,46 @@
 """The metrics: the concordance's speed against release 0.2.0, and the bias of the weights under dependent censoring."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
-from harness import show
+from harness import in_release, read_a, show, timed
 from scipy.special import expit
 
 import pexreduce as px
 
 FEATURES = list("abcde")
 HORIZON = 2
+
+
+def concordance_seconds(n):
+    """Time the user's call, first and at best, for two causes and three features."""
+    rng, seconds = np.random.default_rng(0), {}
+    x = pd.DataFrame(rng.normal(size=(n, 3)), columns=FEATURES[:3])
+    death, cause = rng.exponential(3 * np.exp(-0.7 * x["a"])), rng.integers(1, 3, n)
+    for censoring, effect in (("independent", 0), ("dependent", 0.5)):
+        end = rng.exponential(5 * np.exp(-effect * x["a"]))
+        spells = read_a(x.assign(duration=np.minimum(death, end), event=cause * (death <= end)))
+        model = px.HazardModel(px.GLM("s(time) + a + b + c")).fit(spells[:5000])
+        for given, predicted in (("A frame", model.predict(spells).cif([4])), ("A GLM", model)):
+            work = partial(px.metrics.concordance, predicted, spells, [4])
+            seconds[f"{given}, {censoring} censoring"] = timed(work, 1)[0], timed(work, 3)[0]
+    return seconds
+
+
+def concordance_speed(n):
+    now, before = concordance_seconds(n), in_release(concordance_seconds, n)
+    rows = [
+        {
+            "Given": name,
+            "First call, s": first,
+            "Seconds": best,
+            "0.2.0": before[name][1],
+            "Ratio": before[name][1] / best,
+        }
+        for name, (first, best) in now.items()
+    ]
+    show(f"Concordance of {n:,} subjects", rows)
 
 
 def scenarios(x, rng):
@@ -55,5 +87,6 @@ def bias_of_weights(n, repeats):
 
 
 if __name__ == "__main__":
+    concordance_speed(100_000)
     bias_of_weights(1000, 100)
     bias_of_weights(20_000, 10)
