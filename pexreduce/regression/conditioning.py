@@ -118,7 +118,7 @@ def _reduction(values: FloatArray, column: int, others: IntArray, is_data: bool)
     if not kept.any():
         return None
     weights, residual = _regression(values[:, others[kept]], target)
-    noise = max(_SPANNED * np.abs(target).max(), _RECORDED * is_data * target.std())
+    noise = max(_SPANNED * np.abs(target).max(), _RECORDED * is_data * target[target != 0].std())
     return Reduction(column, others[kept], weights, 10 * noise * bool(np.sqrt(np.mean(residual**2)) < noise))
 
 

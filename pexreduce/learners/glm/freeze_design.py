@@ -24,10 +24,8 @@ def freeze_design(task: Task, transitions: list[int], terms: list[Term], sampled
     encoders = {each: freeze(each) for each in dict.fromkeys(factor for term in terms for factor in term)}
     terms = free_of_origins(terms, encoders, sample)
     design = Design(task.spec, transitions, terms, {factor: encoders[factor] for term in terms for factor in term})
-    return design
-
-
-def _conditioned(design: Design, task: Task, transitions: list[int], terms: list[Term], sample: TableSample) -> Design:
+    if all(isinstance(each, Levels | Smooth) for each in design.encoders.values()):
+        return design
     rows, exposed = sample.rows(terms, design.is_mixed), task.totals[1, transitions].ravel() > 0
     working = design.conditioned(rows, exposed)
     _check_precision(design, working, rows, exposed)
