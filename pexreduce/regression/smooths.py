@@ -5,13 +5,13 @@ the spikes are real. Some are known from the cuts. The others are found by fitti
 transition's events and exposure by interval, and leaving out the worst interval until none is grossly missed.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
 from scipy.special import xlogy
 
-from pexreduce.core.axes import Axis
 from pexreduce.core.types import BoolArray, FloatArray
 from pexreduce.errors import DataError
 from pexreduce.regression.encoders import Encoder
@@ -34,7 +34,7 @@ class Smooth(Encoder):
     spline: Spline
     scale: Asinh | None = None
     line: Spline | None = None  # on a stretched scale, keeps the straight lines among the curves
-    spikes: FloatArray = field(default_factory=lambda: np.empty(0))  # the midpoints of their intervals
+    spikes: FloatArray = field(default_factory=lambda: np.empty(0))  # what the clock shows in them
 
     @classmethod
     def of(cls, factor: Factor, inner: Encoder, distinct: pd.DataFrame) -> "Smooth":
@@ -51,14 +51,18 @@ class Smooth(Encoder):
             quantiles = np.union1d(quantiles, [_TAIL, 1 - _TAIL])
         return cls(factor, inner, Spline.at(scale(values), quantiles), scale, Spline.of(values, 2))
 
-    def with_spikes(self, axis: Axis, totals: FloatArray) -> "Smooth":
-        """Add the spikes of its clock, given the events and exposure: (2, transitions, intervals)."""
-        exposed, spikes = totals[1].any(axis=0), np.isin(np.arange(axis.n_intervals), axis.spikes)
-        curves = self(pd.DataFrame({axis.name: axis.midpoints[exposed]}), False)
+    def with_spikes(self, clock: pd.DataFrame, tied: Sequence[int], totals: FloatArray) -> "Smooth":
+        """Add the spikes of its clock.
+
+        `clock` has its column with a row for each interval, and `tied` lists the spikes that are known. `totals` has
+        the events and exposure: (2, transitions, intervals).
+        """
+        exposed, spikes = totals[1].any(axis=0), np.isin(np.arange(len(clock)), tied)
+        curves = self(clock[exposed], False)
         basis, known = np.column_stack([np.ones(len(curves)), curves]), spikes[exposed]
         for events, exposure in totals[:, :, exposed].swapaxes(0, 1):
             spikes[exposed] |= _missed_intervals(basis, events, exposure, known)
-        return replace(self, spikes=axis.midpoints[spikes])
+        return replace(self, spikes=clock.to_numpy()[spikes, 0])
 
     def names(self, reduced: bool) -> list[str]:
         """Number the basis functions."""

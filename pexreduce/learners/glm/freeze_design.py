@@ -53,7 +53,8 @@ def _encoder(factor: Factor, task: Task, transitions: list[int], sample: TableSa
     for position, axis in enumerate(spec.axes):
         if factor.variables == (axis.name,):
             totals = task.totals[:, transitions].reshape(2, len(transitions), spec.n_intervals, -1)
-            return smooth.with_spikes(axis, totals.sum(axis=3 - position))
+            clock = spec.cell_frame[[axis.name]].drop_duplicates()
+            return smooth.with_spikes(clock, axis.spikes, totals.sum(axis=3 - position))
     return smooth
 
 
