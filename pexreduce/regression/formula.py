@@ -4,7 +4,8 @@ import ast
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, reduce
+from itertools import pairwise
 from typing import Any, Literal
 
 from pexreduce.core.features import refuse_outcomes
@@ -152,11 +153,20 @@ def _factors(part: Any, columns: Collection[str]) -> list[Factor]:
 def _expression(node: ast.expr, name: str, kind: Any, columns: Collection[str], size: int = BASIS_SIZE) -> Factor:
     renamer = _Renamer([*columns, "id"] if kind == "random" else columns)
     code = ast.unparse(renamer.visit(node))
+    if _chooses_text(node):
+        code = f"C({code})"
     if not renamer.variables:
         raise DataError(f"{name} in the formula reads no column. The columns are {listing(columns, 30)}.")
     if code == "_0" and kind == "transform":
         return Factor(renamer.variables[0], "column", tuple(renamer.variables))
     return Factor(name, kind, tuple(renamer.variables), "" if code == "_0" else code, size)
+
+
+def _chooses_text(node: ast.expr) -> bool:
+    """Tell whether this is like ``np.where(x > 0, 'high', 'low')``, which formulaic does not take for a category."""
+    if not (isinstance(node, ast.Call) and ast.unparse(node.func) in ("np.where", "np.select")):
+        return False
+    return any(isinstance(getattr(each, "value", None), str) or _chooses_text(each) for each in node.args[1:])
 
 
 def _text(node: ast.expr) -> str:
@@ -189,6 +199,13 @@ class _Renamer(ast.NodeTransformer):
             node.func = function
             return node
         return self.generic_visit(node)
+
+    def visit_Compare(self, node: ast.Compare) -> ast.AST:
+        """Write ``a < x < b``, which columns do not allow, as ``(a < x) & (x < b)``."""
+        self.generic_visit(node)
+        sides = pairwise([node.left, *node.comparators])
+        parts: list[ast.expr] = [ast.Compare(a, [op], [b]) for op, (a, b) in zip(node.ops, sides, strict=True)]
+        return reduce(lambda left, right: ast.BinOp(left, ast.BitAnd(), right), parts)
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
         return self._alias(ast.unparse(node)) if ast.unparse(node) in self.columns else self.generic_visit(node)

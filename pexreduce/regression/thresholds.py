@@ -22,6 +22,7 @@ _STEP_FUNCTIONS = {
     *("between", "cut", "digitize", "searchsorted"),
     *("floor", "ceil", "round", "around", "rint", "trunc", "fix", "floor_divide", "floordiv"),
 }
+_LEARNED = {"center", "scale", "standardize", "poly"}  # these depend on the cuts
 _MOST_JUMPS = 500  # beyond these, steps are as good as a line
 _WIDE = np.geomspace(1e-9, 1e12, 2000)
 
@@ -33,12 +34,13 @@ def find_thresholds(terms: Collection[Term], ranges: Mapping[str, tuple[float, f
         for node in filter(_takes_steps, ast.walk(ast.parse(factor.code))):
             used = {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}
             names = [name for number, name in enumerate(factor.variables) if f"_{number}" in used]
-            if len(names) == 1 and names[0] in _CLOCKS:
+            if len(names) == 1 and names[0] in _CLOCKS and not used & _LEARNED:
                 found.setdefault(names[0], set()).update(_jumps(factor, node, names[0], ranges.get(names[0])))
             elif any(name in _CLOCKS for name in names):
                 warn(
-                    f"{factor.name} jumps at a time that differs between subjects, which no cut can match, so it is "
-                    "read at the middle of each interval. Split the spells there with px.add_covariates."
+                    f"{factor.name} does not jump at one fixed time, so no cut can match it, and it is read at the "
+                    "middle of each interval. Compare the clock with a number, or split the spells where it jumps "
+                    "with px.add_covariates."
                 )
     return {clock: sorted(times) for clock, times in found.items() if times}
 

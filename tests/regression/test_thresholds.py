@@ -13,6 +13,7 @@ import pexreduce as px
         ("I(6.1 >= time) + I(duration <= 30):g", {"time": [6.1], "duration": [30]}),
         ("np.where(time < 2, 0, np.where(time < 5, 1, 3))", {"time": [2, 5]}),
         ("I((time > 1) & (time <= 1.001) & (g == 1))", {"time": [1, 1.001]}),
+        ("I(1 < time <= 2)", {"time": [1, 2]}),
         ("C(time.between(-2, 3.5))", {"time": [-2, 3.5]}),
         ("C(np.digitize(duration, [7, 30]))", {"duration": [7, 30]}),
         ("pd.cut(time, [0, 2, 4.5, np.inf])", {"time": [0, 2, 4.5]}),
@@ -37,7 +38,12 @@ def test_a_jump_that_differs_between_subjects_is_reported():
 
 @pytest.mark.parametrize(
     ("term", "clock"),
-    [("C(time > 2.1)", "forward"), ("I(2.1 >= duration)", "reset"), ("pd.cut(time, [0, 2.1, 9])", "forward")],
+    [
+        ("C(time > 2.1)", "forward"),
+        ("np.where(0 < time < 2.1, 'early', 'late')", "forward"),
+        ("I(2.1 >= duration)", "reset"),
+        ("pd.cut(time, [0, 2.1, 9])", "forward"),
+    ],
 )
 def test_rates_either_side_are_events_over_exposure(term, clock):
     times = np.random.default_rng(0).weibull(2, 300) * 3

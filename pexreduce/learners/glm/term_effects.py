@@ -1,4 +1,7 @@
-"""One term's share of the log-rate, over the range of its columns."""
+"""One term's share of the log-rate, over the range of its columns.
+
+With x a row of the design in which all other terms are 0, the share is x' beta and its variance x' V x.
+"""
 
 from itertools import product
 from typing import Any
@@ -65,6 +68,7 @@ def _term_rows(fit: FittedGLM, estimate: Estimate, term: Term, transition: int) 
     clocks = [each for each in variables if each in CLOCK_COLUMNS]
     cells = spec.cell_frame[clocks].drop_duplicates().index if clocks else [0]
     values: dict[str, Any] = {}
+    units = []  # a bare number that multiplies something else is shown for one unit
     for variable in (each for each in variables if each not in clocks):
         factor = next(each for each in term if variable in each.variables)
         encoder = design.encoders[factor]
@@ -77,12 +81,11 @@ def _term_rows(fit: FittedGLM, estimate: Estimate, term: Term, transition: int) 
                 f"{factor.name} makes a category of a number. Read its effects in summary(), or make the column "
                 "categorical."
             )
-        else:  # a bare number that multiplies something else is shown for one unit
-            values[variable] = (
-                [1.0 + (encoder.centre if isinstance(encoder, Centred) else 0)]
-                if not factor.code and not factor.is_penalised and len(variables) > 1
-                else np.linspace(*fit.ranges[variable], _CURVE_POINTS)
-            )
+        elif not factor.code and not factor.is_penalised and len(variables) > 1:
+            units.append(variable)
+            values[variable] = [1.0 + (encoder.centre if isinstance(encoder, Centred) else 0)]
+        else:
+            values[variable] = np.linspace(*fit.ranges[variable], _CURVE_POINTS)
     grid = pd.DataFrame(product(*values.values(), cells), columns=[*values, "cell "])
     cell = grid.pop("cell ").to_numpy()
     frame = side_by_side((spec.cell_frame, cell), (grid, np.arange(len(grid))))
@@ -92,7 +95,7 @@ def _term_rows(fit: FittedGLM, estimate: Estimate, term: Term, transition: int) 
     own, rows = design.slices[transition], np.zeros((len(frame), len(design)))
     features = design.features(with_transition(frame, spec, transition), only=term)
     rows[:, own.columns] = own.by_cell[cell] * features[:, own.feature] * np.isin(own.columns, design.terms[term])
-    return frame[variables], rows
+    return frame[variables].assign(**dict.fromkeys(units, 1.0)), rows
 
 
 def _with_limits(
