@@ -18,49 +18,53 @@ from pexreduce._runtime.compiling import compiled
 from pexreduce.core.types import FloatArray, IntArray
 from pexreduce.solvers.graph import Graph
 from pexreduce.solvers.lattice import ROUNDING, Lattice, chance_per_rate
-from pexreduce.solvers.lookup import count_reached, join, pick, running_sum
+from pexreduce.solvers.lookup import aligned_zeros, count_reached, join, pick, running_sum
 from pexreduce.solvers.quantity import Quantity
 from pexreduce.solvers.schedule import Schedule
 
 
 @dataclass(frozen=True, eq=False)
 class Chain:
-    """The steps of a batch of subjects. Ages with the same chances share a column."""
+    """The steps of a batch of subjects. Ages in the same duration interval share a column."""
 
     knots: FloatArray  # (steps + 1, subjects or 1): 0, and the end of each step
     slack: float  # a time this much before the end of a step counts as its end
-    cell: IntArray  # (steps, columns, subjects or 1): of the schedule, flattened
-    is_real: FloatArray | float  # (steps, 1, subjects or 1): 0 for steps that only fill the array
-    chances: FloatArray  # (edges, steps, columns, subjects)
+    cells: list[IntArray]  # for each column, (steps, subjects or 1): the cell of the schedule, flattened
+    chances: FloatArray  # (edges, rows, subjects)
+    row: IntArray  # (steps, columns): of `chances`
     column: IntArray  # (ages,); the subjects start at the last age
     older: IntArray  # (ages,): the age that follows each
 
     @classmethod
     def of(cls, graph: Graph, schedule: Schedule, horizon: float) -> "Chain":
         """Read a schedule in steps, or one with jumps on the forward clock."""
-        values, zero = schedule.dense(), np.zeros((1, 1))
+        values, zero = schedule.dense().reshape(len(graph.source), -1, schedule.n_subjects), np.zeros((1, 1))
         column = older = np.zeros(1, dtype=int)
-        is_real: FloatArray | float = 1.0
         if schedule.step:
             lattice = Lattice.of(schedule, horizon)
-            knots, cell = join(zero, lattice.ends), lattice.interval[:, None] * values.shape[2]
+            knots, cells = join(zero, lattice.ends), [lattice.interval * schedule.values.shape[2]]
             if len(schedule.duration_cuts):
                 used, later = np.unique(lattice.later_stays, return_inverse=True)
-                first = lattice.first_stay[:, None]
-                cell = cell + np.concatenate([used[:, None] + 0 * first, first], axis=1)
+                cells = [cells[0] + duration_interval for duration_interval in (*used, lattice.first_stay)]
                 column = np.append(later, len(used))
                 older = np.append(np.arange(1, len(later)), [len(later) - 1, len(later)])
-            values = values * chance_per_rate(np.tensordot(graph.outflow, values, 1), schedule.step)[graph.source]
+            total = np.tensordot(graph.outflow[: graph.n_transient], values, 1)
+            values = values * chance_per_rate(total, schedule.step)[graph.source]
         else:
             cuts = schedule.cuts
             ahead = np.arange((cuts <= 0).all(axis=1).sum(), (cuts <= horizon).any(axis=1).sum())
-            knots, cell = join(zero, cuts[ahead].clip(min=0)), ahead[:, None, None]
-            is_real = (np.diff(knots, axis=0) > 0)[:, None].astype(float)
-        n_edges, n = len(values), schedule.n_subjects
-        chances = pick(values.reshape(n_edges, -1, n), cell.reshape(-1, cell.shape[2]))
-        chances = chances.reshape(n_edges, *cell.shape[:2], n)
-        chances = np.ascontiguousarray(chances if np.all(is_real) else chances * is_real)
-        return cls(knots, ROUNDING * schedule.step, cell, is_real, chances, column, older)
+            knots, cells = join(zero, cuts[ahead].clip(min=0)), [ahead[:, None]]
+            if not (has_length := np.diff(knots, axis=0) > 0).all():  # some subjects start after some jumps
+                values = values.copy()
+                values[:, ahead] *= has_length
+
+        tables, rows = [values], []
+        for cell in cells:  # where subjects differ in their cells, the chances get rows of their own
+            is_shared = cell.shape[1] == 1
+            rows.append(cell[:, 0] if is_shared else sum(table.shape[1] for table in tables) + np.arange(len(cell)))
+            tables += [] if is_shared else [pick(values, cell)]
+        chances = np.concatenate(tables, axis=1)
+        return cls(knots, ROUNDING * schedule.step, cells, chances, np.stack(rows, axis=1), column, older)
 
     def passed(self, times: FloatArray) -> IntArray:
         """Count the steps that have ended at each time: (times, subjects or 1)."""
@@ -68,12 +72,15 @@ class Chain:
 
     def run(self, graph: Graph, root: int, by_age: bool = False) -> tuple[FloatArray, FloatArray]:
         """Return the probabilities at each knot, (ages or 1, nodes, knots, subjects), and the flows up to it."""
-        (n_edges, n_steps, _, n), n_ages, size = self.chances.shape, len(self.column), len(graph.nodes)
-        now = np.zeros((n_ages, size, n))
-        now[-1, root] = 1
-        history, flows = np.zeros((n_ages if by_age else 1, size, n_steps + 1, n)), np.zeros((n_edges, n_steps + 1, n))
+        (n_edges, _, n), n_knots, n_ages, size = self.chances.shape, len(self.knots), len(self.column), len(graph.nodes)
+        now, flows = aligned_zeros(n_ages, graph.n_transient, n), aligned_zeros(n_edges, n_knots, n)
+        history = aligned_zeros(n_ages if by_age else 1, size, n_knots, n)
         history[-1, root, 0] = 1
-        _run(graph.first_exit, graph.target, self.chances, self.column, self.older, now, np.empty(n), history, flows)
+        now[-1] = history[-1, : graph.n_transient, 0]
+        stays = (1 - np.tensordot(graph.outflow[: graph.n_transient], self.chances, 1)).clip(min=0)
+        _run(
+            graph.first_exit, graph.target, self.chances, stays, self.row, self.column, self.older, now, history, flows
+        )
         return history, flows
 
 
@@ -96,43 +103,38 @@ def _run(
     first_exit: IntArray,
     target: IntArray,
     chances: FloatArray,
+    stays: FloatArray,  # (nodes with exits, rows, subjects): the chance of no move
+    row: IntArray,
     column: IntArray,
     older: IntArray,
-    now: FloatArray,
-    stays: FloatArray,
+    now: FloatArray,  # p
     history: FloatArray,
     flows: FloatArray,
 ) -> None:
-    n_ages, size, n = now.shape
-    for step in range(chances.shape[1]):
+    n_ages, n_transient, n = now.shape
+    for step in range(len(row)):
         for age in range(n_ages - 1, -1, -1):  # the oldest first, so that each finds the next one emptied
-            if step < age < n_ages - 1:
+            if step <= age < n_ages - 1:
                 continue  # nobody is that old yet
-            own, following = column[age], older[age]
-            for node in range(size):
-                if first_exit[node] == first_exit[node + 1]:
-                    continue
-                for s in range(n):
-                    stays[s] = 1.0
+            own, following = row[step, column[age]], older[age]
+            kept = following if len(history) > 1 else 0
+            for node in range(n_transient):
                 for edge in range(first_exit[node], first_exit[node + 1]):
                     for s in range(n):
-                        stays[s] -= chances[edge, step, own, s]
-                        flows[edge, step + 1, s] += now[age, node, s] * chances[edge, step, own, s]
+                        flows[edge, step + 1, s] += now[age, node, s] * chances[edge, own, s]
                 for s in range(n):
-                    stays[s] = now[age, node, s] * stays[s] if stays[s] > 0 else 0.0
+                    now[age, node, s] *= stays[node, own, s]
+                    history[kept, node, step + 1, s] += now[age, node, s]
+                for s in range(n if following != age else 0):
+                    now[following, node, s] += now[age, node, s]
                     now[age, node, s] = 0.0
-                kept = following if len(history) > 1 else 0
-                for s in range(n):
-                    now[following, node, s] += stays[s]
-                    history[kept, node, step + 1, s] += stays[s]
-        for node in range(size):
-            if first_exit[node] == first_exit[node + 1]:  # absorbing nodes need no ages
-                for kept in range(len(history)):
-                    for s in range(n):
-                        history[kept, node, step + 1, s] = history[kept, node, step, s]
+        for node in range(n_transient, history.shape[1]):  # absorbing nodes need no ages
+            for s in range(n):
+                history[0, node, step + 1, s] = history[0, node, step, s]
         for edge in range(len(target)):
             node = target[edge]
-            for s in range(n):
+            for s in range(n if node < n_transient else 0):
                 now[0, node, s] += flows[edge, step + 1, s]
+            for s in range(n):
                 history[0, node, step + 1, s] += flows[edge, step + 1, s]
                 flows[edge, step + 1, s] += flows[edge, step, s]

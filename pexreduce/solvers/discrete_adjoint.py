@@ -28,16 +28,17 @@ def discrete_gradient(graph: Graph, schedule: Schedule, functional: Functional, 
         graph.first_exit[: graph.n_transient + 1],
         graph.target,
         chain.chances,
+        chain.row,
         chain.column,
         chain.older,
-        chain.cell + np.zeros(n, dtype=int),
+        np.stack([cell + np.zeros(n, dtype=int) for cell in chain.cells], axis=1),
         chain.knots + np.zeros(n),
         functional.time,
         functional.time + chain.slack,
         *functional.as_payments(graph),
         chain.run(graph, root, by_age=True)[0],
         np.zeros((len(chain.column), len(graph.nodes), n)),
-        np.zeros((chain.chances.shape[2] + 2, n_edges, n)),
+        np.zeros((len(chain.cells) + 2, n_edges, n)),
         found,
     )
     if step := schedule.step:
@@ -52,6 +53,7 @@ def _go_back(
     first_exit: IntArray,
     target: IntArray,
     chances: FloatArray,
+    row: IntArray,
     column: IntArray,
     older: IntArray,
     cell: IntArray,
@@ -65,7 +67,7 @@ def _go_back(
     work: FloatArray,
     found: FloatArray,
 ) -> None:
-    (n_edges, n_steps, n_columns, n), n_ages = chances.shape, len(column)
+    (n_steps, n_columns, n), n_edges, n_ages = cell.shape, len(chances), len(column)
     by_column, arrival, staying = work[:n_columns], work[n_columns], work[n_columns + 1, 0]
     for output in range(len(time)):
         flat, has_begun = value.reshape(-1), False
@@ -82,7 +84,7 @@ def _go_back(
                     payment = level[output, edge] + slope[output, edge] * (time[output] - end[s])
                     arrival[edge, s] = value[0, j, s] + (payment if end[s] <= latest[output] else 0.0)
             for age in range(n_ages):  # the youngest first, so that each still finds V' at the next
-                if step < age < n_ages - 1:
+                if step <= age < n_ages - 1:
                     continue  # nobody is that old yet
                 own, following = column[age], older[age]
                 for i in range(len(first_exit) - 1):
@@ -93,7 +95,7 @@ def _go_back(
                     for edge in range(first_exit[i], first_exit[i + 1]):
                         for s in range(n):
                             gain = arrival[edge, s] - staying[s]
-                            value[age, i, s] += chances[edge, step, own, s] * gain
+                            value[age, i, s] += chances[edge, row[step, own], s] * gain
                             by_column[own, edge, s] += probability[age, i, step, s] * gain
             for own in range(n_columns):
                 for edge in range(n_edges):

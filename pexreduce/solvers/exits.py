@@ -10,6 +10,7 @@ Where cumulative hazards jump, ``S h[e]`` leaves at the end of the piece instead
 """
 
 from math import factorial
+from typing import Literal
 
 import numpy as np
 
@@ -18,6 +19,9 @@ from pexreduce.core.types import FloatArray, IntArray
 
 # The columns of the table of pieces.
 INTERVAL, DURATION_INTERVAL, BIN, ENDS_AT_CUT = range(4)
+
+# None for subjects who must be taken one at a time. numba then compiles a version without the loops over subjects.
+Together = Literal[True] | None
 
 _SMALL = 0.25  # up to here, the series of phi[4] below reaches rounding error
 _SERIES = tuple(1 / factorial(order) for order in range(13, 3, -1))
@@ -99,9 +103,10 @@ def exit_moments(
     ends: FloatArray,
     work: FloatArray,  # (7, subjects)
     moments: FloatArray,  # (exits, bins or more, up to 4 orders, subjects)
+    together: Together,
 ) -> None:
     """Write the integrals of ``(end - u)^m / m!`` against the exits at times u in each bin. Order 0 is their chance."""
-    n = rates.shape[3]
+    n = 1 if together is None else rates.shape[3]
     for s in range(n):
         work[5, s] = 1.0  # S
     for edge in range(len(rates)):

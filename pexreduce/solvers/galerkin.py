@@ -21,8 +21,9 @@ import numpy as np
 
 from pexreduce._runtime.compiling import compiled
 from pexreduce.core.types import BoolArray, FloatArray, IntArray
-from pexreduce.solvers.exits import exit_moments, room_for_pieces, split_stay
+from pexreduce.solvers.exits import Together, exit_moments, room_for_pieces, split_stay
 from pexreduce.solvers.graph import Graph
+from pexreduce.solvers.lookup import aligned_zeros
 from pexreduce.solvers.schedule import Schedule
 
 _GAUSS = np.array(np.polynomial.legendre.leggauss(3)).T / 2 + [0.5, 0]  # points and weights on (0, 1)
@@ -63,12 +64,13 @@ class EntryRule:
 class Galerkin:
     """The equations of subjects who share their cuts, on a mesh that has a knot at every forward cut."""
 
-    def __init__(self, graph: Graph, schedule: Schedule, mesh: FloatArray) -> None:
+    def __init__(self, graph: Graph, schedule: Schedule, mesh: FloatArray, together: Together) -> None:
+        self.together = together
         self.graph, self.mesh, self.rates = graph, mesh, np.ascontiguousarray(schedule.dense())
         n_edges, n_cells, n = len(graph.source), len(mesh) - 1, schedule.n_subjects
         self.clocks = (schedule.jumps, schedule.cuts[:, 0].astype(float), schedule.duration_cuts.astype(float))
-        self.kernel = np.empty((n_edges, n_cells, 2, 2, n))
-        self._room = (*room_for_pieces(self.rates, n_cells), np.empty((7, n)))
+        self.kernel = aligned_zeros(n_edges, n_cells, 2, 2, n)
+        self._room = (*room_for_pieces(self.rates, n_cells), aligned_zeros(7, n))
         self._loop = np.empty((2 * graph.n_transient, 2 * graph.n_transient, n))
         self._is_filled = np.empty(self._loop.shape[:2], dtype=bool)
 
@@ -78,11 +80,24 @@ class Galerkin:
         moments = self.kernel.reshape(*self.kernel.shape[:2], 4, -1)
         count = split_stay(cuts, duration_cuts, 0.0, 0.0, self.mesh[1:], pieces, knots)
         for edges in map(graph.exits, range(graph.n_transient)):
-            exit_moments(self.rates[edges], jumps, pieces[:count], knots, self.mesh[1:], work, moments[edges])
+            exit_moments(
+                self.rates[edges], jumps, pieces[:count], knots, self.mesh[1:], work, moments[edges], self.together
+            )
         _moments_to_kernel(moments, self.mesh[1])
         entries, later = self._unknowns(first)
         system = (self._loop, self._is_filled)
-        _march(graph.source, graph.target, self.kernel, 0, len(self.mesh) - 1, *system, first, entries, later)
+        _march(
+            graph.source,
+            graph.target,
+            self.kernel,
+            0,
+            len(self.mesh) - 1,
+            *system,
+            first,
+            entries,
+            later,
+            self.together,
+        )
         return entries, later
 
     def solve(self, first: FloatArray, rule: EntryRule) -> tuple[FloatArray, FloatArray]:
@@ -99,13 +114,13 @@ class Galerkin:
 
     def _unknowns(self, first: FloatArray) -> tuple[FloatArray, FloatArray]:
         n_roots, _, n_cells, _, n = first.shape
-        return np.zeros((n_roots, n_cells, 2 * self.graph.n_transient, n)), np.zeros(first.shape)
+        return aligned_zeros(n_roots, n_cells, 2 * self.graph.n_transient, n), aligned_zeros(*first.shape)
 
     def _integrand(self, rule: EntryRule) -> "_Integrand":
-        moments = np.empty((*self.kernel.shape[:2], 2, self.kernel.shape[-1]))
+        moments = aligned_zeros(*self.kernel.shape[:2], 2, self.kernel.shape[-1])
         first_exit = self.graph.first_exit[: self.graph.n_transient + 1]
         points = (rule.first, rule.time, rule.weights)
-        return first_exit, self.rates, self.clocks, np.array(self.mesh), points, self._room, moments
+        return first_exit, self.rates, self.clocks, np.array(self.mesh), points, self._room, moments, self.together
 
 
 _Integrand = tuple[
@@ -116,6 +131,7 @@ _Integrand = tuple[
     tuple[IntArray, FloatArray, FloatArray],
     tuple[IntArray, FloatArray, FloatArray],
     FloatArray,
+    Together,
 ]
 
 
@@ -142,9 +158,9 @@ def _moments_to_kernel(moments: FloatArray, width: float) -> None:
 @compiled
 def _integrate_kernel(integrand: _Integrand, cell: int, kernel: FloatArray) -> None:
     """Sum over the rule's times of entry, following each stay exactly from there."""
-    first_exit, rates, (jumps, cuts, duration_cuts), mesh, (first, time, weights), room, moments = integrand
+    first_exit, rates, (jumps, cuts, duration_cuts), mesh, (first, time, weights), room, moments, together = integrand
     pieces, knots, work = room
-    ends, n = mesh[cell + 1 :], rates.shape[3]
+    ends, n = mesh[cell + 1 :], 1 if together is None else rates.shape[3]
     for edge in range(len(kernel)):
         used = kernel[edge, : len(ends)].reshape(-1)
         for position in range(len(used)):
@@ -153,7 +169,7 @@ def _integrate_kernel(integrand: _Integrand, cell: int, kernel: FloatArray) -> N
         count = split_stay(cuts, duration_cuts, time[point], 0.0, ends, pieces, knots)
         for node in range(len(first_exit) - 1):
             low, high = first_exit[node], first_exit[node + 1]
-            exit_moments(rates[low:high], jumps, pieces[:count], knots, ends, work, moments[low:high])
+            exit_moments(rates[low:high], jumps, pieces[:count], knots, ends, work, moments[low:high], together)
         of_mass, of_tilt = weights[point, 0], weights[point, 1]
         for lag in range(len(ends)):
             width = ends[lag] - mesh[cell + lag]
@@ -181,7 +197,7 @@ def _march_with_kernels(
 ) -> None:
     for cell in range(first.shape[2]):
         _integrate_kernel(integrand, cell, kernel)
-        _march(source, target, kernel, cell, cell + 1, loop, is_filled, first, entries, later)
+        _march(source, target, kernel, cell, cell + 1, loop, is_filled, first, entries, later, integrand[7])
 
 
 @compiled
@@ -196,9 +212,10 @@ def _march(
     first: FloatArray,
     entries: FloatArray,
     later: FloatArray,
+    together: Together,
 ) -> None:
     """Solve the cells from `begin` to `end`, which share a kernel. Unknown ``2 i + a`` is moment a of node i."""
-    size, n = len(loop), loop.shape[2]
+    size, n = len(loop), 1 if together is None else loop.shape[2]
     # Write I - inflow K[0], and note which of its elements are not plain zeros.
     for i in range(size):
         for j in range(size):
@@ -243,7 +260,6 @@ def _march(
             for edge in range(len(source)):
                 i, own, flows = 2 * source[edge], kernel[edge], later[root, edge, cell:]
                 for lag in range(len(flows)):
-                    for s in range(n):
-                        mass, tilt = y[i, s], y[i + 1, s]
-                        flows[lag, 0, s] += own[lag, 0, 0, s] * mass + own[lag, 1, 0, s] * tilt
-                        flows[lag, 1, s] += own[lag, 0, 1, s] * mass + own[lag, 1, 1, s] * tilt
+                    for b in range(flows.shape[1]):
+                        for s in range(n):
+                            flows[lag, b, s] += own[lag, 0, b, s] * y[i, s] + own[lag, 1, b, s] * y[i + 1, s]

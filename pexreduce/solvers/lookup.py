@@ -1,4 +1,6 @@
-"""Sorting and searching along the first axis, for arrays whose last axis is the subjects or, if shared, 1."""
+"""Making, sorting and searching arrays whose last axis is the subjects or, if they all share it, 1."""
+
+from math import prod
 
 import numpy as np
 
@@ -52,3 +54,11 @@ def running_sum(steps: FloatArray) -> FloatArray:
         for step in range(1, steps.shape[-2]):
             np.add(total[..., step - 1, :], steps[..., step - 1, :], out=total[..., step, :])
     return total
+
+
+def aligned_zeros(*shape: int) -> FloatArray:
+    """Return zeros that begin on a cache line, where the processor reads and writes whole vectors fastest."""
+    size = prod(shape)
+    buffer = np.zeros(size + 8)
+    first = -buffer.__array_interface__["data"][0] % 64 // 8
+    return buffer[first : first + size].reshape(shape)

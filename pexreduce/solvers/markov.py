@@ -22,7 +22,7 @@ import numpy as np
 from pexreduce._runtime.compiling import compiled
 from pexreduce.core.types import FloatArray, IntArray
 from pexreduce.solvers.graph import Graph
-from pexreduce.solvers.lookup import count_reached, join, pick
+from pexreduce.solvers.lookup import aligned_zeros, count_reached, join, pick
 from pexreduce.solvers.quantity import Quantity, size_of
 from pexreduce.solvers.schedule import Schedule
 
@@ -41,10 +41,11 @@ class Pieces:
     values: FloatArray  # (edges, rows, subjects or 1)
     row: IntArray  # (pieces,)
     risk: FloatArray  # (edges, subjects)
+    loads: FloatArray  # (pieces,): a bound for all subjects
     passed: IntArray  # (times, subjects or 1): how many pieces lie before each time
 
     @classmethod
-    def of(cls, schedule: Schedule, times: FloatArray) -> "Pieces":
+    def of(cls, graph: Graph, schedule: Schedule, times: FloatArray) -> "Pieces":
         """Split time up to the last of the sorted times."""
         at, cuts, values = times[:, None], schedule.cuts, schedule.values[:, :, 0]
         ahead = cuts[(cuts <= 0).all(axis=1).sum() : (cuts < times[-1]).any(axis=1).sum()]
@@ -54,14 +55,11 @@ class Pieces:
         row = interval[:, 0]
         if knots.shape[1] > 1:
             values, row = pick(values, interval), np.arange(len(interval))
-        risk = np.ones((len(values), schedule.n_subjects)) if schedule.risk is None else schedule.risk
-        return cls(interval, np.diff(knots, axis=0), values, row, risk, count_reached(knots, at) - 1)
-
-    def loads(self, graph: Graph) -> FloatArray:
-        """Bound the load of each piece, over all subjects."""
-        largest = self.values.max(axis=2)[:, self.row] * self.risk.max(axis=1, keepdims=True)
-        loads: FloatArray = (graph.outflow @ largest).max(axis=0) * self.widths.max(axis=1)
-        return loads
+        risk = aligned_zeros(len(values), schedule.n_subjects)
+        risk += 1 if schedule.risk is None else schedule.risk
+        widths, largest = np.diff(knots, axis=0), values.max(axis=2)[:, row] * risk.max(axis=1, keepdims=True)
+        loads = (graph.outflow @ largest).max(axis=0) * widths.max(axis=1)
+        return cls(interval, widths, values, row, risk, loads, count_reached(knots, at) - 1)
 
     def subject_loads(self, graph: Graph) -> FloatArray:
         """Bound the load of each subject, over all pieces."""
@@ -77,15 +75,15 @@ def n_terms(loads: FloatArray) -> IntArray:
 
 def stiff_apart(graph: Graph, schedule: Schedule, times: FloatArray) -> Iterator[tuple[IntArray | slice, Pieces]]:
     """Yield groups of subjects with their pieces: all together, unless some are stiff."""
-    pieces = Pieces.of(schedule, times)
-    if pieces.loads(graph).max(initial=0) <= STIFF:
+    pieces = Pieces.of(graph, schedule, times)
+    if pieces.loads.max(initial=0) <= STIFF:
         yield slice(None), pieces
         return
     is_stiff = pieces.subject_loads(graph) > STIFF
     stiff, size = np.flatnonzero(is_stiff), max(_MOST_MATRIX_VALUES // len(graph.nodes) ** 2, 1)
     for subjects in [np.flatnonzero(~is_stiff), *np.split(stiff, range(size, len(stiff), size))]:
         if len(subjects):
-            yield subjects, Pieces.of(schedule.take(subjects), times)
+            yield subjects, Pieces.of(graph, schedule.take(subjects), times)
 
 
 def solve_markov(graph: Graph, schedule: Schedule, times: FloatArray, quantity: Quantity) -> FloatArray:
@@ -103,7 +101,7 @@ def solve_markov(graph: Graph, schedule: Schedule, times: FloatArray, quantity: 
 
 def propagate(graph: Graph, pieces: Pieces, roots: list[int], kept: IntArray, quantity: Quantity) -> FloatArray:
     """Return the quantity after each of the numbers of pieces in `kept`: (roots, nodes or edges, kept, subjects)."""
-    (n_edges, n), size, loads = pieces.risk.shape, len(graph.nodes), pieces.loads(graph)
+    (n_edges, n), size, loads = pieces.risk.shape, len(graph.nodes), pieces.loads
     splits = np.maximum(np.ceil(loads), 1)
     halvings = np.ceil(np.log2(4 * splits))
     series_cost = 16 * (n_edges + size)
@@ -111,7 +109,7 @@ def propagate(graph: Graph, pieces: Pieces, roots: list[int], kept: IntArray, qu
     splits, halvings = np.where(is_squared, 1, splits), np.where(is_squared, halvings, 0)
     shares = 0.5**halvings / splits
 
-    probability = np.zeros((len(roots), size, n))
+    probability = aligned_zeros(len(roots), size, n)
     probability[range(len(roots)), roots] = 1
     result = np.empty((len(roots), size_of(graph, quantity), len(kept), n))
     _propagate(
@@ -120,16 +118,17 @@ def propagate(graph: Graph, pieces: Pieces, roots: list[int], kept: IntArray, qu
         pieces.values,
         pieces.row,
         pieces.risk,
-        pieces.widths * shares[:, None] + np.zeros(n),
+        pieces.widths * shares[:, None],
         np.stack([n_terms(loads * shares), splits, halvings], axis=1).astype(np.int64),
         kept,
+        size if quantity == "time" else graph.n_transient,
         quantity == "time",
         quantity == "flow",
         probability,
-        probability if quantity == "probability" else np.zeros((*result.shape[:2], n)),
-        np.empty((n_edges, n)),
-        np.empty((3, size, n)),
-        np.empty((3, size, size, n)) if is_squared.any() else None,
+        probability if quantity == "probability" else aligned_zeros(*result.shape[:2], n),
+        aligned_zeros(n_edges, n),
+        aligned_zeros(4, size, n),
+        aligned_zeros(3, size, size, n) if is_squared.any() else None,
         result,
     )
     return result
@@ -145,6 +144,7 @@ def _propagate(
     widths: FloatArray,  # of the parts into which each piece is split or halved
     plan: IntArray,  # for each piece: terms of the series, splits, halvings
     kept: IntArray,
+    n_rows: int,  # the nodes whose mean is needed
     tracks_time: bool,
     tracks_flow: bool,
     probability: FloatArray,
@@ -154,7 +154,7 @@ def _propagate(
     matrices: FloatArray | None,  # without them, numba leaves squaring out of the compiled code
     result: FloatArray,
 ) -> None:
-    total, mean, after, n, place = work[0], work[1], work[2], risk.shape[1], 0
+    total, mean, after, width, n, place = work[0], work[1], work[2], work[3, 0], risk.shape[1], 0
     for piece in range(len(row) + 1):
         if place < len(kept) and kept[place] == piece:
             for root in range(len(tracked)):
@@ -164,7 +164,9 @@ def _propagate(
             place += 1
         if piece == len(row):
             break
-        fill_generator(source, target, values, row[piece], risk, widths[piece], amount, total)
+        for s in range(n):
+            width[s] = widths[piece, s if widths.shape[1] > 1 else 0]
+        fill_generator(source, target, values, row[piece], risk, width, amount, total)
         terms, splits, halvings = plan[piece, 0], plan[piece, 1], plan[piece, 2]
         if matrices is not None and halvings:
             _square(source, target, amount, total, terms, halvings, mean, matrices)
@@ -177,13 +179,13 @@ def _propagate(
                     _multiply(before, matrices[0], mean)
                     _multiply(before, matrices[1], after)
                 else:
-                    _series(source, target, amount, total, terms, before, mean, after)
+                    _series(source, target, amount, total, terms, n_rows, before, mean, after)
                 for node in range(len(before)):
                     for s in range(n):
                         before[node, s] = after[node, s]
                 if tracks_time or tracks_flow:
                     for key in range(tracked.shape[1]):
-                        weight, occupied = (amount[key], source[key]) if tracks_flow else (widths[piece], key)
+                        weight, occupied = (amount[key], source[key]) if tracks_flow else (width, key)
                         for s in range(n):
                             tracked[root, key, s] += scale * weight[s] * mean[occupied, s]
 
@@ -229,14 +231,14 @@ def horner_step(
     inner: FloatArray,
     out: FloatArray,
 ) -> None:
-    """Write ``before + factor * inner A`` to `out`."""
+    """Write ``before + factor * inner A`` to `out`, for as many nodes as that has."""
     n = out.shape[1]
     for node in range(len(out)):
         for s in range(n):
             out[node, s] = before[node, s] - factor * total[node, s] * inner[node, s]
     for edge in range(len(source)):
         i, j = source[edge], target[edge]
-        if i != j:
+        if i != j and j < len(out):
             for s in range(n):
                 out[j, s] += factor * amount[edge, s] * inner[i, s]
 
@@ -248,6 +250,7 @@ def _series(
     amount: FloatArray,
     total: FloatArray,
     terms: int,
+    n_rows: int,
     before: FloatArray,
     mean: FloatArray,
     after: FloatArray,
@@ -255,7 +258,7 @@ def _series(
     inner = before
     for k in range(terms + 1, 0, -1):
         out = after if k % 2 else mean  # they take turns, and the last two turns are the mean and the end
-        horner_step(source, target, amount, total, 1 / k, before, inner, out)
+        horner_step(source, target, amount, total, 1 / k, before, inner, out[: n_rows if k > 1 else len(out)])
         inner = out
 
 
@@ -277,7 +280,7 @@ def _square(
         for j in range(size):
             for s in range(n):
                 unit[j, s] = i == j
-        _series(source, target, amount, total, terms, unit, mean[i], end[i])
+        _series(source, target, amount, total, terms, size, unit, mean[i], end[i])
     for _ in range(halvings):
         for i in range(size):
             _multiply(mean[i], end, unit)

@@ -23,6 +23,7 @@ from scipy.linalg import expm
 from pexreduce._runtime.compiling import compiled
 from pexreduce.core.types import FloatArray, IntArray
 from pexreduce.solvers.graph import Graph
+from pexreduce.solvers.lookup import aligned_zeros
 from pexreduce.solvers.markov import Pieces, fill_generator, horner_step, n_terms, propagate, stiff_apart
 from pexreduce.solvers.quantity import Functional
 from pexreduce.solvers.schedule import Schedule
@@ -54,16 +55,14 @@ def backward(
     Yields each piece's interval, the values at its start, (outputs, nodes, subjects), and the gradient by its rates,
     (outputs, edges, subjects). Both leave out the outputs that have ended, and are overwritten for the next piece.
     """
-    loads = pieces.loads(graph)
-    splits = np.where(loads > _MOST_SPLITS, 1, np.ceil(loads).clip(min=1)).astype(int)
-    pieces, loads = _split(pieces, splits), np.repeat(loads / splits, splits)
-    (n_edges, n), size = pieces.risk.shape, len(graph.nodes)
+    pieces = _split(pieces)
+    (n_edges, n), size, loads = pieces.risk.shape, len(graph.nodes), pieces.loads
     probability = propagate(graph, pieces, [root], np.arange(len(loads) + 1), "probability")[0]
 
     rewards = np.hstack([functional.running, functional.payment])
     kinds, kind = np.unique(rewards, axis=0, return_inverse=True)
     basis_rewards = np.vstack([np.zeros((size, size + n_edges)), kinds])
-    value, term = np.zeros((len(functional), size, n)), np.empty((len(functional), n_edges, n))
+    value, term = aligned_zeros(len(functional), size, n), aligned_zeros(len(functional), n_edges, n)
     amount, total, live = np.empty((n_edges, n)), np.empty((size, n)), np.zeros((len(functional), n))
     widths, n_live, endings = pieces.widths + np.zeros(n), 0, set(pieces.passed.ravel().tolist())
 
@@ -91,13 +90,16 @@ def backward(
         yield pieces.interval[k], value[:n_live], term[:n_live]
 
 
-def _split(pieces: Pieces, splits: IntArray) -> Pieces:
+def _split(pieces: Pieces) -> Pieces:
+    splits = np.where(pieces.loads > _MOST_SPLITS, 1, np.ceil(pieces.loads).clip(min=1)).astype(int)
     whole = np.repeat(np.arange(len(splits)), splits)
     return replace(
         pieces,
         interval=pieces.interval[whole],
         widths=pieces.widths[whole] / splits[whole, None],
+        values=np.ascontiguousarray(pieces.values),
         row=pieces.row[whole],
+        loads=pieces.loads[whole] / splits[whole],
         passed=np.append(0, np.cumsum(splits))[pieces.passed],
     )
 

@@ -30,7 +30,7 @@ _FIRST_CELLS = range(8, 17)
 _PATIENT_CELLS = 128  # beyond these, a time that still disagrees gets a mesh that ends at it
 _MOST_CELLS = 16_384
 _MOST_VALUES = 2_000_000  # that the subjects who are solved together may need
-_TOGETHER = 128
+_TOGETHER = 160
 _CHECKED_KNOTS = [-2, -3, -5]  # of the first mesh. They must agree too, lest one time agree by chance.
 
 
@@ -91,7 +91,7 @@ def systems(graph: Graph, schedule: Schedule, mesh: FloatArray) -> Iterator[tupl
     values = len(mesh) * len(graph.source) * (6 + 4 * len(graph.roots)) + 4 * graph.n_transient**2
     is_shared = mesh.shape[1] == 1
     for block, own in schedule.blocks(min(_MOST_VALUES // values, _TOGETHER) if is_shared else 1):
-        yield block, Galerkin(graph, own, subset(mesh, block)[:, 0])
+        yield block, Galerkin(graph, own, subset(mesh, block)[:, 0], True if is_shared else None)
 
 
 def first_flows(graph: Graph, schedule: Schedule, roots: list[int], mesh: FloatArray) -> FloatArray:

@@ -11,7 +11,7 @@ import numpy as np
 
 from pexreduce._runtime.compiling import compiled
 from pexreduce.core.types import FloatArray, IntArray
-from pexreduce.solvers.exits import exit_moments, room_for_pieces, split_stay
+from pexreduce.solvers.exits import Together, exit_moments, room_for_pieces, split_stay
 from pexreduce.solvers.lattice import ROUNDING, Lattice, chance_per_rate
 from pexreduce.solvers.lookup import count_reached, join, pick, running_sum
 from pexreduce.solvers.schedule import Schedule
@@ -90,6 +90,7 @@ class Sojourn:
             *room_for_pieces(rates, len(ends)),
             np.empty((7, size)),
             moments,
+            True if n_groups == 1 else None,
         )
         return np.moveaxis(moments, 0, 3).reshape(len(rates), len(ends), orders, schedule.n_subjects)
 
@@ -126,7 +127,8 @@ def _follow_groups(
     knots: FloatArray,
     work: FloatArray,
     moments: FloatArray,
+    together: Together,
 ) -> None:
     for group in range(len(rates)):
         count = split_stay(cuts[group], duration_cuts, 0.0, duration[group], ends[group], pieces, knots)
-        exit_moments(rates[group], jumps, pieces[:count], knots, ends[group], work, moments[group])
+        exit_moments(rates[group], jumps, pieces[:count], knots, ends[group], work, moments[group], together)

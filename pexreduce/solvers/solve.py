@@ -46,10 +46,11 @@ def is_discrete(schedule: Schedule) -> bool:
 
 
 def values_per_subject(graph: Graph, schedule: Schedule, horizon: float) -> int:
-    """Count the rates of one subject or, in steps, the chances."""
+    """Count the rates of one subject and, in steps, the chances."""
     _, n_intervals, n_durations, _ = schedule.values.shape
     n_steps = int(horizon / schedule.step) if schedule.step else 0
-    return max(len(graph.source), 1) * max(n_intervals, n_steps) * n_durations
+    rows = n_intervals * n_durations + n_steps * (n_durations if schedule.cuts.shape[1] > 1 else 2)
+    return max(len(graph.source), 1) * rows
 
 
 def block_size(values: int) -> int:
@@ -67,7 +68,7 @@ def _solve_blocks(
     is_markov = not len(graph.source) or not (is_discrete(schedule) or len(schedule.duration_cuts))
     size = len(graph.roots) * size_of(graph, quantity) * len(times) + 1
     if is_markov:  # its work is on the vectors of one piece, which should stay in the processor's cache
-        size += 100 * (len(graph.source) + 4 * len(graph.nodes))
+        size += 15 * (len(graph.source) + 4 * len(graph.nodes))
     if not is_markov or schedule.cuts.shape[1] > 1:
         size += values_per_subject(graph, schedule, times[-1])
     for block, own in schedule.blocks(block_size(size)):
