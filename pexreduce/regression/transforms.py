@@ -81,6 +81,7 @@ def functions(is_by_cell: bool) -> dict[str, Any]:
         seen = _state.setdefault("seen", values.unique())
         if not isinstance(values.dtype, pd.CategoricalDtype) and not (known := values.isin(seen)).all():
             raise DataError(f"It has levels that the fit never saw ({listing(values[~known])}).")
+        data = values.astype(object) if isinstance(data, np.ndarray) and data.dtype.kind == "U" else data
         return TRANSFORMS["C"](data, *args, **kwargs)
 
     def held_at_the_edges(*args: Any, _state: Any = None, **kwargs: Any) -> Any:

@@ -265,7 +265,8 @@ def test_a_level_without_events_gets_the_exact_poisson_limit(level, weight):
     spells = read("a,0,1,0,2 b,0,2,0,1 c,0,1,0,4 d,0,2,0,3").merge(pd.DataFrame({"copy": range(60)}), how="cross")
     spells = spells.assign(id=range(240), g=np.where(spells["id"].isin(["b", "d"]) & (spells["copy"] < 50), level, "c"))
     spells.loc[spells["g"] == "c", "g"] = "ab".replace(level, "")
-    model = fit("g", spells if weight is None else spells.assign(case_weight=weight), [0, 4])
+    spells = spells if weight is None else spells.assign(case_weight=weight)
+    model = px.HazardModel(px.GLM("g"), px.Expander([0, 4], step=0)).fit(spells)
     hazards, most = model.predict(pd.DataFrame({"g": [level]})), chi2.ppf(0.975, 2) / 2 / 200
     for query, time, expected in [
         ("hazard", 1, most),
