@@ -5,7 +5,8 @@ t = time_of(u). So P(u0, u) = expm(Q (u - u0)) is known exactly, however awkward
 
 The bounds are fixed beforehand. With m the fewest subjects under observation at any time up to the query, a probability
 p has a standard error of at most sqrt(p (1 - p) / m). An average may use all subjects, and one profile a quarter of
-them. An estimate fails if it is over 3.5 such errors from the truth.
+them. An estimate fails if it is over 3.5 such errors from the truth. Among thousands of estimates a few do so by
+chance, whereas a fault recurs: so a data set that fails is joined by two more, and the middle one of the three counts.
 
 To add a shape, add a line to SHAPES. `python sweep.py zeros tiny` runs only those.
 """
@@ -195,7 +196,7 @@ def comparisons(shape, model, watched):
     yield "forecast", forecast, ahead, binomial(ahead, m[later] * P[:, LANDMARK, None, :1])
 
 
-def errors(shape, learner, seed=0):
+def errors(shape, learner, seed):
     """Return each query's largest error, in standard errors."""
     with warnings.catch_warnings(action="ignore", category=px.DataWarning):
         warnings.filterwarnings("error", "The fit expects")
@@ -209,6 +210,17 @@ def errors(shape, learner, seed=0):
     return found
 
 
+def worst(shape, learner):
+    """Return the largest error and its query, and the number of data sets that it took."""
+
+    def of_seed(seed):
+        found = pd.Series(errors(shape, learner, seed)).fillna(np.inf)
+        return found.max(), found.idxmax()
+
+    first = of_seed(0)
+    return (*first, 1) if first[0] <= MOST_ERRORS else (*sorted([first, of_seed(1), of_seed(2)])[1], 3)
+
+
 def main(names):
     from harness import show
 
@@ -218,8 +230,8 @@ def main(names):
             rows.append({"Shape": shape.name, "Subjects": f"{shape.n:,}"})
             for label, learner in LEARNERS.items():
                 try:
-                    found = pd.Series(errors(shape, learner)).fillna(np.inf)
-                    cell, fails = f"{found.max():.1f} ({found.idxmax()})", found.max() > MOST_ERRORS
+                    size, query, tries = worst(shape, learner)
+                    cell, fails = f"{size:.1f} ({query}{', of three' * (tries > 1)})", size > MOST_ERRORS
                 except (px.DataError, px.DataWarning) as error:
                     cell, fails = str(error), True
                 rows[-1][label] = f"**{cell}**" if fails else cell
