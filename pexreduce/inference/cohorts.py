@@ -75,6 +75,12 @@ class Cohorts:
                     starts[curve.better_start(after, self.at, landmark)] = number
         if starts:
             raise too_few_early(f"the estimate{self._name(starts[max(starts)])}", max(starts), curves)
+        emptied = [time for curve in curves if (time := curve.emptied_at(self.begin, self.at.max())) is not None]
+        if emptied and not landmark:
+            warn(
+                f"All who are at risk at time {max(emptied):g} have an event, which decides the estimate for the "
+                "larger number who enter later. Pass a later start=."
+            )
 
     def warn_of_ends(self, samples: Sequence[tuple[int, IntArray]]) -> None:
         """Name the groups whose rows end before the last time, with somebody who can still move."""

@@ -3,7 +3,8 @@
 Under late entry, the factor 1 - dN(t) / Y(t) of an early time stays in the curve for good, however many subjects enter
 afterwards. A risk set is *sparse* if it holds at most ten subjects, and ten times as many have yet to enter. The early
 entrants decide the curve if dN / Y sums to a fifth or more over the sparse risk sets: one event among five subjects,
-or two among ten. Small studies and the thin end of follow-up pass, since few enter after them.
+or two among ten. Small studies and the thin end of follow-up pass, since few enter after them;
+they only get a warning if a risk set is emptied before others enter.
 """
 
 from collections.abc import Sequence
@@ -61,6 +62,15 @@ class FollowUp:
         sparse = self.is_sparse(risk_sets.times)
         hazard = risk_sets.events(self.weight * event)[sparse] / risk_sets.sizes(self.weight)[sparse]
         return float(risk_sets.times[sparse][-1]) if hazard.sum() >= _DECISIVE else None
+
+    def emptied_at(self, begin: float, end: float) -> float | None:
+        """Return the first time within ``(begin, end]`` when all at risk have an event, and more have yet to enter."""
+        entries = np.sort(self.start[self.enters & (self.start > begin)])
+        early = self.event & (self.stop > begin) & (self.stop <= min(end, entries.max(initial=begin)))
+        times, events = np.unique(self.stop[early], return_counts=True)
+        later = len(entries) - np.searchsorted(entries, times)
+        found = times[(events == at_risk(times, self.start, self.stop)) & (later > events)]
+        return float(found[0]) if len(found) else None
 
     def filled_at(self, enough: float, earliest: float = -np.inf, latest: float = np.inf) -> float:
         """Return the first time in a span with enough subjects under observation, or half of the most in that span."""

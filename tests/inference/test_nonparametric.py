@@ -150,3 +150,8 @@ def test_time_in_state_equals_the_restricted_means_of_survfit():
         both = reference("time_in_state").query(f"data == {name!r}").merge(found, on=["sex", "state", "time"])
         assert len(both) >= 4
         assert_allclose(both[["estimate_y", "se_y"]], both[["estimate_x", "se_x"]], rtol=1e-9)
+
+
+def test_a_small_study_is_told_of_an_emptied_risk_set():
+    with pytest.warns(px.DataWarning, match="at time 1 have an event"):
+        assert values(px.aalen_johansen(cohort([1, 4, 5, 6], entry=[0, 2, 2, 3]), [4]))[0] == 0
