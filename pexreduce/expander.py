@@ -8,6 +8,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.exceptions import NotFittedError
 
+from pexreduce._runtime.boundary import any_frame, in_kind, kind_of, to_pandas
 from pexreduce._runtime.frames import column_names
 from pexreduce._runtime.parts import Parts, local
 from pexreduce._runtime.threads import progress
@@ -25,7 +26,7 @@ from pexreduce.table.cohort import Cohort
 from pexreduce.table.encode import encode
 from pexreduce.table.expansion import build_stack, build_table
 from pexreduce.table.freeze import freeze
-from pexreduce.table.layout import Layout
+from pexreduce.table.layout import Layout, Thresholds
 from pexreduce.table.totals import person_time
 
 
@@ -93,14 +94,17 @@ class Expander(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # 
         self.step = step
         self.moves = moves
 
+    @any_frame
     def fit(self, spells: pd.DataFrame, y: None = None) -> Self:
         """Freeze the spec from spells, in a pandas or Dask frame. `y` is ignored."""
         return self._freeze(check_spells(spells, self.transitions))
 
+    @any_frame
     def transform(self, spells: pd.DataFrame) -> pd.DataFrame:
         """Return the table: one row for each piece of a spell and each exit from its state."""
         return self._encode(spells).map(build_table).frame()
 
+    @any_frame
     def fit_transform(self, spells: pd.DataFrame, y: None = None) -> pd.DataFrame:
         """Freeze the spec from spells, and return their table. `y` is ignored."""
         return self._fit_encode(spells).map(build_table).frame()
@@ -117,10 +121,11 @@ class Expander(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # 
         """
         if rows < 1:
             raise DataError(f"rows={rows!r} must be 1 or more.")
-        cohort = local(self._encode(spells), "Expander.batches")
+        cohort, kind = local(self._encode(to_pandas(spells)), "Expander.batches"), kind_of(spells)
         batches = cohort.batches(rows, cohort.count_rows())
-        return (build_table(cohort.take(batch)) for batch in progress(batches, "Expanding"))
+        return (in_kind(build_table(cohort.take(batch)), kind) for batch in progress(batches, "Expanding"))
 
+    @any_frame
     def person_time(self, spells: pd.DataFrame, by: Sequence[str] | str = ("interval",)) -> pd.DataFrame:
         """Sum `event` and `exposure` by transition and other columns of the table, without building it.
 
@@ -136,6 +141,7 @@ class Expander(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # 
         """
         return person_time(self._encode(spells), self._fitted_spec(), column_names(by))
 
+    @any_frame
     def grid(self, newdata: pd.DataFrame | None = None) -> pd.DataFrame:
         """Return the rows to predict rates for: every subject, transition, interval and reachable order summary.
 
@@ -198,8 +204,8 @@ class Expander(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # 
             self.cuts, self.clock, self.duration_cuts, self.transitions, self.history or {}, self.step, self.moves
         )
 
-    def _freeze(self, stays: Parts[Stays], thresholds: Mapping[str, Sequence[float]] | None = None) -> Self:
-        self.spec_: Spec = freeze(stays, replace(self._layout, thresholds=thresholds or {}))
+    def _freeze(self, stays: Parts[Stays], thresholds: Thresholds | None = None) -> Self:
+        self.spec_: Spec = freeze(stays, replace(self._layout, thresholds=thresholds))
         return self
 
     def _fit_encode(self, spells: pd.DataFrame) -> Parts[Cohort]:
@@ -220,6 +226,7 @@ class Expander(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # 
         return stated or self._fitted_spec()
 
 
+@any_frame
 def expand(spells: pd.DataFrame, **options: Any) -> pd.DataFrame:
     """Expand spells into the Poisson table in one call.
 
@@ -244,6 +251,7 @@ def expand(spells: pd.DataFrame, **options: Any) -> pd.DataFrame:
     return Expander(**options).fit_transform(spells)
 
 
+@any_frame
 def stack(
     spells: pd.DataFrame,
     *,

@@ -1,7 +1,7 @@
 """The contract between `HazardModel` and a learner."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from operator import itemgetter
 from typing import Literal, TypeVar
@@ -132,7 +132,7 @@ class Learner(BaseEstimator, ABC):  # type: ignore[misc]
         """Estimate the rates from the data as they were recorded. For exact times this is one call of `fit_rates`."""
         return task.alternate(lambda expected, _: self.fit_rates(expected))[1]
 
-    def thresholds(self, columns: Sequence[str]) -> dict[str, list[float]]:
+    def thresholds(self, columns: Sequence[str], ranges: Mapping[str, tuple[float, float]]) -> dict[str, list[float]]:
         """List, by clock, the times at which the learner needs a cut."""
         return {}
 

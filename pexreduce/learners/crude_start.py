@@ -9,6 +9,8 @@ import pandas as pd
 from pexreduce.core.types import FloatArray
 from pexreduce.learners.base import Task
 from pexreduce.prediction.source import RateSource
+from pexreduce.table.cohort import Cohort
+from pexreduce.table.totals import cell_totals
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,20 +21,32 @@ class CrudeRates(RateSource):
 
     @classmethod
     def of(cls, task: Task) -> "CrudeRates":
-        """Turn the share p who leave a state in a window into the total rate ``-log(1 - p) / width``."""
-        spec, (events, exposure) = task.spec, task.totals
+        """Estimate z, the total rate times the width of a window, from a task whose windows are all at risk.
+
+        Of those in a state when a window begins, a share exp(-z) stay. Where there are none, those who entered within a
+        step tell: of them, a share q = (1 - exp(-z)) / z stay to its end, so that z is about 1 / q - q.
+        """
+        spec, half = task.spec, min(task.mean_weight, 1) / 2  # half a subject more keeps z finite
         widths = np.minimum.reduce(np.meshgrid(*(np.diff(axis.cuts) for axis in spec.axes), indexing="ij")).ravel()
-        width = spec.steps.size if spec.steps else widths
-        exits, at_risk = np.equal.outer(spec.sources, spec.sources) @ events, exposure / width
-        # Half a subject more, who fares as the average one, keeps p below 1, and serves the cells without anybody.
-        prior = task.mean_weight / 2 if task.mean_weight < 1 else 0.5
-        average = events.sum(axis=1, keepdims=True) / (at_risk.sum(axis=1, keepdims=True) + prior)
-        average /= np.maximum(2 * np.equal.outer(spec.sources, spec.sources) @ average, 1)
-        chance = (events + prior * average) / (np.maximum(at_risk, exits) + prior)
-        total = (np.equal.outer(spec.sources, spec.sources) @ chance).clip(1e-300, 1 - 1e-12)
-        return cls(chance / total * -np.log1p(-total) / width)
+        width, rivals = spec.steps.size if spec.steps else widths, np.equal.outer(spec.sources, spec.sources)
+        entrants = np.asarray(sum(task.cohorts.gather(_totals_of_entrants)))
+        events, exposure = task.totals - entrants
+        at_risk = np.maximum(exposure / width, exits := rivals @ events)
+        z = -np.log1p(-exits / (at_risk + half))
+        entries, moves_on = (entrants[1] / width).sum(axis=1), rivals @ entrants[0].sum(axis=1)
+        staying = ((entries - moves_on + half) / (entries + half))[:, None]
+        z = np.where(at_risk > half * 1e-6, z, 1 / staying - staying)
+        causes = task.totals[0] + 1e-6 * task.totals[0].sum(axis=1, keepdims=True)
+        return cls(z / width * causes / (rivals @ causes).clip(min=1e-300))
 
     def rates(self, profiles: pd.DataFrame, transitions: Sequence[int]) -> FloatArray:
         return np.broadcast_to(
             self.values[list(transitions), :, None], (len(transitions), self.values.shape[1], len(profiles))
         )
+
+
+def _totals_of_entrants(cohort: Cohort) -> FloatArray:
+    """Return the events and exposure of those who entered their state within a step: (2, transitions, cells)."""
+    if cohort.follows is None or not cohort.follows.any():
+        return np.zeros((2, len(cohort.spec.transitions), cohort.spec.n_cells))
+    return cell_totals(cohort.take(cohort.follows))[:, :, 0]

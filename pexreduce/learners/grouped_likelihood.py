@@ -25,16 +25,12 @@ from pexreduce.core.types import FloatArray, IntArray
 from pexreduce.learners.base import Task
 from pexreduce.regression.blocks import with_transition
 from pexreduce.regression.design import Design
-from pexreduce.regression.estimate import Estimate
+from pexreduce.regression.estimate import LEAST_STAYING, Estimate
 from pexreduce.regression.likelihood import Likelihood
 from pexreduce.regression.newton import maximise_jointly
 from pexreduce.regression.objective import Derivatives, Parameters
 from pexreduce.table.cohort import Cohort
 from pexreduce.table.windows import Windows
-
-# Where everybody leaves in one step, the likelihood rises for ever with the rate. This share of each window is added to
-# its exposure, which stops the rate where it is the chance of staying.
-_LEAST_STAYING = 1e-10
 
 
 def maximise_grouped(
@@ -80,6 +76,7 @@ def _corrected(
         level_score=level_score,
         level_information=level_information,
         cross=cross,
+        complete=poisson.information + gained[:size, :-1],
     )
 
 
@@ -191,8 +188,8 @@ class _Part:
             moves = (len(paths.kinds) - 1) * np.log(windows.width[paths.kinds[0]])
             log_likelihood += paths.weight @ (shares.log_integral + moves)
             for stay, kinds in enumerate(paths.kinds):
-                expected += np.bincount(kinds + 1, paths.weight * (shares.mean[stay] + _LEAST_STAYING), n_kinds + 1)
-                log_likelihood -= _LEAST_STAYING * paths.weight @ np.append(z, 0)[kinds]
+                expected += np.bincount(kinds + 1, paths.weight * (shares.mean[stay] + LEAST_STAYING), n_kinds + 1)
+                log_likelihood -= LEAST_STAYING * paths.weight @ np.append(z, 0)[kinds]
                 for other, values in zip(paths.kinds, shares.covariance[stay], strict=True):
                     both = (kinds >= 0) & (other >= 0)
                     entries.append(((values * paths.weight)[both], kinds[both], other[both]))

@@ -21,7 +21,8 @@ from pexreduce.learners.wrappers.regressor import Regressor
 from pexreduce.prediction.profiles import Profiles
 from pexreduce.prediction.source import RateSource
 from pexreduce.table.cohort import Cohort
-from pexreduce.table.windows import whole_window_totals, with_windows
+from pexreduce.table.totals import cell_totals
+from pexreduce.table.windows import with_windows
 
 _TURNS = 3
 
@@ -77,11 +78,10 @@ class Plan:
         """The columns that any learner uses."""
         return list(dict.fromkeys(name for each in self.assignments for name in each.features))
 
-    @property
-    def thresholds(self) -> dict[str, list[float]]:
-        """The times at which any learner needs a cut, by clock."""
-        found = [each.learner.thresholds([name for name in each.features if name != "id"]) for each in self.assignments]
-        return {clock: [time for own in found for time in own.get(clock, ())] for clock in ("time", "duration")}
+    def thresholds(self, ranges: Mapping[str, tuple[float, float]]) -> dict[str, list[float]]:
+        """List, by clock, the times at which any learner needs a cut."""
+        found = [each.learner.thresholds(each.features, ranges) for each in self.assignments]
+        return {clock: [time for own in found for time in own.get(clock, ())] for clock in ranges}
 
     def adapt(self, spec: Spec) -> Spec:
         """Mark the columns that only random effects use, and check that each transition has one learner."""
@@ -111,7 +111,7 @@ class Plan:
         """Fit all transitions."""
         cohorts = cohorts.map(partial(self.checked, spec=spec)).keep()
         cohorts = cohorts if spec.is_exact else cohorts.map(with_windows).keep()
-        totals = np.asarray(sum(cohorts.gather(whole_window_totals)))
+        totals = np.asarray(sum(cohorts.gather(cell_totals)))[:, :, 0]
         task = Task(spec, cohorts, tuple(range(len(spec.transitions))), (), self.stacked, totals)
         if not spec.is_exact:
             task = task.given(crude := CrudeRates.of(task))[0]
@@ -136,7 +136,10 @@ class Plan:
                 fits |= fitted.fits if isinstance(fitted, Separate) else dict.fromkeys(transitions, fitted)
         jump_times = Separate(fits).jump_times
         size = spec.n_cells if jump_times is None else len(jump_times)
-        return Separate({k: fits.get(k) or Constant(0.0 if exposure[k] else np.nan, size) for k in range(len(events))})
+        return Separate(
+            {k: fits.get(k) or Constant(0.0 if exposure[k] else np.nan, size) for k in range(len(events))},
+            task.totals / task.mean_weight,
+        )
 
     def checked(self, cohort: Cohort, spec: Spec) -> Cohort:
         """Drop the spells of weight 0, and refuse values that a learner would misread."""

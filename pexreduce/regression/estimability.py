@@ -13,6 +13,8 @@ from scipy.linalg import LinAlgError, cho_solve, cholesky, eigh
 
 from pexreduce.core.types import BoolArray, FloatArray
 
+_VANISHED = 1e-6  # of the information at the start
+
 
 def stable_cholesky(matrix: FloatArray, ridge: float = 0.0) -> FloatArray:
     """Return the lower Cholesky factor, raising the diagonal by a share that grows until rounding allows one."""
@@ -55,20 +57,38 @@ def independent_columns(information: FloatArray, candidates: BoolArray) -> tuple
 def split_off_vanished(
     precision: FloatArray, at_start: FloatArray, unpenalised: BoolArray
 ) -> tuple[FloatArray, FloatArray]:
-    """Find the directions whose information vanished during the fit, because no event holds their rates up.
+    """Find the directions whose information vanished during the fit, because the likelihood rises in them for ever.
 
-    Return the covariance with them held fixed, and a mixture of them.
+    Return the covariance with them held fixed, and the directions as columns, each with a unit of information at the
+    start.
     """
     now, before = (each[np.ix_(unpenalised, unpenalised)] for each in (precision, at_start))
     directions, scale = np.zeros((len(precision), 0)), np.sqrt(at_start.diagonal())
     if (stable_cholesky(now).diagonal() < 1e-2 * stable_cholesky(before).diagonal()).any():
         scales = np.outer(scale[unpenalised], scale[unpenalised])
         shares, found = eigh(now / scales, before / scales)
-        directions = np.eye(len(precision))[:, unpenalised] @ found[:, shares < 1e-6] / scale[:, None]
+        directions = np.eye(len(precision))[:, unpenalised] @ found[:, shares < _VANISHED] / scale[:, None]
     # Give them a unit of information, invert, and take the resulting variance out again.
     pinned = at_start @ directions
-    covariance = inverse(stable_cholesky(precision + pinned @ pinned.T)) - directions @ directions.T
-    return covariance, _without_noise(directions @ _generic(directions.shape[1]) * scale) / scale
+    return inverse(stable_cholesky(precision + pinned @ pinned.T)) - directions @ directions.T, directions
+
+
+def sort_vanished(
+    directions: FloatArray, scale: FloatArray, complete: FloatArray | None, expected: FloatArray
+) -> tuple[FloatArray, FloatArray, FloatArray]:
+    """Tell the directions in which rates fell to 0 from those in which they rose until everybody leaves in a step.
+
+    Only the latter keep the `complete` information of exact times. Return a mixture of each kind, and the change of
+    the coefficients that raises the log of each risen rate by 1.
+    """
+    fallen, risen, rise = directions, directions[:, :0], np.zeros(len(scale))
+    if complete is not None and directions.size:
+        shares, rotation = eigh(directions.T @ complete @ directions)
+        has_risen = shares > _VANISHED
+        fallen, risen = directions @ rotation[:, ~has_risen], directions @ rotation[:, has_risen]
+        rise = risen @ (expected @ risen / shares[has_risen])
+    zero, certain = (_without_noise(each @ _generic(each.shape[1]) * scale) / scale for each in (fallen, risen))
+    return zero, certain, rise
 
 
 def inverse(factor: FloatArray) -> FloatArray:

@@ -1,11 +1,17 @@
 """The result of a penalised Poisson regression."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from pexreduce.core.types import BoolArray, FloatArray
 from pexreduce.regression.design import Design
+
+# Where everybody leaves in one step, the likelihood rises for ever with the rate. This share of each step with a move
+# is added to the exposure, which stops the rate where it is the chance of staying.
+LEAST_STAYING = 1e-10
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +38,8 @@ class Estimate:
     eventless: BoolArray  # indicators without events, whose rate is 0
     aliased: FloatArray  # a direction in which no row with exposure changes
     vanished: FloatArray  # a direction in which only rows without events change
+    certain: FloatArray  # a direction in which only rows change that everybody leaves within a step
+    rise: FloatArray  # the change in such directions that raises the log of those rates by 1
     expected: FloatArray  # the events that each indicator expects
     recession: Recession
     totals: FloatArray  # the events and the exposure
@@ -59,7 +67,7 @@ class Estimate:
         This is for reports. Whatever does not depend on the columns is more precise in the working ones.
         """
         if self.design.written is None:
-            return self
+            return replace(self, vanished=self.vanished + self.certain)
         design, matrix = self.design.written
 
         def direction(working: FloatArray) -> FloatArray:
@@ -71,7 +79,7 @@ class Estimate:
             coefficients=matrix @ self.coefficients,
             covariance=matrix @ self.covariance @ matrix.T,
             aliased=direction(self.aliased),
-            vanished=direction(self.vanished),
+            vanished=direction(self.vanished) + direction(self.certain),
         )
 
     def lifts(self, events: float) -> FloatArray:
@@ -81,3 +89,15 @@ class Estimate:
         if self.vanished.any() and (late := self.recession).events > 0:
             return np.vstack([lifts, late.coefficients - self.coefficients - late.step * np.log(events / late.events)])
         return lifts
+
+
+def boundary_changes(estimates: Sequence[Estimate], count: float) -> FloatArray:
+    """Return changes of all coefficients that each make so many expected of what was never seen: (any, columns).
+
+    That is an event where a rate is 0, or a subject who stays where everybody left within a step.
+    """
+    changes: FloatArray = block_diag(*(each.lifts(count) for each in estimates))
+    if (leaving := sum(each.rise @ each.expected for each in estimates)) > 2 * count:
+        rise = np.concatenate([each.rise for each in estimates])
+        return np.vstack([changes, rise * np.log(np.log(count / leaving) / np.log(LEAST_STAYING))])
+    return changes

@@ -20,6 +20,7 @@ from pexreduce._runtime.threads import in_threads_lazily
 from pexreduce.core.types import BoolArray, FloatArray, IntArray
 from pexreduce.regression.blocks import Block, Blocks
 from pexreduce.regression.design import Design, Slice
+from pexreduce.regression.estimability import is_binary
 from pexreduce.regression.exposure import Expected
 from pexreduce.regression.objective import Derivatives
 from pexreduce.table.cohort import Cohort
@@ -79,7 +80,7 @@ class Likelihood:
         self.n_levels = 0 if design.frailty is None else len(design.frailty.levels)
         self.copies = np.ones(self.n_levels) if copies is None else copies  # how many levels each stands for
         self.observed, self.observed_by_level = np.zeros(len(design)), np.zeros(self.n_levels)
-        is_binary = np.ones(design.n_features, dtype=bool)
+        binary_features = np.ones(design.n_features, dtype=bool)
         for by_transition, by_level, binary in blocks.gather(
             partial(
                 _observed,
@@ -91,10 +92,10 @@ class Likelihood:
             for transition, sums in by_transition.items():
                 self.observed[design.slices[transition].columns] += sums
             self.observed_by_level += by_level
-            is_binary &= binary
-        self.is_indicator = is_binary[design.feature]
+            binary_features &= binary
+        self.is_indicator = binary_features[design.feature]
         for own in map(design.slices.__getitem__, transitions):
-            self.is_indicator[own.columns] &= _is_binary(own.by_cell)
+            self.is_indicator[own.columns] &= is_binary(own.by_cell)
 
     def point(
         self,
@@ -192,17 +193,13 @@ def _observed(
 ) -> tuple[dict[int, FloatArray], FloatArray, BoolArray]:
     """Sum the columns and the levels over the events, and find the features that are 0 or 1."""
     sums: dict[int, FloatArray] = {transition: np.zeros(len(own.columns)) for transition, own in slices.items()}
-    by_level, is_binary = np.zeros(n_levels), np.ones(n_features, dtype=bool)
+    by_level, binary_features = np.zeros(n_levels), np.ones(n_features, dtype=bool)
     for block in blocks:
-        is_binary &= _is_binary(block.features[:100])
-        is_binary[is_binary] = _is_binary(block.features[:, is_binary])
+        binary_features &= is_binary(block.features[:100])
+        binary_features[binary_features] = is_binary(block.features[:, binary_features])
         for transition in (each for each in block.transitions if each in slices):
             own, (row, cell, weight) = slices[transition], block.events[transition]
             by_cell = membership(cell, len(own.by_cell), weight) @ block.features[row]
             sums[transition] += (own.by_cell * by_cell[:, own.feature]).sum(axis=0)
             by_level += 0 if block.level is None else np.bincount(block.level[row], weight, n_levels)
-    return sums, by_level, is_binary
-
-
-def _is_binary(columns: FloatArray) -> BoolArray:
-    return np.asarray(((columns == 0) | (columns == 1)).all(axis=0))
+    return sums, by_level, binary_features

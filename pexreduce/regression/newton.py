@@ -20,7 +20,7 @@ from scipy.linalg import block_diag
 from pexreduce._runtime.threads import progress, serial_algebra
 from pexreduce.core.types import FloatArray
 from pexreduce.errors import DataError
-from pexreduce.regression.estimability import split_off_vanished
+from pexreduce.regression.estimability import sort_vanished, split_off_vanished
 from pexreduce.regression.estimate import Estimate, Recession
 from pexreduce.regression.frailty import Posterior
 from pexreduce.regression.initial import Initial
@@ -202,7 +202,12 @@ class _Search:
             block_diag(*(each.cross for each in crude)),
             np.concatenate([each.by_level for each in crude]),
         )
-        covariance, vanished = split_off_vanished(local.precision, at_start.precision, ~self.penalties.is_shrunk)
+        covariance, directions = split_off_vanished(local.precision, at_start.precision, ~self.penalties.is_shrunk)
+        complete = None if here.complete is None else here.complete[np.ix_(self.fitted, self.fitted)]
+        scale = np.sqrt(at_start.precision.diagonal())
+        vanished, certain, rise = map(
+            self._widened, sort_vanished(directions, scale, complete, here.expected[self.fitted])
+        )
         freedom = self.penalties.freedom(covariance, self.smoothness)
         inherited = (local.absorbed @ covariance * local.absorbed).sum(axis=1)
         level_freedom = here.level_information / local.level_precision - self.prior_precision * inherited
@@ -215,7 +220,7 @@ class _Search:
             self._widened(self._widened(each).T)
             for each in (covariance + errors.T @ errors, local.information, self.penalties.total(self.smoothness))
         )
-        vanished, absorbed, errors = map(self._widened, (vanished, local.absorbed, errors))
+        absorbed, errors = map(self._widened, (local.absorbed, errors))
 
         estimates, smooths = [], _spans([len(each.guess) for each in self.models])
         for number, model in enumerate(self.models):
@@ -231,6 +236,8 @@ class _Search:
                     eventless=model.eventless,
                     aliased=model.aliased,
                     vanished=model.vanished + vanished[columns],
+                    certain=certain[columns],
+                    rise=rise[columns],
                     expected=here.expected[columns],
                     recession=self.recessions[number],
                     totals=model.totals.sum(axis=(1, 2)),

@@ -1,12 +1,13 @@
 """Choosing and checking interval boundaries."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from pexreduce.core.observation import Steps
-from pexreduce.core.times import snap, tolerance
+from pexreduce.core.times import snap, snap_to, tolerance
 from pexreduce.core.types import FloatArray
 from pexreduce.errors import DataError
 
@@ -54,6 +55,8 @@ def choose_cuts(
     rule = max(rule, len(_distinct(fixed)) + (DEFAULT_INTERVALS // 3 if rule >= DEFAULT_INTERVALS else -1))
     times = events[np.diff(events, prepend=-np.inf) > tolerance(events)]
     voids = _voids(times, first, last, lattice)[: (rule + 1 - len(fixed)) // 6]
+    empty = np.diff(voids).sum()
+    room = rule * (1 - empty / (last - first) / _LONGEST)  # the intervals that the voids leave for the rest
     for count in [*[None] * (len(times) < rule), *range(rule, 0, -1)]:  # ties may leave room for a cut at every event
         quantiles = events
         if count and len(events):
@@ -61,7 +64,7 @@ def choose_cuts(
         cuts = _distinct(np.concatenate([fixed, voids.ravel(), quantiles]))
         middles = (cuts[1:] + cuts[:-1])[:, None] / 2
         is_void = ((voids[:, 0] < middles) & (middles < voids[:, 1])).any(axis=1)
-        longest = _LONGEST * (last - first - np.diff(voids).sum() * ~is_void) / rule
+        longest = np.where(is_void, _LONGEST * (last - first) / rule, _LONGEST * (last - first - empty) / room)
         parts = np.ceil(np.diff(cuts) / longest - 1e-9).clip(min=1).astype(int)
         if lattice:
             parts = np.minimum(parts, np.round(np.diff(cuts) / lattice.size).clip(min=1).astype(int))
@@ -71,6 +74,23 @@ def choose_cuts(
         [np.linspace(left, right, n + 1)[1:-1] for left, right, n in zip(cuts[:-1], cuts[1:], parts, strict=True)]
     )
     return _distinct(np.concatenate([cuts, lattice.nearest(inner) if lattice else inner]))
+
+
+def usable_cuts(clock: str, cuts: FloatArray, steps: Steps | None, needed: Sequence[float]) -> FloatArray:
+    """Add the cuts that a formula needs. In steps, a step belongs to the interval that holds its end."""
+    thresholds = snap_to(np.array(needed, dtype=float), cuts)
+    thresholds = thresholds[(thresholds > cuts[0]) & (thresholds < cuts[-1])]
+    if steps is None:
+        return np.union1d(cuts, thresholds)
+    lattice = steps if clock == "time" else steps.of_durations()
+    floored = lattice.floor(cuts)
+    if lattice.first_start is not None and cuts[0] == lattice.opening:
+        floored[0] = lattice.first_start
+    if floored[0] == floored[-1]:
+        raise DataError(f"The cuts hold the end of no step of {steps.size:g}. Give them in the unit of the spells.")
+    # A step that a threshold divides gets an interval to itself, and its midpoint decides the side.
+    around = np.append(lattice.floor(thresholds), lattice.ceil(thresholds))
+    return np.union1d(floored, around.clip(floored[0], floored[-1]))
 
 
 def most_spikes(rule: int | str) -> int:

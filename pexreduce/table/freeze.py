@@ -17,10 +17,10 @@ from pexreduce.core.stays import Stays
 from pexreduce.core.times import snap, snap_to
 from pexreduce.core.types import FloatArray, State, Transition
 from pexreduce.errors import DataError, listing
-from pexreduce.table.cuts import choose_cuts, most_spikes
-from pexreduce.table.lattice import Recording, find_recording
+from pexreduce.table.cuts import choose_cuts, most_spikes, usable_cuts
 from pexreduce.table.layout import Layout
 from pexreduce.table.paths import with_summaries
+from pexreduce.table.recording import Recording, find_recording
 from pexreduce.table.spikes import find_spikes, is_large, lead_in
 from pexreduce.table.tallies import subject_counts, tally
 from pexreduce.table.timing import timed
@@ -77,14 +77,16 @@ def _axis(
     first, last = min(part.ranges[clock][0] for part in parts), max(part.ranges[clock][1] for part in parts)
     if first >= last:
         raise DataError("Nobody is at risk of any transition. Check the times, the weights and transitions=.")
+    needed = layout.thresholds({clock: (first, last)}).get(clock, ()) if layout.thresholds else ()
     if layout.given[clock] is not None:
-        return replace(layout.given_axis(clock, recording.steps), followed=(first, last))
+        return replace(layout.given_axis(clock, recording.steps, needed), followed=(first, last))
     rule, restarts = layout.rules[clock], clock == "duration"
     lattice = recording.lattice.of_durations() if recording.lattice and restarts else recording.lattice
     events = np.concatenate([part.events[clock] for part in parts])
     spikes = heaps = fixed = np.empty(0)
     if len(events) and (recording.has_ties or (restarts and len(np.unique(snap(events)[0])) + 2 < len(events))):
         counts = tally(stays, transitions, clock)
+        counts = counts.by_step(lattice) if lattice and recording.in_steps else counts
         typical_count = float(np.median(np.concatenate([part.counts for part in parts]))) or 1.0
         spikes = find_spikes(counts, lattice, (first, last), typical_count)
         if lattice and recording.in_steps:
@@ -103,7 +105,7 @@ def _axis(
             fixed = np.arange(first, last, lattice.size)
     weights = np.concatenate([part.weights for part in parts])
     cuts = choose_cuts(rule, first, last, events, weights, lattice, fixed)
-    cuts = layout.with_thresholds(clock, cuts, recording.steps)
+    cuts = usable_cuts(clock, cuts, recording.steps, needed)
 
     def intervals(ends: FloatArray) -> tuple[int, ...]:
         return tuple(sorted((np.searchsorted(cuts, snap_to(ends, cuts)) - 1).tolist()))

@@ -1,22 +1,22 @@
 """What the user asks of the table."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from math import inf
 from numbers import Real
 from typing import Any
-
-import numpy as np
 
 from pexreduce.core.axes import Axis
 from pexreduce.core.observation import Steps
 from pexreduce.core.spec import Spec
 from pexreduce.core.states import canonical_transitions, states_left, states_of
-from pexreduce.core.times import snap_to
 from pexreduce.core.types import Clock, FloatArray, State, Transition
 from pexreduce.errors import DataError, listing
 from pexreduce.history import Summary
-from pexreduce.table.cuts import given_cuts
+from pexreduce.table.cuts import given_cuts, usable_cuts
+
+# The cuts that a formula needs on each clock, given the range of the data there.
+Thresholds = Callable[[Mapping[str, tuple[float, float]]], Mapping[str, Sequence[float]]]
 
 DURATION_INTERVALS = 12  # the default of `duration_cuts`
 
@@ -32,7 +32,7 @@ class Layout:
     history: Mapping[str, Summary]
     step: Any = "auto"
     moves: str = "auto"
-    thresholds: Mapping[str, Sequence[float]] = field(default_factory=dict)  # cuts that a formula needs, by clock
+    thresholds: Thresholds | None = None
 
     def __post_init__(self) -> None:
         if self.clock not in ("forward", "reset", "both"):
@@ -70,25 +70,11 @@ class Layout:
             for (clock, rule), name in zip(self.rules.items(), ("cuts", "duration_cuts"), strict=False)
         }
 
-    def given_axis(self, clock: str, steps: Steps | None) -> Axis:
+    def given_axis(self, clock: str, steps: Steps | None, needed: Sequence[float] = ()) -> Axis:
         """Make an axis from the user's own cuts."""
         cuts = self.given[clock]
         assert cuts is not None
-        return Axis(clock, self.with_thresholds(clock, cuts, steps), restarts=clock == "duration")
-
-    def with_thresholds(self, clock: str, cuts: FloatArray, steps: Steps | None) -> FloatArray:
-        """Add the cuts that a formula needs. In steps, a step belongs to the interval that holds its end."""
-        needed = snap_to(np.array(self.thresholds.get(clock, ()), dtype=float), cuts)
-        cuts = np.union1d(cuts, needed[(needed > cuts[0]) & (needed < cuts[-1])])
-        if steps is None:
-            return cuts
-        lattice = steps if clock == "time" else steps.of_durations()
-        floored = lattice.floor(cuts)
-        if lattice.first_start is not None and cuts[0] == lattice.opening:
-            floored[0] = lattice.first_start
-        if len(floored := np.unique(floored)) < 2:
-            raise DataError(f"The cuts hold the end of no step of {steps.size:g}. Give them in the unit of the spells.")
-        return floored
+        return Axis(clock, usable_cuts(clock, cuts, steps, needed), restarts=clock == "duration")
 
     def spec(
         self,

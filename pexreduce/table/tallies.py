@@ -6,8 +6,9 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from pexreduce._runtime.arrays import locate, sum_by
+from pexreduce._runtime.arrays import as_before, locate, sum_by
 from pexreduce._runtime.parts import Parts
+from pexreduce.core.observation import Steps
 from pexreduce.core.stays import Stays
 from pexreduce.core.times import snap, snap_to
 from pexreduce.core.types import FloatArray, Transition
@@ -23,6 +24,13 @@ class Tally:
     times: FloatArray
     increments: FloatArray  # Nelson-Aalen's, with case weights
     subjects: FloatArray  # at risk
+
+    def by_step(self, steps: Steps) -> "Tally":
+        """Join the times that a reader split within a step."""
+        points = steps.ceil(self.times)
+        first = np.flatnonzero(~as_before(points))
+        staying = np.multiply.reduceat(1 - self.increments, first)
+        return Tally(points[first], 1 - staying, np.maximum.reduceat(self.subjects, first))
 
 
 def subject_counts(stays: Stays) -> FloatArray:

@@ -21,7 +21,6 @@ from pexreduce._runtime.frames import distinct_rows
 from pexreduce.core.simplex import Shares, share_step
 from pexreduce.core.types import BoolArray, FloatArray, IntArray
 from pexreduce.table.cohort import Cohort
-from pexreduce.table.totals import cell_totals
 
 Rates = Callable[[pd.DataFrame, Sequence[int]], FloatArray]  # as `RateSource.rates`
 
@@ -46,11 +45,6 @@ def with_windows(cohort: Cohort) -> Cohort:
         return cohort
     window[np.isinf(window)] = 0
     return replace(cohort, window=window, spent=np.ones(len(cohort)), follows=np.zeros(len(cohort), dtype=bool))
-
-
-def whole_window_totals(cohort: Cohort) -> FloatArray:
-    """Return the events and exposure of those who were in their state when a window began: (2, transitions, cells)."""
-    return cell_totals(cohort if cohort.follows is None else cohort.take(~cohort.follows))[:, :, 0]
 
 
 class Passages(NamedTuple):
@@ -124,7 +118,7 @@ class Windows:
             return cohort
         spent = np.append(cohort.spent, 0)
         for paths, shares in zip(self.paths, self.shares(z), strict=True):
-            spent[paths.spells] = shares.mean.clip(min=1e-4)[:, paths.twin]  # no spell may lose its last cell
+            spent[paths.spells] = shares.mean.clip(min=1e-6)[:, paths.twin]  # no spell may lose its last cell
         return cohort.with_spent(spent[:-1])
 
     def change(self, z: FloatArray) -> float:
@@ -143,6 +137,14 @@ class Windows:
             moves = (len(paths.kinds) - 1) * np.log(self.width[paths.kinds[0]])
             added[paths.spells[0]] = (shares.log_integral + moves)[paths.twin] + loads.sum(axis=0)
         return added
+
+
+def expected_cohort(cohort: Cohort, rates: Rates) -> Cohort:
+    """Return spells as they were recorded with the exposure that some rates expect."""
+    if cohort.spec.is_exact:
+        return cohort
+    windows = Windows.of(with_windows(cohort))
+    return windows.expected(windows.loads(rates, range(len(cohort.spec.transitions))))
 
 
 def _paths(spells: IntArray, kind: IntArray, leads: BoolArray, moved: BoolArray, weight: FloatArray) -> list[Passages]:

@@ -98,7 +98,8 @@ def test_default_cuts_follow_the_events_and_subdivide_a_long_tail():
     )
     assert (cuts[0], cuts[-1], len(cuts)) == (3, 103, 21)
     assert np.diff(cuts).max() <= 15
-    assert np.ptp(np.histogram(time, cuts)[0][:10]) <= 1
+    assert np.diff(cuts[cuts <= time[:-1].max()]).max() < 2  # the far outlier widens no interval that has events
+    assert np.ptp(np.histogram(time, cuts)[0][:9]) <= 1
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """`GLM`: from a formula and a cohort to fitted estimates."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from pexreduce.core.features import select_features
 from pexreduce.core.spec import CLOCK_COLUMNS, TRANSITION_COLUMNS
@@ -9,6 +10,7 @@ from pexreduce.errors import DataError, listing
 from pexreduce.learners.base import Learner, Task
 from pexreduce.learners.glm.fitted_glm import FittedGLM
 from pexreduce.learners.glm.prepared_glm import PreparedGLM
+from pexreduce.learners.grouped_likelihood import maximise_grouped
 from pexreduce.regression.formula import Term, parse, variables_of
 from pexreduce.regression.newton import maximise
 from pexreduce.regression.thresholds import find_thresholds
@@ -76,6 +78,14 @@ class GLM(Learner):
         likelihoods = prepared.likelihoods(prepared.task.cohorts)
         estimates = [maximise(each, prepared.task.totals[:, each.transitions]) for each in likelihoods]
         return prepared.finish(estimates, self.cluster)
+
+    def fit_observed(self, task: Task) -> FittedGLM:
+        """Where times are not exact, take Newton steps on the likelihood of the times as they were recorded."""
+        if task.spec.is_exact:
+            return self.fit_rates(task)
+        prepared = self.prepare(task)
+        estimates, joint, cohorts = maximise_grouped(prepared.task, list(prepared.likelihoods(prepared.task.cohorts)))
+        return replace(prepared, task=prepared.task.with_cohorts(cohorts)).finish(estimates, self.cluster, joint)
 
     def prepare(self, task: Task) -> PreparedGLM:
         """Freeze the designs, with their knots and levels."""
