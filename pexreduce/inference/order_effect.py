@@ -4,8 +4,8 @@ Among the stays with either of two values of an order summary, the rate at durat
 
     log rate = a(d) + f(e) + g(e + d) + beta * [first value] + the user's terms,
 
-with a free in each interval, and f and g smooth. Without f and g, an order that merely takes longer to complete would
-seem to matter wherever rates change with the time since the origin.
+with a free in each interval, and f and g natural splines. Without f and g, an order that merely takes longer to
+complete would seem to matter wherever rates change with the time since the origin.
 """
 
 import re
@@ -119,8 +119,8 @@ def order_effect(
     cuts : int, "events" or array-like, optional
         On the reset clock, as in `Expander`. By default, an interval for every 15 events, up to 20.
     adjust_entry : bool, default True
-        Compare stays that began at equal times, through ``s(entry_time) + s(time)``. Where the formula names one of
-        these columns, its own terms take the place of that smooth.
+        Compare stays that began at equal times, through splines of `entry_time` and `time`. Where the formula names
+        one of these columns, its own terms take the place of that spline.
     step : float or "auto", default "auto"
         As in `Expander`.
     ci : float, default 0.95
@@ -152,20 +152,20 @@ def order_effect(
 
     named = variables_of(parse(formula or "1", [*stays.covariates, "interval", "duration", "time"]))
     terms = [formula or "1"] if {"interval", "duration"} & set(named) else ["interval", formula or "1"]
-    if adjust_entry and stays.covariates["entry_time"].nunique() > 1:
-        terms += [f"s({name})" for name in ("entry_time", "time") if name not in named]
+    n_events = int((stays.target == stays.states.index(pair[1])).sum())
+    adjusts = adjust_entry and stays.covariates["entry_time"].nunique() > 1
+    terms += [_spline(name, n_events) for name in ("entry_time", "time") if adjusts and name not in named]
     base = " + ".join(terms)
     compared = stays.with_covariates([*named, "entry_time", _GROUP]).to_frame()
     is_repeated = compared.drop_duplicates(["id", "entered"])["id"].duplicated().any()
     is_robust = bool(is_repeated and "id" not in named) or "case_weight" in compared
 
-    n_events = int((compared["to_state"] == pair[1]).sum())
     cuts = min(max(n_events // 15, 1), 20) if cuts is None else cuts
     expander = Expander(cuts, "reset", transitions=transitions, step=step)
     label = transition_label(pair)
     overlap = _overlap(expander, compared, label, contrast)
     intervals = "interval"
-    if "time" in named or "s(time)" in terms:
+    if adjusts or "time" in named:
         expander = Expander(_FORWARD_INTERVALS, "both", expander.cuts_, transitions, step=step)
         intervals = "duration_interval"
 
@@ -205,6 +205,12 @@ def order_effect(
         duration_p_value=duration_p_value,
         overlap=overlap,
     )
+
+
+def _spline(name: str, n_events: int) -> str:
+    """Write a natural spline that grows with the events. A penalty would leave some of the confounding in."""
+    df = min(round(n_events**0.25), n_events // 20, 12)
+    return f"cr({name}, df={df}, constraints='center')" if df > 1 else name
 
 
 def _compared(

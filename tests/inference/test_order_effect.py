@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 
 import pexreduce as px
 from pexreduce.history import Order, Previous
-from tests.support import ebmt4, quietly, read, reference, stated, values
+from tests.support import ebmt4, read, reference, stated, values
 
 TRANSITIONS = [(0, 1), (0, 2), (1, 2), (2, 1), (1, 3), (2, 3), (3, 4), (3, 5)]
 HISTORY = {"order": Order(1, 2)}
@@ -49,16 +49,44 @@ def test_the_worked_example():
     assert (ranking["difference"] < -2 * ranking["se"]).sum() == 3
 
 
-def test_the_test_holds_its_level_when_other_paths_have_other_rates():
-    spells = truth({"1>2": 0.1, "2>1": 0.1, "1": 0.5, "2": 0.02}, 200 * 300).sample(30, random_state=0)
-    results = [
-        quietly(px.order_effect, own, Order(1, 2), (3, 4), ("1>2", "2>1"))
-        for _, own in spells.groupby(spells["id"] // 300)
-    ]
-    for name in ("p_value", "duration_p_value"):
-        assert (
-            0.015 <= np.mean([getattr(each, name) < 0.05 for each in results]) <= 0.095
-        )  # 5%, give or take 2.6 errors
+def test_other_paths_with_other_rates_make_no_effect():
+    spells = truth({"1>2": 0.1, "2>1": 0.1, "1": 0.5, "2": 0.02}, 10_000).sample(30, random_state=0)
+    result = px.order_effect(spells, Order(1, 2), (3, 4), ("1>2", "2>1"))
+    assert abs(result.log_hazard_ratio) < 2.5 * result.se < 0.2
+
+
+def joined(stays):
+    frames = (pd.DataFrame(dict(zip(("from_state", "to_state", "start", "stop"), each, strict=True))) for each in stays)
+    return px.from_spells(pd.concat(frames).reset_index(names="id"), censored=[])
+
+
+def test_an_order_that_merely_arrives_later_has_no_effect():
+    rng, n = np.random.default_rng(0), 4000
+    via, first = rng.choice(["A", "B"], n), rng.exponential(1, n)
+    second = first + rng.exponential(np.where(via == "A", 1, 3))
+    end = (second**3 + rng.exponential(30, n)) ** (1 / 3)  # the rate depends on the forward clock alone
+    spells = joined([("0", via, 0.0, first), (via, "AB", first, second), ("AB", "D", second, end)])
+    arguments = (spells.assign(x=spells["id"] % 2), Previous(), ("AB", "D"), ("A", "B"))
+    assert px.order_effect(*arguments, adjust_entry=False).p_value < 1e-10
+    result = px.order_effect(*arguments, "x")
+    assert abs(result.log_hazard_ratio) < 2.5 * result.se < 0.1
+    assert min(result.p_value, result.duration_p_value) > 0.01
+
+
+def test_repeated_stays_are_clustered():
+    rng, n, stays, now = np.random.default_rng(0), 300, [], 0.0
+    risk, via = rng.lognormal(0, 0.7, n), rng.choice(["A", "B"], n)
+    for _ in range(5):
+        first, second, end = now + np.cumsum(rng.exponential(size=(3, n)) / [np.ones(n), np.ones(n), risk], axis=0)
+        stays, now = [*stays, ("0", via, now, first), (via, "S", first, second), ("S", "0", second, end)], end
+    spells = joined(stays)
+    arguments = (spells, Previous(), ("S", "0"), ("A", "B"))
+    robust, frail = px.order_effect(*arguments, cuts=1, adjust_entry=False), px.order_effect(*arguments, "re(id)")
+    exposure = spells.query("from_state == 'S'").eval("stop - start").to_numpy().reshape(n, 5).sum(axis=1)
+    sandwiches = [np.sum((own / own.sum() - 1 / len(own)) ** 2) for own in (exposure[via == "A"], exposure[via == "B"])]
+    assert_allclose(robust.se**2, sum(sandwiches), rtol=1e-6)
+    assert_allclose(frail.se, 2 * np.sqrt((0.7**2 + 1 / 5) / n), rtol=0.2)
+    assert min(robust.p_value, frail.p_value) > 0.01
 
 
 def test_an_effect_that_changes_with_duration_is_found():

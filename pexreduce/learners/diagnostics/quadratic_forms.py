@@ -33,6 +33,7 @@ from pexreduce.regression.estimate import Estimate
 _SMOOTHEST = 20.0  # m of a smooth's first curved direction, which gives a cubic spline about 3.5 degrees of freedom
 _LEAST_WEIGHT = 0.02
 _LEAST_INFORMATION = 1e-12  # keeps the directions in which a rate has run to 0 among the degrees of freedom
+_EVENTLESS = 1e-100  # the same for an indicator without events
 _NEGLIGIBLE = 1e-8
 
 
@@ -61,7 +62,8 @@ class WorkingModel:
         prior = estimate.penalty * random_columns(estimate.design)
         score = (score - prior @ estimate.coefficients)[kept]
         among = np.ix_(kept, kept)
-        information, free = (estimate.information + prior)[among], (estimate.fitted | estimate.eventless)[kept]
+        information = (estimate.information + prior + np.diag(estimate.eventless * _EVENTLESS))[among]
+        free = (estimate.fitted | estimate.eventless)[kept]
         free = free & (information.diagonal() > 0)
         scale = np.sqrt(information.diagonal()[free])
         values, vectors = np.linalg.eigh(information[np.ix_(free, free)] / np.outer(scale, scale))

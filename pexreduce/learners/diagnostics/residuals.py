@@ -41,6 +41,10 @@ def score_residuals(cohort: Cohort, estimate: Estimate) -> pd.DataFrame:
     design = estimate.design
     cohort = cohort.take(np.isin(cohort.state, design.spec.sources[estimate.transitions]))
     scores = subject_scores(replace(cohort, weight=None), estimate)
+    # The scores sum to the pull of the penalty, which is shared out among the events.
+    events = (cohort.events * np.isin(design.spec.exit_table[cohort.state], estimate.transitions)).sum(axis=1)
+    shares = np.bincount(np.unique(cohort.subject, return_inverse=True)[1], events) / (estimate.totals[0] or 1)
+    scores -= np.outer(shares, estimate.penalty @ estimate.coefficients)
     is_baseline = design.feature == 0
     baseline = is_baseline & estimate.fitted
     in_smooth = np.isin(np.arange(len(design)), [column for each in design.penalties for column in each.columns])
