@@ -15,6 +15,9 @@ where m_j is the information in a direction over its penalty. That penalty is se
 is small just when y happens to be large, which is why tests on the fitted degrees of freedom reject too often. Under
 the hypothesis, Q is a sum of independent chi-squares of one degree of freedom with the weights w_j.
 
+With a sandwich, plain terms take Wald's statistic. For a smooth, the sandwich is too noisy to invert in the rough
+directions, so Q stays, and the weights of its chi-squares become the eigenvalues of its covariance (Rao and Scott).
+
 The prior of a random effect counts as data: its penalty is part of H and of M.
 """
 
@@ -127,14 +130,18 @@ class WorkingModel:
         directions, weights, residual = self.components(hypothesis)
         if not len(weights):
             return np.nan, 0.0, np.nan
-        values = directions.T @ residual
+        values, df = directions.T @ residual, float(weights.sum())
+        statistic = float(weights @ values**2)
         if self.covariance is not None:
             covariance = directions.T @ self.covariance @ directions
-            if np.linalg.eigvalsh(covariance)[0] <= 1e-10 * covariance.trace():  # fewer subjects than directions
-                return np.nan, weights.sum(), np.nan
-            values = np.linalg.solve(np.linalg.cholesky(covariance), values)
-        statistic = float(weights @ values**2)
-        return statistic, weights.sum(), upper_tail(statistic, weights)
+            variances = np.linalg.eigvalsh(np.sqrt(np.outer(weights, weights)) * covariance)
+            if variances[0] <= 1e-12 * variances.sum():  # fewer subjects than directions
+                return np.nan, df, np.nan
+            if (weights == 1).all():
+                statistic = float(values @ np.linalg.solve(covariance, values))
+            else:
+                statistic, weights = statistic * df / variances.sum(), variances * df / variances.sum()
+        return statistic, df, upper_tail(statistic, weights)
 
 
 def upper_tail(statistic: float, weights: FloatArray) -> float:
