@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import NotFittedError
 
+from pexreduce._runtime.boundary import any_frame
 from pexreduce._runtime.frames import column_names
 from pexreduce._runtime.parts import Parts
 from pexreduce.core.spec import Spec
@@ -84,6 +85,7 @@ class HazardModel(Inspection, BaseEstimator):  # type: ignore[misc]
         super().set_params(**params)
         return self
 
+    @any_frame
     def fit(self, spells: pd.DataFrame, y: None = None) -> Self:
         """Fit to spells, in a pandas or Dask frame. `y` is ignored."""
         if not isinstance(self.expander, Expander | None):
@@ -109,6 +111,7 @@ class HazardModel(Inspection, BaseEstimator):  # type: ignore[misc]
         """
         return self.fitted_.hazards(newdata)
 
+    @any_frame
     def forecast(
         self,
         spells: pd.DataFrame,
@@ -159,6 +162,7 @@ class HazardModel(Inspection, BaseEstimator):  # type: ignore[misc]
         forecaster = self.fitted_.forecaster(ahead, future=future, ci=ci, extrapolate=extrapolate, tolerance=tolerance)
         return stays.map(forecaster.per_subject).frame() if by is None else forecaster.averaged(stays, groups)
 
+    @any_frame
     def score(self, spells: pd.DataFrame, y: None = None) -> float:
         """Return the log-likelihood per subject over all follow-up, with the edge rates held outside the cuts."""
         if self.fitted_.source.jump_times is not None:

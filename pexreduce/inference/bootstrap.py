@@ -11,6 +11,7 @@ import pandas as pd
 from joblib import Parallel, delayed, effective_n_jobs, parallel_config
 
 from pexreduce._runtime.arrays import runs
+from pexreduce._runtime.boundary import any_frame
 from pexreduce._runtime.parts import LocalParts, local
 from pexreduce._runtime.threads import n_cores, progress, with_config
 from pexreduce.errors import DataError, DataWarning
@@ -22,6 +23,7 @@ from pexreduce.table.cohort import Cohort
 from pexreduce.table.encode import encode
 
 
+@any_frame
 def bootstrap(
     model: HazardModel, spells: pd.DataFrame, n: int = 200, *, random_state: Any = 0, n_jobs: int = -1
 ) -> HazardModel:

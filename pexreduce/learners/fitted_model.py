@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from pexreduce._runtime.boundary import kind_of, to_pandas
 from pexreduce._runtime.parts import Parts, by_subject
 from pexreduce.core.spec import Spec
 from pexreduce.core.types import FloatArray
@@ -50,7 +51,7 @@ class FittedModel:
 
     def hazards(self, newdata: pd.DataFrame | None) -> Hazards:
         """Return the hazards of the subjects in `newdata`."""
-        parts = by_subject(pd.DataFrame(index=[0]) if newdata is None else newdata, "id")
+        parts = by_subject(pd.DataFrame(index=[0]) if newdata is None else to_pandas(newdata), "id")
         profiles = parts.map(Profiles.of).map(partial(self.plan.encode, spec=self.spec)).keep()
         source = self.source
 
@@ -60,7 +61,7 @@ class FittedModel:
 
         if not sum(profiles.gather(checked_size)):
             raise DataError("newdata has no rows. Give one for each subject to predict for.")
-        return Hazards(self.spec, source, profiles, self.uncertainty)
+        return Hazards(self.spec, source, profiles, self.uncertainty, kind_of(newdata))
 
     def hazard_ratio(self, pair: pd.DataFrame, times: ArrayLike, **keywords: Any) -> pd.DataFrame:
         """Divide the hazards of the first of two subjects by those of the second."""

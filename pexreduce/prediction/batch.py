@@ -1,7 +1,7 @@
 """Solving a query for some subjects, under the fitted rates or others."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,7 @@ from pexreduce.errors import DataError, listing
 from pexreduce.prediction.predictor import Draws, Predictor
 from pexreduce.prediction.profiles import Profiles
 from pexreduce.prediction.quantities import Quantity
+from pexreduce.prediction.source import held_cells
 from pexreduce.solvers.schedule import Schedule
 
 
@@ -40,12 +41,24 @@ class Batch:
         values = self._solve_known(self.schedule)
         if np.isnan(values.sum()):
             raise self._unknown_error(np.isnan(values.sum(axis=(0, 1))))
-        return self._pool(values)
+        return self.pool(values)
+
+    @property
+    def follows_cells(self) -> bool:
+        """Whether each rate in the schedule is the source's own for a cell, held only beyond the span of the data."""
+        predictor = self.predictor
+        if self.profiles.subject is not None or predictor.jumps:
+            return False
+        if not predictor.condition.extrapolate or predictor.is_factored:
+            return True
+        as_fitted = replace(predictor, condition=replace(predictor.condition, extrapolate=False))
+        rates = as_fitted.schedule(self.profiles, self.subjects).values
+        return not np.isnan(rates.sum(axis=(0, 3)).ravel()[held_cells(predictor.spec)]).any()
 
     def under(self, draws: Draws | None) -> FloatArray:
         """Return the solutions under other rates, with NaN where they are unknown: (draws, keys, times, columns)."""
         values = self._solve_known(self.predictor.schedule(self.profiles, self.subjects, draws))
-        return self._pool(values.reshape(*values.shape[:2], -1, len(self.subjects)).transpose(2, 0, 1, 3))
+        return self.pool(values.reshape(*values.shape[:2], -1, len(self.subjects)).transpose(2, 0, 1, 3))
 
     def under_other(self, changed: Sequence[int], size: int, rates: Callable[..., FloatArray]) -> FloatArray:
         """Do as `under`, with so many draws of the rates of some of the transitions."""
@@ -66,7 +79,8 @@ class Batch:
         size = max(self.capacity // len(self.subjects), 1)
         return [range(first, min(first + size, n_draws)) for first in range(0, n_draws, size)]
 
-    def _pool(self, values: FloatArray) -> FloatArray:
+    def pool(self, values: FloatArray) -> FloatArray:
+        """Turn values for subjects into values for columns."""
         return values if self.shares is None else self.quantity.pool(values, self.shares)
 
     def _solve_known(self, schedule: Schedule) -> FloatArray:
@@ -75,7 +89,7 @@ class Batch:
         if not len(unknown := schedule.unknown_subjects()):
             return solve(schedule)
         values = solve(schedule.with_unknown_as(0.0))
-        trial = 0.01 if schedule.jumps else 1 / (self.quantity.elapsed[-1] or 1)
+        trial = 0.01 if schedule.jumps else 1 / (self.quantity.times[-1] or 1)
         own, other = values[..., unknown], solve(schedule.take(unknown).with_unknown_as(trial))
         changes = np.abs(own - other) > 1e-9 * np.abs(own).max(axis=0) + 1e-12 * trial
         values[..., unknown] = np.where(changes, np.nan, own)
@@ -83,7 +97,7 @@ class Batch:
 
     def _unknown_error(self, affected: BoolArray) -> DataError:
         spec, slots, schedule = self.predictor.spec, self.predictor.graph.slots, self.schedule
-        unknown = np.isnan(schedule.take(np.flatnonzero(affected)).values)
+        unknown = np.isnan(schedule.take(np.flatnonzero(affected)).dense())
         transitions = [spec.labels[slots[edge].transition] for edge in np.flatnonzero(unknown.any(axis=(1, 2, 3)))]
         intervals = np.flatnonzero(unknown.any(axis=(0, 2 if spec.forward else 1, 3)))
         are_the_models = schedule.cuts.shape[1] == 1 and not schedule.jumps

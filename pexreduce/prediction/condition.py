@@ -17,13 +17,17 @@ from pexreduce.solvers.graph import Node
 
 @dataclass(frozen=True, eq=False)
 class Condition:
-    """In one of `roots` at `start`, for `duration` so far. Both have one value, or one for each subject."""
+    """In one of `roots` at `start`, for `duration` so far. Both have one value, or one for each subject.
+
+    In steps both lie on the lattice, and the time that the user gave as the start is `lag` later.
+    """
 
     roots: list[Node]
     start: FloatArray
     duration: FloatArray
     extrapolate: bool = False
     method: str = "auto"
+    lag: float = 0.0
 
     def __post_init__(self) -> None:
         if self.method not in ("auto", "exact", "product"):
@@ -41,13 +45,23 @@ class Condition:
         method: str = "auto",
     ) -> "Condition":
         """Read a query's keywords. Without a state, the roots are all the candidates."""
-        origin = spec.forward.cuts[0] if spec.forward else 0.0
+        steps, origin = spec.steps, spec.forward.cuts[0] if spec.forward else 0.0
+        opening = origin if steps is None or steps.opening is None else steps.opening
+        if steps and steps.first_start is not None and not spec.forward:
+            origin = steps.first_start
         begin = read_times(origin if start is None else start, "start")
         elapsed = read_times(duration, "duration")
         if len(begin) > 1 or len(elapsed) > 1 or elapsed[0] < 0:
             raise DataError("start and duration must be single numbers, and duration 0 or more.")
-        roots = _roots(spec, from_state, path, at_origin=begin[0] - elapsed[0] <= min(origin, 0) or begin[0] <= origin)
-        return cls(roots, snap_to(begin, spec.forward.cuts) if spec.forward else begin, elapsed, extrapolate, method)
+        first = max(origin, opening)
+        roots = _roots(spec, from_state, path, at_origin=begin[0] - elapsed[0] <= min(first, 0) or begin[0] <= first)
+        if steps is None:
+            begin = snap_to(begin, spec.forward.cuts) if spec.forward and start is not None else begin
+            return cls(roots, begin, elapsed, extrapolate, method)
+        on_lattice, elapsed = in_steps(spec, roots[0], begin, elapsed)
+        # Nobody is followed before the opening, though the first step may begin earlier.
+        followed_from = max(begin[0], opening) if on_lattice[0] == steps.first_start else begin[0]
+        return cls(roots, on_lattice, elapsed, extrapolate, method, max(float(followed_from - on_lattice[0]), 0.0))
 
     def single(self, spec: Spec, query: str, prefer_initial: bool = False) -> "Condition":
         """Insist on one root that has exits."""
@@ -81,6 +95,17 @@ class Condition:
                     f"behind the rates outside the cuts {first:g} and {last:g}. Stay between them, or pass "
                     "extrapolate=True to hold the edge rates."
                 )
+
+
+def in_steps(spec: Spec, root: Node, start: FloatArray, duration: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """Move the start back to the lattice and the entry into the state forward. Return the start and the duration."""
+    steps = spec.steps
+    assert steps is not None
+    entered, start = start - duration, steps.floor(start)
+    on_lattice = steps.ceil(entered)
+    if steps.first_start is not None and spec.states[root.state] in spec.initial_states:
+        on_lattice = np.where(entered == steps.opening, steps.first_start, on_lattice)
+    return start, steps.size * np.round((start - on_lattice).clip(min=0) / steps.size)
 
 
 def read_times(times: Any, name: str = "times") -> FloatArray:

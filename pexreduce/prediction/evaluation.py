@@ -16,6 +16,7 @@ from pexreduce._runtime.threads import in_threads_lazily, n_cores, progress, ser
 from pexreduce.core.types import FloatArray, IntArray
 from pexreduce.errors import DataError, ensure_fits
 from pexreduce.prediction.batch import Batch
+from pexreduce.prediction.gradients import FEW_GROUPS
 from pexreduce.prediction.predictor import Predictor
 from pexreduce.prediction.profiles import Profiles
 from pexreduce.prediction.quantities import Quantity
@@ -25,6 +26,7 @@ from pexreduce.prediction.uncertainty import Uncertainty, check_level
 T = TypeVar("T")
 
 BATCH_VALUES = 1_500_000  # rates and results that one batch holds
+_MOST_FACTORED = 16_384  # subjects in a batch whose rates stay factored
 _SHRINK = "Ask for fewer times, average with by=, or predict for part of the subjects at a time."
 
 
@@ -55,7 +57,7 @@ class Evaluation:
     @cached
     def predictor(self) -> Predictor:
         quantity = self.quantity
-        return Predictor(quantity.spec, self.source, quantity.graph, quantity.condition, quantity.elapsed)
+        return Predictor(quantity.spec, self.source, quantity.graph, quantity.condition, quantity.times, quantity.step)
 
     def per_subject(self, profiles: Profiles) -> FloatArray:
         """Return the estimate and any limits: (1 or 3, subjects, keys, times)."""
@@ -68,7 +70,7 @@ class Evaluation:
         def fill(batch: slice) -> None:
             result[:, batch] = self.summarise(self.replicated(profiles, distinct[batch]))
 
-        for _ in self._each_batch(fill, len(distinct)):
+        for _ in self._each_batch(fill, profiles, len(distinct), len(distinct)):
             pass
         return result if len(distinct) == len(profiles) else result.take(twin, axis=1)
 
@@ -110,7 +112,7 @@ class Evaluation:
             return present, weights, self.replicated(profiles, distinct[batch], shares)
 
         totals, values = np.zeros(len(first)), np.zeros(shape)
-        for present, weights, means in self._each_batch(of_batch, len(distinct)):
+        for present, weights, means in self._each_batch(of_batch, profiles, len(distinct), len(first)):
             if totals[present].any():
                 both = np.concatenate([values[..., present], means], axis=-1)
                 weights, means = self._pool(np.tile(np.arange(len(present)), 2), np.r_[totals[present], weights], both)
@@ -154,15 +156,26 @@ class Evaluation:
     @cached
     def _capacity(self) -> int:
         """The number of subjects, or of draws for them, to solve at once."""
-        return max(BATCH_VALUES // (self.predictor.values_per_subject + int(np.prod(self.quantity.shape))), 1)
+        return max(BATCH_VALUES // (self.predictor.values_per_subject + self.quantity.n_working_values), 1)
 
-    def _each_batch(self, work: Callable[[slice], T], n: int) -> Iterator[T]:
-        copies = max(self._n_replicates, 1)
-        n_batches = -(-n // max(self._capacity // copies, 1))
-        if n * self.predictor.values_per_subject * copies > BATCH_VALUES / 10:  # a share for each core
+    def _batch_size(self, profiles: Profiles, n_columns: int) -> int:
+        """Count the subjects of a batch, for a result with so many subjects or groups."""
+        quantity, size = self.quantity, self._capacity
+        if self.ci is None and quantity.takes_factors and self.predictor.is_factored and profiles.subject is None:
+            size = max(size, min(BATCH_VALUES // len(quantity.graph.slots), _MOST_FACTORED))
+        most_columns = 4 * BATCH_VALUES // ((1 + self._n_replicates) * quantity.n_working_values)
+        return size if n_columns <= min(most_columns, FEW_GROUPS) else max(min(size, most_columns), 1)
+
+    def _each_batch(self, work: Callable[[slice], T], profiles: Profiles, n: int, n_columns: int) -> Iterator[T]:
+        n_batches = -(-n // self._batch_size(profiles, n_columns))
+        n_values = n * self.predictor.values_per_subject * (1 + self._n_replicates)
+        if n_values > BATCH_VALUES / 10:  # a share for each core
             n_batches = min(-(-n_batches // n_cores()) * n_cores(), n)
         bounds = np.linspace(0, n, n_batches + 1).astype(int)
         batches = [slice(first, last) for first, last in pairwise(bounds)]
+        if n_batches == 1 and n_values < BATCH_VALUES / 100:  # too brief for a progress bar
+            yield work(batches[0])
+            return
         with serial_algebra():
             yield from progress(in_threads_lazily(work, batches), "Predicting", len(batches))
 

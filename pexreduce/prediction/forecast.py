@@ -1,29 +1,40 @@
 """Continuing each subject from the end of their own record."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from pexreduce._runtime.arrays import following, membership
+from pexreduce._runtime.arrays import following, membership, rows_by_group
 from pexreduce._runtime.frames import distinct_rows
 from pexreduce._runtime.parts import Parts
 from pexreduce.core.spec import Spec
 from pexreduce.core.stays import Stays
 from pexreduce.core.types import BoolArray, FloatArray, IntArray
 from pexreduce.errors import broken_rule, ensure_fits, listing
-from pexreduce.prediction.condition import Condition
+from pexreduce.prediction.condition import Condition, in_steps
 from pexreduce.prediction.evaluation import Evaluation, GroupMeans
 from pexreduce.prediction.future import along_future
 from pexreduce.prediction.long_frames import long_frame, named, state_keys
+from pexreduce.prediction.path_quantities import StateProbability
 from pexreduce.prediction.profiles import Profiles
-from pexreduce.prediction.quantities import TOLERANCE, StateProbability
+from pexreduce.prediction.quantities import TOLERANCE
 from pexreduce.prediction.reachable import enter
 from pexreduce.prediction.source import RateSource
 from pexreduce.prediction.uncertainty import Uncertainty
 from pexreduce.solvers.graph import Node
 from pexreduce.table.paths import Paths
+
+
+class _Query(NamedTuple):
+    """Subjects who are solved together."""
+
+    subjects: IntArray
+    evaluation: Evaluation
+    profiles: Profiles
+    extrapolated: BoolArray  # (subjects, horizons)
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +75,7 @@ class Forecaster:
             ]
 
         means, outside = zip(*(each for part in parts.gather(of_part) for each in part), strict=True)
-        evaluation = self._evaluation(Condition.of(self.spec))
+        evaluation = self._evaluation(Condition.of(self.spec), np.unique(self.horizons))
         labels, _, values = evaluation.merge(means)
         return self._frame(labels, evaluation.summarise(values), evaluation.merge(outside).values[0, 0].T > 0)
 
@@ -75,37 +86,61 @@ class Forecaster:
         }
         return long_frame(subjects, state_keys(self.spec.states), self.horizons, columns, "horizon")
 
-    def _evaluation(self, condition: Condition) -> Evaluation:
-        quantity = StateProbability(self.spec, condition, np.unique(self.horizons), self.tolerance)
+    def _evaluation(self, condition: Condition, elapsed: FloatArray) -> Evaluation:
+        quantity = StateProbability(self.spec, condition, elapsed, self.tolerance)
         return Evaluation(quantity, self.source, self.uncertainty, self.ci)
 
-    def _queries(self, stays: Stays) -> Iterator[tuple[IntArray, Evaluation, Profiles, BoolArray]]:
-        """Yield the subjects who end alike, their query, their covariates, and which of their horizons are outside."""
-        spec = self.spec
-        elapsed = np.unique(self.horizons)
-        last = np.flatnonzero(following(stays.is_first, True))
-        start, duration = stays.stop[last], np.zeros(len(last))
+    def _queries(self, stays: Stays) -> list[_Query]:
+        """Divide the subjects into those who end alike, and let the source look at their covariates."""
+        spec, last = self.spec, np.flatnonzero(following(stays.is_first, True))
+        stop, duration = stays.stop[last], np.zeros(len(last))
         if spec.reset:
-            duration = np.where(stays.target[last] >= 0, 0, start - stays.entry_times(spec.transitions)[last])
-        for root, own in self._by_node(stays, last):
-            ids, latest = stays.ids[own], stays.covariates.iloc[last[own]].reset_index(drop=True)
-            profiles = Profiles(ids, latest.assign(id=ids, case_weight=stays.weights[last[own]]), latest[[]])
-            if not len(spec.exits(root.state)):
-                absorbed = self._evaluation(Condition([root], np.zeros(1), np.zeros(1)))
-                yield own, absorbed, profiles, np.zeros((len(own), len(elapsed)), dtype=bool)
-                continue
-            if (unknown := np.isnan(duration[own])).any():
-                raise broken_rule(
-                    "The time in the last state is unknown after a late entry or a gap",
-                    ids[unknown],
-                    "Give the reader entered=.",
-                )
-            condition = Condition([root], start[own], duration[own], self.extrapolate)
-            outside = np.logical_or.reduce(list(condition.outside(spec, elapsed).values())).T
-            condition.check_reach(spec, elapsed, f"The forecast for id {listing(ids[outside.any(axis=1)])}")
-            if self.future is not None:
-                profiles = along_future(profiles, self.future, start[own], None if self.extrapolate else elapsed[-1])
-            yield own, self._evaluation(condition), self.encode(profiles), outside
+            duration = np.where(stays.target[last] >= 0, 0, stop - stays.entry_times(spec.transitions)[last])
+        latest = stays.covariates.iloc[last].assign(id=stays.ids, case_weight=stays.weights[last])
+        queries = [
+            self._query(own[alike], root, latest, stop, duration, elapsed)
+            for root, own in self._by_node(stays, last)
+            for alike, elapsed in self._by_elapsed(stop[own])
+        ]
+        if features := [query.profiles.features for query in queries if query.evaluation.quantity.graph.slots]:
+            self.source.check_profiles(pd.concat(features, ignore_index=True))
+        return queries
+
+    def _query(
+        self,
+        own: IntArray,
+        root: Node,
+        latest: pd.DataFrame,
+        stop: FloatArray,
+        duration: FloatArray,
+        elapsed: FloatArray,
+    ) -> _Query:
+        spec, frame, stop, duration = self.spec, latest.iloc[own].reset_index(drop=True), stop[own], duration[own]
+        ids = pd.Index(frame["id"], dtype=frame["id"].dtype).rename(None)
+        profiles = Profiles(ids, frame, frame[[]])
+        if not len(spec.exits(root.state)):
+            absorbed = self._evaluation(Condition([root], np.zeros(1), np.zeros(1)), elapsed)
+            return _Query(own, absorbed, profiles, np.zeros((len(own), len(elapsed)), dtype=bool))
+        if (unknown := np.isnan(duration)).any():
+            rule = "The time in the last state is unknown after a late entry or a gap"
+            raise broken_rule(rule, ids[unknown], "Give the reader entered=.")
+        start, duration = in_steps(spec, root, stop, duration) if spec.steps else (stop, duration)
+        condition = Condition([root], start, duration, self.extrapolate)
+        outside = np.logical_or.reduce(list(condition.outside(spec, elapsed).values())).T
+        condition.check_reach(spec, elapsed, f"The forecast for id {listing(ids[outside.any(axis=1)])}")
+        if self.future is not None:
+            profiles = along_future(profiles, self.future, stop, None if self.extrapolate else self.horizons.max())
+        return _Query(own, self._evaluation(condition, elapsed), self.encode(profiles), outside)
+
+    def _by_elapsed(self, stop: FloatArray) -> list[tuple[IntArray, FloatArray]]:
+        """Group records by the time from their start to each horizon. In steps, that counts the whole ones."""
+        horizons, steps = np.unique(self.horizons), self.spec.steps
+        if steps is None:
+            return [(np.arange(len(stop)), horizons)]
+        counts = np.round((steps.floor(stop[:, None] + horizons) - steps.floor(stop)[:, None]) / steps.size)
+        # Each count rises with the share of a step by which the record ends late, so their sum tells them apart.
+        alike = rows_by_group(np.unique(counts.sum(axis=1), return_inverse=True)[1])
+        return [(rows, counts[rows[0]] * steps.size) for rows in alike]
 
     def _by_node(self, stays: Stays, last: IntArray) -> list[tuple[Node, IntArray]]:
         """Group the subjects by the state and the memories that their record ends in."""

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pexreduce._runtime.arrays import rows_by_group
 from pexreduce._runtime.frames import as_floats, distinct_rows, sorted_rows, values_of
 from pexreduce._runtime.parts import LocalParts, Parts
 from pexreduce.core.spec import Spec
@@ -79,8 +80,28 @@ def read_grid(spec: Spec, grid: pd.DataFrame) -> tuple[Spec, RateSource, Parts[P
     order = sorted_rows(subjects[keys])
     subjects = subjects.iloc[order].assign(**{"row ": order})
     profiles = Profiles.of(subjects)
-    source = GivenRates(slots, values.reshape(len(first), len(slots), spec.n_cells))
+    source = GivenRates(slots, _as_rates(spec, slots, values.reshape(len(first), len(slots), spec.n_cells)))
     return spec, source, LocalParts([profiles.with_features(profiles.frame.pop("row ").to_frame())])
+
+
+def _as_rates(spec: Spec, slots: list[Slot], values: FloatArray) -> FloatArray:
+    """Convert, in place, the cells where a fit to the table gives the chance in a step over the step.
+
+    If the chances out of a state sum to q, its total rate is ``-log(1 - q) / step``. A sum over 1 counts as 1.
+    """
+    if spec.is_exact:
+        return values
+    step = np.full(spec.n_cells, spec.steps.size if spec.steps else np.inf)
+    for axis, interval in zip(spec.axes, np.divmod(np.arange(spec.n_cells), spec.n_duration_intervals), strict=False):
+        if not spec.steps:  # a heap among exact times is one step
+            step = np.minimum(step, np.where(np.isin(interval, axis.heaps), np.diff(axis.cuts)[interval], np.inf))
+    step[np.isinf(step)] = 0
+    rivals = pd.factorize(pd.Series([(spec.sources[slot.transition], slot.values) for slot in slots]))[0]
+    for own in rows_by_group(rivals):
+        chance = values[:, own].sum(axis=1, keepdims=True) * step
+        total = -np.log1p(-chance.clip(max=1 - np.finfo(float).eps))
+        values[:, own] *= np.divide(total, chance, out=np.ones_like(chance), where=chance > 0)
+    return values
 
 
 def _arrange(keys: pd.DataFrame, place: IntArray, rate: FloatArray, per_profile: int) -> tuple[FloatArray, IntArray]:

@@ -9,6 +9,7 @@ A group's hazard is that of its survival curve: the mean rate among those still 
 The last integral has no closed form with several causes. Over each span of a mesh, the fall of ``log S`` is exact,
 and is shared among the causes in proportion to the exits. That errs by the square of the span. Richardson's
 extrapolation from whole and half spans removes this error, and the mesh is refined until it was small anyway.
+In steps the spans are the steps, so that the group's rates give back its chances of leaving in each.
 """
 
 from collections.abc import Callable
@@ -21,10 +22,12 @@ from scipy import sparse
 
 from pexreduce._runtime.caching import cached
 from pexreduce.core.spec import Spec
+from pexreduce.core.times import snap_to
 from pexreduce.core.types import FloatArray
 from pexreduce.prediction.condition import Condition
 from pexreduce.prediction.quantities import FirstExit, Quantity
 from pexreduce.solvers.schedule import Schedule
+from pexreduce.solvers.sojourn import Sojourn
 
 _MOST_REFINEMENTS = 12
 _MOST_PIECES = 16  # into which one refinement divides a span
@@ -41,11 +44,19 @@ class Hazard(FirstExit):
     def keys(self) -> pd.DataFrame:
         return self.transition_keys("transition")
 
+    @cached
+    def times(self) -> FloatArray:
+        """In steps, the end of the one that holds each time."""
+        steps = self.spec.steps
+        return self.elapsed if steps is None else steps.of_durations().ceil(self.elapsed).clip(min=steps.size)
+
     def solve(self, schedule: Schedule) -> FloatArray:
-        return schedule.sojourn(slice(None), self.elapsed[-1]).rates(self.elapsed[:, None])
+        return Sojourn(schedule).rates(self.times[:, None])
 
     def for_groups(self, means_of: Callable[[Quantity], FloatArray], jumps: FloatArray | None) -> Quantity:
-        return _GroupHazard.like(self, self.elapsed)
+        if (steps := self.spec.steps) is None:
+            return _GroupHazard.like(self, self.times)
+        return _GroupStepHazard.like(self, np.union1d(steps.of_durations().floor(self.times - steps.size), self.times))
 
 
 class CumulativeHazard(FirstExit):
@@ -56,13 +67,15 @@ class CumulativeHazard(FirstExit):
         return self.transition_keys("transition")
 
     def solve(self, schedule: Schedule) -> FloatArray:
-        return schedule.sojourn(slice(None), self.elapsed[-1]).cumulative_hazard(self.elapsed[:, None])
+        return Sojourn(schedule).cumulative_hazard(self.times[:, None])
 
     def for_groups(self, means_of: Callable[[Quantity], FloatArray], jumps: FloatArray | None) -> Quantity:
         if jumps is not None:
             return _GroupJumps.like(self, self._mesh(jumps))
-        if len(self.graph.slots) == self.graph.n_transient or not self.elapsed[-1]:  # nothing to share
+        if len(self.graph.slots) == self.graph.n_transient or not self.times[-1]:  # nothing to share
             return _GroupSpans.like(self, self._mesh(np.empty(0)))
+        if steps := self.spec.steps:
+            return _GroupSpans.like(self, self._mesh(steps.size * np.arange(self.times[-1] / steps.size)))
         start, duration = self.condition.start, self.condition.duration
         mesh = self._mesh(np.concatenate([axis.cuts - axis.reading(start, duration) for axis in self.spec.axes]))
         for _ in range(_MOST_REFINEMENTS):
@@ -74,7 +87,7 @@ class CumulativeHazard(FirstExit):
         return halved
 
     def _mesh(self, knots: FloatArray) -> FloatArray:
-        return np.unique(np.r_[0, knots.clip(0, self.elapsed[-1]), self.elapsed])
+        return np.unique(np.r_[0, snap_to(knots, self.times).clip(0, self.times[-1]), self.times])
 
 
 def _divide(mesh: FloatArray, pieces: np.ndarray) -> FloatArray:
@@ -94,7 +107,7 @@ class _AmongSurvivors(FirstExit):
 
     @classmethod
     def like(cls, quantity: Quantity, mesh: FloatArray) -> Self:
-        return cls(quantity.spec, quantity.condition, quantity.elapsed, quantity.tolerance, mesh=mesh)
+        return cls(quantity.spec, quantity.condition, quantity.times, quantity.tolerance, mesh=mesh)
 
     @cached
     def keys(self) -> pd.DataFrame:
@@ -121,17 +134,17 @@ class _AmongSurvivors(FirstExit):
         return np.add.reduceat(values, np.unique(source, return_index=True)[1], axis=-3).take(source, axis=-3)
 
     def cumulative_hazards(self, schedule: Schedule) -> FloatArray:
-        return schedule.sojourn(slice(None), self.mesh[-1]).cumulative_hazard(self.mesh[:, None])
+        return Sojourn(schedule).cumulative_hazard(self.mesh[:, None])
 
     def accumulate(self, gains: FloatArray, mesh: FloatArray) -> FloatArray:
         """Sum the gains of the spans of a mesh up to each time."""
         sums = np.pad(gains.cumsum(axis=-2), [(0, 0), (0, 0), (1, 0), (0, 0)])
-        return sums.take(np.searchsorted(mesh, self.elapsed), axis=-2)
+        return sums.take(np.searchsorted(mesh, self.times), axis=-2)
 
 
 class _GroupHazard(_AmongSurvivors):
     def solve(self, schedule: Schedule) -> FloatArray:
-        rates = schedule.sojourn(slice(None), self.mesh[-1]).rates(self.mesh[:, None])
+        rates = Sojourn(schedule).rates(self.mesh[:, None])
         return np.concatenate([self.over_state(self.cumulative_hazards(schedule)), rates])
 
     def finish(self, values: FloatArray) -> FloatArray:
@@ -171,6 +184,14 @@ class _GroupSpans(_AmongSurvivors):
 
     def finish(self, values: FloatArray) -> FloatArray:
         return self.accumulate(self.gains(values), self.mesh)
+
+
+class _GroupStepHazard(_GroupSpans):
+    """A mesh in which each time ends a span of one step."""
+
+    def finish(self, values: FloatArray) -> FloatArray:
+        rates = self.gains(values) / np.diff(self.mesh)[:, None]
+        return rates.take(np.searchsorted(self.mesh, self.times) - 1, axis=-2)
 
 
 class _GroupHalfSpans(_GroupSpans):

@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from pexreduce._runtime.boundary import in_kind
+from pexreduce._runtime.caching import cached
 from pexreduce._runtime.frames import column_names
 from pexreduce._runtime.parts import Parts, local
 from pexreduce.core.spec import Spec
@@ -16,19 +18,11 @@ from pexreduce.errors import DataError, broken_rule, counted
 from pexreduce.prediction.condition import Condition, read_times
 from pexreduce.prediction.evaluation import Evaluation
 from pexreduce.prediction.hazard_quantities import CumulativeHazard, Hazard
-from pexreduce.prediction.long_frames import long_frame, named
-from pexreduce.prediction.predictor import Predictor
+from pexreduce.prediction.long_frames import Columns, long_frame, named
+from pexreduce.prediction.path_quantities import ExpectedTransitions, StateProbability, TimeInState
 from pexreduce.prediction.profiles import Profiles
-from pexreduce.prediction.quantities import (
-    TOLERANCE,
-    CumulativeIncidence,
-    ExpectedTransitions,
-    Quantity,
-    StateProbability,
-    Survival,
-    TimeInState,
-)
-from pexreduce.prediction.reachable import build_graph, whole_graph
+from pexreduce.prediction.quantities import TOLERANCE, CumulativeIncidence, Quantity, Survival
+from pexreduce.prediction.reachable import whole_graph
 from pexreduce.prediction.sampling import sample_paths
 from pexreduce.prediction.source import RateSource
 from pexreduce.prediction.uncertainty import Uncertainty
@@ -72,8 +66,8 @@ class Hazards:
     extrapolate : bool, default False
         Hold the edge rates outside the cuts, instead of raising an error.
     method : {"auto", "exact", "product"}, default "auto"
-        "product" takes each interval's hazard as one jump at its end, as Aalen-Johansen does. It is the choice for
-        states seen at regular snapshots, and what "auto" uses for step-function hazards.
+        "product" takes each interval's hazard as one jump at its end, as Aalen-Johansen does; "auto" uses it for
+        step-function hazards. Times in steps need no choice here.
     tolerance : float, default 1e-4
         The largest error of a probability, where rates depend on the time in state. Other results are exact.
 
@@ -89,10 +83,16 @@ class Hazards:
     """
 
     def __init__(
-        self, spec: Spec, source: RateSource, profiles: Parts[Profiles], uncertainty: Uncertainty | None = None
+        self,
+        spec: Spec,
+        source: RateSource,
+        profiles: Parts[Profiles],
+        uncertainty: Uncertainty | None = None,
+        frame_kind: str | None = None,
     ) -> None:
         whole_graph(spec)  # refuses unbounded order summaries at once
         self._spec, self._source, self._profiles, self._uncertainty = spec, source, profiles, uncertainty
+        self._frame_kind = frame_kind  # of `newdata`, and so of the results, if not pandas
 
     def __repr__(self) -> str:
         return f"Hazards for {counted(sum(self._profiles.gather(len)), 'subject')}: {self._spec.describe()}"
@@ -154,11 +154,17 @@ class Hazards:
         condition = Condition.of(spec, start, from_state, duration, path, extrapolate).single(
             spec, "sample", prefer_initial=True
         )
-        elapsed = self._elapsed(condition, read_times(end, "end"))
-        if len(elapsed) > 1 or elapsed[0] <= 0 or not len(spec.exits(condition.roots[0].state)):
+        ends = read_times(end, "end")
+        if (
+            len(ends) > 1
+            or ends[0] <= condition.start[0] + condition.lag
+            or not len(spec.exits(condition.roots[0].state))
+        ):
             raise DataError("sample needs one end after the start, and a from_state that has exits.")
-        predictor = Predictor(spec, self._source, build_graph(spec, condition.roots), condition, elapsed)
-        return sample_paths(predictor, local(self._profiles, "sample"), read_times(end)[0], random_state)
+        predictor = Evaluation(self._quantity(StateProbability, condition, ends, TOLERANCE), self._source).predictor
+        return in_kind(
+            sample_paths(predictor, local(self._profiles, "sample"), ends[0], random_state), self._frame_kind
+        )
 
     def _ratio(self, times: ArrayLike, keywords: Keywords) -> pd.DataFrame:
         """Divide the first subject's hazards by the second's."""
@@ -174,39 +180,45 @@ class Hazards:
         distinct, place = np.unique(asked, return_inverse=True)
         evaluation = self._evaluation(kind, distinct, keywords)
 
-        def to_frame(subjects: pd.DataFrame, values: FloatArray) -> pd.DataFrame:
+        def to_frame(subjects: Columns, values: FloatArray) -> pd.DataFrame:
             in_order = values if np.array_equal(asked, distinct) else values[..., place]
             return long_frame(subjects, evaluation.quantity.keys, asked, named(in_order))
 
         if (by := keywords.get("by")) is not None:
-            return to_frame(*evaluation.averaged(self._profiles, column_names(by)))
-        return self._profiles.map(
-            lambda part: to_frame(pd.DataFrame({"id": part.ids}), evaluation.per_subject(part))
-        ).frame()
+            frame = to_frame(*evaluation.averaged(self._profiles, column_names(by)))
+        else:
+            frame = self._profiles.map(lambda part: to_frame({"id": part.ids}, evaluation.per_subject(part))).frame()
+        return in_kind(frame, self._frame_kind)
 
     def _evaluation(self, kind: type[Quantity], times: FloatArray, keywords: Keywords) -> Evaluation:
         if unknown := set(keywords) - set(Keywords.__annotations__):
             raise TypeError(f"Unknown keywords {sorted(unknown)}. Queries take {list(Keywords.__annotations__)}.")
         own: dict[str, Any] = {name: value for name, value in keywords.items() if name not in ("by", "ci", "tolerance")}
         condition = kind.narrow(Condition.of(self._spec, **own), self._spec)
-        quantity = kind(self._spec, condition, self._elapsed(condition, times), keywords.get("tolerance", TOLERANCE))
+        quantity = self._quantity(kind, condition, times, keywords.get("tolerance", TOLERANCE))
         return Evaluation(quantity, self._source, self._uncertainty, keywords.get("ci"))
 
-    def _elapsed(self, condition: Condition, times: FloatArray) -> FloatArray:
+    def _quantity(self, kind: type[Quantity], condition: Condition, times: FloatArray, tolerance: float) -> Quantity:
         """Count sorted times from the start, and check that the rates and covariates reach that far."""
-        start = condition.start[0]
+        start, steps = condition.start[0], self._spec.steps
         elapsed: FloatArray = snap_to(times, condition.start) - start
-        if elapsed[0] < 0:
+        if elapsed[0] < (-steps.slack * steps.size if steps else 0):
             raise DataError(
                 f"Time {times[0]:g} lies before the start, {start:g}. Times count from the origin: ask for later "
                 "ones, or set start=."
             )
-        condition.check_reach(self._spec, elapsed)
-        if not condition.extrapolate:
-            for ids in self._profiles.gather(lambda profiles: profiles.ids[profiles.uncovered(start, times[-1])]):
+        quantity = kind.of(self._spec, condition, elapsed.clip(min=0), tolerance)
+        condition.check_reach(self._spec, quantity.times)
+        if self._has_paths and not condition.extrapolate:
+            first, last = start + condition.lag, min(times[-1], start + quantity.times[-1])
+            for ids in self._profiles.gather(lambda profiles: profiles.ids[profiles.uncovered(first, last)]):
                 if len(ids):
-                    rule = f"Covariate paths do not cover time {start:g} to {times[-1]:g}"
+                    rule = f"Covariate paths do not cover time {first:g} to {last:g}"
                     raise broken_rule(
                         rule, ids, "Extend them, or pass extrapolate=True to carry the nearest values on."
                     )
-        return elapsed
+        return quantity
+
+    @cached
+    def _has_paths(self) -> bool:
+        return any(self._profiles.gather(lambda profiles: profiles.subject is not None))

@@ -1,6 +1,7 @@
 """Arrays of results as long frames."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -9,26 +10,29 @@ from pexreduce._runtime.frames import values_of
 from pexreduce.core.types import FloatArray
 from pexreduce.errors import DataError, listing
 
+Columns: TypeAlias = pd.DataFrame | Mapping[str, Any]
+
 
 def long_frame(
-    subjects: pd.DataFrame, keys: pd.DataFrame, times: FloatArray, values: dict[str, Any], time: str = "time"
+    subjects: Columns, keys: pd.DataFrame, times: FloatArray, values: dict[str, Any], time: str = "time"
 ) -> pd.DataFrame:
     """Lay out values of shape (subjects, keys, times), one row each."""
     if clashes := [name for name in subjects if name in (*keys, time, *values)]:
         raise DataError(f"by= names {listing(clashes)}, which the result has a column for already. Rename it.")
     n_keys = len(keys)
+    n_subjects = len(subjects if isinstance(subjects, pd.DataFrame) else next(iter(subjects.values())))
 
-    def tiled(column: pd.Series) -> Any:
-        if column.cat.categories.dtype.kind == "i":  # numbered states stay plain numbers
-            return np.tile(column.to_numpy().repeat(len(times)), len(subjects))
-        codes = np.tile(column.array.codes.repeat(len(times)), len(subjects))
+    def tiled(column: pd.Categorical) -> Any:
+        if column.categories.dtype.kind == "i":  # numbered states stay plain numbers
+            return np.tile(np.asarray(column).repeat(len(times)), n_subjects)
+        codes = np.tile(column.codes.repeat(len(times)), n_subjects)
         return pd.Categorical.from_codes(codes, dtype=column.dtype, validate=False)
 
     return pd.DataFrame(
         {
             **{name: values_of(column).repeat(n_keys * len(times)) for name, column in subjects.items()},
-            **{name: tiled(column) for name, column in keys.items()},
-            time: np.tile(times, len(subjects) * n_keys),
+            **{name: tiled(column.array) for name, column in keys.items()},
+            time: np.tile(times, n_subjects * n_keys),
             **{name: each.reshape(-1) for name, each in values.items()},
         },
         copy=False,

@@ -1,14 +1,13 @@
 """From a source of rates to the schedule of a batch of subjects."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from pexreduce._runtime.arrays import runs
 from pexreduce._runtime.caching import cached
 from pexreduce.core.spec import Spec
 from pexreduce.core.times import snap_to
@@ -18,6 +17,7 @@ from pexreduce.prediction.condition import Condition
 from pexreduce.prediction.profiles import Profiles
 from pexreduce.prediction.source import RateSource, hold_known
 from pexreduce.solvers.graph import Graph
+from pexreduce.solvers.lattice import chance_per_rate
 from pexreduce.solvers.lookup import count_reached, join
 from pexreduce.solvers.schedule import Schedule
 
@@ -38,6 +38,7 @@ class Predictor:
     graph: Graph
     condition: Condition
     elapsed: FloatArray
+    step: float = 0.0  # if the solver is to allow one move in each
 
     def __post_init__(self) -> None:
         if self.source.jump_times is not None and self.condition.method == "exact":
@@ -72,13 +73,23 @@ class Predictor:
         """The size of one subject's schedule."""
         return len(self.graph.source) * self._n_cells
 
+    @cached
+    def is_factored(self) -> bool:
+        """Whether the fitted rates can reach the solver as baselines and risks, for subjects without paths."""
+        knows_summaries = all(self._summary_columns(values, 1) is not None for values in self._edges_by_summary)
+        return self.source.is_factored and not self.jumps and knows_summaries and bool(self.graph.slots)
+
     def schedule(self, profiles: Profiles, subjects: IntArray, draws: Draws | None = None) -> Schedule:
         """Return the subjects' rates, with NaN where they are unknown. Draws repeat the subjects, draw by draw."""
-        first, copies = profiles.first_rows(subjects), 1 if draws is None else draws.size
-        counts = profiles.first_rows(subjects + 1) - first
-        rows = runs(first, counts)
-        values = self._predict(profiles.features.iloc[rows].reset_index(drop=True), draws)
-        cuts = self.spec.cuts[1:-1]
+        spec, features, copies = self.spec, profiles.features_of(subjects), 1 if draws is None else draws.size
+        has_paths, risk = len(features) > len(subjects), None
+        if self.is_factored and draws is None and not has_paths:
+            values, risk = self._factors(features)
+        else:
+            values = self._rates(features, draws)
+        if self.condition.extrapolate and self.source.jump_times is None:
+            values = hold_known(spec, values)
+        cuts = spec.cuts[1:-1]
         if self.jump_times is not None:
             cuts, values = self.jump_times, self._as_jumps(values, self.jump_times)
 
@@ -88,57 +99,84 @@ class Predictor:
         )
         forward: FloatArray
         duration_cuts: FloatArray
-        if not self.spec.forward:
+        if not spec.forward:
             forward, duration_cuts, values = np.empty((0, 1)), cuts, values[:, None]
         else:
             forward = cuts[:, None]
-            duration_cuts = self.spec.reset.cuts[1:-1] if self.spec.reset else np.empty(0)
+            duration_cuts = spec.reset.cuts[1:-1] if spec.reset else np.empty(0)
             values = values.reshape(len(values), len(cuts) + 1, len(duration_cuts) + 1, values.shape[-1])
-        if profiles.start is not None and counts.max() > 1:
-            if self.jumps and not self.spec.forward:
+        if has_paths and profiles.start is not None:
+            if self.jumps and not spec.forward:
                 raise DataError(
                     "Step-function hazards on the reset clock cannot follow a covariate path. Use a learner of rates."
                 )
-            forward, values = self._along_paths(forward, values, profiles.start[rows], counts, copies)
+            rows, counts = profiles.rows_of(subjects)
+            changes = profiles.start[rows] if spec.steps is None else spec.steps.ceil(profiles.start[rows])
+            forward, values = self._along_paths(forward, values, changes, counts, copies)
         if len(forward):
             forward = snap_to(forward - start, np.append(0, self.elapsed), np.abs(forward) + np.abs(start))
-        return Schedule(forward, duration_cuts, values, duration[None], self.jumps)
+        return Schedule(
+            forward, duration_cuts, values, duration[None], self.jumps, risk, 0 if self.jumps else self.step
+        )
+
+    def by_summary(self, features: pd.DataFrame) -> Iterator[tuple[list[int], pd.DataFrame | None]]:
+        """Yield edges with the same order summaries, and the features with those: None if the fit never saw them."""
+        for values, edges in self._edges_by_summary.items():
+            columns = self._summary_columns(values, len(features))
+            yield edges, None if columns is None else features.assign(**columns) if columns else features
+
+    @cached
+    def _edges_by_summary(self) -> dict[tuple[Hashable, ...], list[int]]:
+        edges = defaultdict(list)
+        for edge, slot in enumerate(self.graph.slots):
+            edges[slot.values].append(edge)
+        return dict(edges)
+
+    def _summary_columns(self, values: tuple[Hashable, ...], size: int) -> dict[str, Any] | None:
+        named = zip(self.spec.history, values, strict=True)
+        columns = {name: self.source.summary_column(self.spec, name, value, size) for name, value in named}
+        return None if any(column is None for column in columns.values()) else columns
+
+    def _transitions(self, edges: list[int]) -> tuple[list[int], list[int]]:
+        """Return the distinct transitions of some edges, and the position of each edge's among them."""
+        every = [self.graph.slots[edge].transition for edge in edges]
+        position = {transition: number for number, transition in enumerate(dict.fromkeys(every))}
+        return list(position), [position[transition] for transition in every]
 
     @cached
     def _n_cells(self) -> int:
         return self.spec.n_cells if self.source.jump_times is None else len(self.source.jump_times)
 
-    def _predict(self, features: pd.DataFrame, draws: Draws | None) -> FloatArray:
+    def _rates(self, features: pd.DataFrame, draws: Draws | None) -> FloatArray:
         """Return the source's values: (edges, cells, draws x rows)."""
-        transitions = defaultdict(list)
-        for slot in dict.fromkeys(self.graph.slots):
-            transitions[slot.values].append(slot.transition)
-        found: dict[tuple[Any, ...], FloatArray] = {}
-        for summary_values, own in transitions.items():
-            columns = {
-                name: self.source.summary_column(self.spec, name, value, len(features))
-                for name, value in zip(self.spec.history, summary_values, strict=True)
-            }
-            if any(column is None for column in columns.values()):
-                values = np.full(
-                    (len(own), self._n_cells, len(features) * (1 if draws is None else draws.size)), np.nan
-                )
+        size, predict = Draws(1, self.source.rates) if draws is None else draws
+        values = np.empty((len(self.graph.slots), self._n_cells, size * len(features)))
+        for edges, profiles in self.by_summary(features):
+            transitions, position = self._transitions(edges)
+            if profiles is None:
+                values[edges] = np.nan
+            elif len(transitions) == len(values):  # all at once, and no need to copy
+                return predict(profiles, transitions).reshape(values.shape)
             else:
-                profiles = features.assign(**columns) if columns else features
-                values = self.source.rates(profiles, own) if draws is None else draws.rates(profiles, own)
-                values = values.reshape(len(own), self._n_cells, -1)
-            found |= {(transition, summary_values): each for transition, each in zip(own, values, strict=True)}
-        if len(transitions) != 1 or len(found) < len(self.graph.slots):
-            shape = (len(self.graph.slots), self._n_cells, len(features) * (1 if draws is None else draws.size))
-            values = np.array([found[slot] for slot in self.graph.slots]).reshape(shape)
-        return (
-            hold_known(self.spec, values) if self.condition.extrapolate and self.source.jump_times is None else values
-        )
+                values[edges] = predict(profiles, transitions).reshape(-1, *values.shape[1:])[position]
+        return values
+
+    def _factors(self, features: pd.DataFrame) -> tuple[FloatArray, FloatArray]:
+        """Return the baselines, (edges, cells, 1), and the risks, (edges, rows)."""
+        n_edges = len(self.graph.slots)
+        baselines, risks = np.empty((n_edges, self._n_cells)), np.empty((n_edges, len(features)))
+        for edges, profiles in self.by_summary(features):
+            transitions, position = self._transitions(edges)
+            baselines[edges], risks[edges] = (each[position] for each in self.source.factors(profiles, transitions))
+        return baselines[..., None], risks
 
     def _as_jumps(self, values: FloatArray, times: FloatArray) -> FloatArray:
         """Return the sizes of the jumps, with a last one of 0 that never comes."""
         cuts, begin, outflow = self.spec.cuts, self.clock_at_start, self.graph.outflow
         if self.source.jump_times is None:  # nobody at risk, no jump
+            if steps := self.spec.steps:  # the table's rate: the chance in a step, over the step
+                total = np.tensordot(outflow, np.nan_to_num(values), 1)[self.graph.source]
+                values = values * chance_per_rate(total, steps.size) / steps.size
             values = np.where(np.isnan(values) & ~np.isnan(values).all(axis=1, keepdims=True), 0, values)
             values = (values * np.diff(cuts)[:, None])[:, np.arange(len(times)).clip(max=len(cuts) - 2)]
         total = np.tensordot(outflow, np.nan_to_num(values), 1)[self.graph.source]

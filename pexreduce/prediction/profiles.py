@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pexreduce._runtime.arrays import as_before, following, previous
+from pexreduce._runtime.arrays import as_before, following, previous, runs
 from pexreduce._runtime.frames import as_floats, grouping_columns
 from pexreduce.core.times import snap
 from pexreduce.core.types import BoolArray, FloatArray, IntArray
@@ -81,6 +81,18 @@ class Profiles:
     def first_rows(self, subjects: IntArray) -> IntArray:
         """Return the first row of each of these subjects."""
         return subjects if self.subject is None else np.searchsorted(self.subject, subjects)
+
+    def rows_of(self, subjects: IntArray) -> tuple[IntArray, IntArray]:
+        """Return the rows of these subjects, and how many each has."""
+        first = self.first_rows(subjects)
+        counts = self.first_rows(subjects + 1) - first
+        return (subjects if self.subject is None else runs(first, counts)), counts
+
+    def features_of(self, subjects: IntArray) -> pd.DataFrame:
+        """Return the features of these subjects' rows, on a RangeIndex."""
+        rows = self.rows_of(subjects)[0]
+        is_all = np.array_equal(rows, np.arange(len(self.features)))
+        return self.features if is_all else self.features.take(rows).reset_index(drop=True)
 
     def groups(self, by: Sequence[str]) -> pd.DataFrame:
         """Return each subject's values of these columns."""

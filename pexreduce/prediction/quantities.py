@@ -5,18 +5,13 @@ With rates ``h_k(t)`` out of a state, cumulative hazards ``H_k`` and ``H = sum_k
     survival               S(t) = exp(-H(t))
     cumulative incidence   F_k(t) = integral of S(u) h_k(u) du.
 
-With ``P_j(t)`` the probability of being in state j, by any route,
-
-    time in state          integral of P_j(u) du
-    expected transitions   integral of P_j(u) h_k(u) du, for the state j that transition k leaves.
-
-All integrals run from the start of the query.
+Integrals run from the start of the query. Where times were recorded in steps, results describe the data as recorded:
+they change at the ends of steps. See `path_quantities` and `hazard_quantities` for the other quantities.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -27,13 +22,11 @@ from pexreduce.core.spec import Spec
 from pexreduce.core.types import FloatArray
 from pexreduce.errors import DataError
 from pexreduce.prediction.condition import Condition
-from pexreduce.prediction.long_frames import state_keys
 from pexreduce.prediction.reachable import build_graph
 from pexreduce.solvers.graph import Graph
-from pexreduce.solvers.quantity import Quantity as Measure
+from pexreduce.solvers.quantity import Functional
 from pexreduce.solvers.schedule import Schedule
 from pexreduce.solvers.sojourn import Sojourn
-from pexreduce.solvers.solve import solve
 
 TOLERANCE = 1e-4
 
@@ -56,6 +49,11 @@ class Quantity(ABC):
         """Adapt the user's condition to this quantity, or refuse it."""
         return condition
 
+    @classmethod
+    def of(cls, spec: Spec, condition: Condition, elapsed: FloatArray, tolerance: float) -> "Quantity":
+        """Return the quantity in the form that suits the spec."""
+        return cls(spec, condition, elapsed, tolerance)
+
     @property
     @abstractmethod
     def graph(self) -> Graph:
@@ -66,10 +64,31 @@ class Quantity(ABC):
     def keys(self) -> pd.DataFrame:
         """What the values at one time stand for, one row each."""
 
+    @cached
+    def times(self) -> FloatArray:
+        """The elapsed times up to which rates matter: in steps, the ends of the last whole ones."""
+        steps = self.spec.steps
+        return self.elapsed if steps is None else steps.of_durations().floor(self.elapsed)
+
+    @property
+    def step(self) -> float:
+        """The step, if the solver must hold subjects to one move in each, or else 0."""
+        return 0.0
+
     @property
     def shape(self) -> tuple[int, int]:
         """The shape of one subject's solution."""
         return len(self.keys), len(self.elapsed)
+
+    @property
+    def n_working_values(self) -> int:
+        """How many values the solver holds for one subject, besides the rates."""
+        return int(np.prod(self.shape))
+
+    @property
+    def takes_factors(self) -> bool:
+        """Whether factored rates are solved without multiplying them all out."""
+        return False
 
     @property
     def bound(self) -> FloatArray | None:
@@ -84,6 +103,15 @@ class Quantity(ABC):
     @abstractmethod
     def solve(self, schedule: Schedule) -> FloatArray:
         """Return the values: (keys, times, subjects)."""
+
+    @property
+    def is_functional(self) -> bool:
+        """Whether the quantity is an expectation over paths, which the solver's adjoint can differentiate."""
+        return False
+
+    def functional(self) -> tuple[Graph, Functional]:
+        """State it so for any one root, with times varying fastest."""
+        raise NotImplementedError
 
     def for_groups(self, means_of: Callable[["Quantity"], FloatArray], jumps: FloatArray | None) -> "Quantity":
         """Return what to solve and pool for groups of subjects.
@@ -124,7 +152,23 @@ class FirstExit(Quantity):
         return self.spec.transition_frame[[column]].iloc[[slot.transition for slot in self.graph.slots]]
 
 
-class Survival(FirstExit):
+class _ChanceOfExit(FirstExit):
+    @property
+    def bound(self) -> FloatArray:
+        return np.ones((1, 1))
+
+    @property
+    def is_functional(self) -> bool:
+        return True
+
+    @property
+    def star(self) -> Graph:
+        """The graph with all exits leading to one absorbing node, also those back into the same state."""
+        source = self.graph.source
+        return replace(self.graph, nodes=[self.graph.nodes[0]] * 2, target=source + 1)
+
+
+class Survival(_ChanceOfExit):
     """``S(t)``."""
 
     @classmethod
@@ -135,15 +179,14 @@ class Survival(FirstExit):
     def keys(self) -> pd.DataFrame:
         return pd.DataFrame(index=[0])
 
-    @property
-    def bound(self) -> FloatArray:
-        return np.ones((1, 1))
-
     def solve(self, schedule: Schedule) -> FloatArray:
-        return Sojourn(schedule).survival(self.elapsed[:, None])[None]
+        return Sojourn(schedule).survival(self.times[:, None])[None]
+
+    def functional(self) -> tuple[Graph, Functional]:
+        return self.star, Functional.of(self.star, "probability", np.eye(1, 2), self.times)
 
 
-class CumulativeIncidence(FirstExit):
+class CumulativeIncidence(_ChanceOfExit):
     """``F_k(t)``."""
 
     @classmethod
@@ -154,82 +197,9 @@ class CumulativeIncidence(FirstExit):
     def keys(self) -> pd.DataFrame:
         return self.transition_keys("cause")
 
-    @property
-    def bound(self) -> FloatArray:
-        return np.ones((1, 1))
-
     def solve(self, schedule: Schedule) -> FloatArray:
-        incidence = Sojourn(schedule).incidence(self.elapsed[:, None])[0]
+        incidence = Sojourn(schedule).incidence(self.times[:, None])[0]
         return np.maximum.accumulate(incidence, axis=1)  # rounding error must not make it fall
 
-
-class WholePath(Quantity):
-    """A quantity that follows subjects through all states, and sums the memories of order summaries out."""
-
-    measure: ClassVar[Measure]
-
-    @cached
-    def graph(self) -> Graph:
-        return build_graph(self.spec, self.condition.roots)
-
-    @cached
-    def keys(self) -> pd.DataFrame:
-        return state_keys(self.spec.states, [root.state for root in self.condition.roots])
-
-    @cached
-    def key_matrix(self) -> FloatArray:
-        """The matrix that sums the solver's nodes, or edges, into one root's keys."""
-        return np.eye(len(self.spec.states))[:, [node.state for node in self.graph.nodes]]
-
-    @property
-    def is_exact(self) -> bool:
-        return self.spec.reset is None
-
-    def solve(self, schedule: Schedule) -> FloatArray:
-        values = solve(self.graph, schedule, self.elapsed, self.measure, self.tolerance)
-        return self._by_key(values)
-
-    def _by_key(self, values: FloatArray) -> FloatArray:
-        """Sum values of shape (roots, nodes or edges, times, any) into (keys, times, any)."""
-        n_roots, n_parts, *others = values.shape
-        if not np.array_equal(self.key_matrix, np.eye(n_parts)):
-            values = self.key_matrix @ values.reshape(n_roots, n_parts, int(np.prod(others)))
-        return values.reshape(-1, *others)
-
-
-class StateProbability(WholePath):
-    """``P_j(t)``, from each root."""
-
-    measure = "probability"
-
-    @property
-    def bound(self) -> FloatArray:
-        return np.ones((1, 1))
-
-
-class TimeInState(WholePath):
-    """The integral of ``P_j``, from each root."""
-
-    measure = "time"
-
-    @property
-    def bound(self) -> FloatArray:
-        return self.elapsed[:, None]
-
-
-class ExpectedTransitions(WholePath):
-    """The integral of ``P_j h_k``, from a single root."""
-
-    measure = "flow"
-
-    @classmethod
-    def narrow(cls, condition: Condition, spec: Spec) -> Condition:
-        return condition.single(spec, "expected_transitions", prefer_initial=True)
-
-    @cached
-    def keys(self) -> pd.DataFrame:
-        return self.spec.transition_frame[["transition"]]
-
-    @cached
-    def key_matrix(self) -> FloatArray:
-        return np.eye(len(self.spec.transitions))[:, [slot.transition for slot in self.graph.slots]]
+    def functional(self) -> tuple[Graph, Functional]:
+        return self.star, Functional.of(self.star, "flow", np.eye(len(self.graph.slots)), self.times)

@@ -7,16 +7,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pexreduce._runtime.arrays import as_before
+from pexreduce._runtime.arrays import as_before, previous
 from pexreduce._runtime.threads import progress
+from pexreduce.core.observation import Steps
 from pexreduce.core.stays import SPELL_COLUMNS, Stays
 from pexreduce.core.times import snap_to
-from pexreduce.core.types import FloatArray
+from pexreduce.core.types import FloatArray, IntArray
 from pexreduce.errors import broken_rule
 from pexreduce.prediction.evaluation import BATCH_VALUES
 from pexreduce.prediction.predictor import Predictor
 from pexreduce.prediction.profiles import Profiles
 from pexreduce.readers.add_covariates import add_covariates
+from pexreduce.readers.draft import Draft
+from pexreduce.readers.records import Records
+from pexreduce.readers.validation.instants import widen_instants
 from pexreduce.solvers.schedule import Schedule
 from pexreduce.solvers.simulation import STAYS, UNKNOWN, draw_stays
 
@@ -32,14 +36,17 @@ def sample_paths(predictor: Predictor, profiles: Profiles, end: float, random_st
         steps += _walk(predictor, schedule, seed, first, ids)
     columns = [np.concatenate(each) for each in zip(*steps, strict=True)]
     subject, source, target, start, stop = (each[np.argsort(columns[0], kind="stable")] for each in columns)
-    start = condition.start + start
-    stop = np.where(target < 0, end, np.minimum(condition.start + stop, end))
-    if (jump_times := predictor.source.jump_times) is not None and not predictor.spec.reset:
+    start, stop = condition.start + start, condition.start + stop
+    if lattice := predictor.spec.steps:
+        subject, source, target, start, stop = _as_recorded(predictor, lattice, subject, source, target, stop, end)
+    else:
+        stop = np.where(target < 0, end, np.minimum(stop, end))
+    if (jump_times := predictor.source.jump_times) is not None and not predictor.spec.reset and not lattice:
         start, stop = snap_to(start, jump_times), snap_to(stop, jump_times)
 
     entered = None
-    if predictor.spec.reset and (condition.start[0] or condition.duration[0]):
-        entered = start - condition.duration * ~as_before(subject)
+    if predictor.spec.reset and (condition.start[0] + condition.lag or condition.duration[0]):
+        entered = np.where(as_before(subject), start, condition.start - condition.duration)
     covariates = profiles.frame.drop(columns=list(SPELL_COLUMNS), errors="ignore")
     own = covariates.iloc[profiles.first_rows(order[subject])].reset_index(drop=True)
     spells = Stays(ids, subject, predictor.spec.states, source, target, start, stop, entered, None, own).to_frame()
@@ -49,6 +56,29 @@ def sample_paths(predictor: Predictor, profiles: Profiles, end: float, random_st
     since = np.where(changes, profiles.start, profiles.start[changes].min(initial=start.min()) - 1)
     path = covariates.assign(id=profiles.ids.take(profiles.subject), start=since)
     return add_covariates(spells, path[since < end], "start")
+
+
+def _as_recorded(
+    predictor: Predictor,
+    steps: Steps,
+    subject: IntArray,
+    source: IntArray,
+    target: IntArray,
+    stop: FloatArray,
+    end: float,
+) -> tuple[Any, ...]:
+    """Date each move at the end of its step. Spells need some length, so moves that share one part as in a reader."""
+    first = predictor.condition.start[0] + predictor.condition.lag
+    recorded = np.maximum(steps.ceil(stop), steps.ceil(predictor.condition.start + steps.size / 2))
+    stop = np.where(target < 0, end, np.minimum(recorded, end))
+    start = np.where(as_before(subject), previous(stop, np.nan), first)
+    rows = np.flatnonzero((start < stop) | (target >= 0))
+    subject, source, target, start, stop = (each[rows] for each in (subject, source, target, start, stop))
+    if (start == stop).any():
+        draft = Draft(Records(pd.DataFrame({"id": subject}), "id"), np.arange(len(rows)), source, target, start, stop)
+        draft = widen_instants(draft, steps.size)
+        start, stop = draft.start, draft.stop
+    return subject, source, target, start, stop
 
 
 def _walk(

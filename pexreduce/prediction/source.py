@@ -2,13 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from pexreduce.core.spec import Spec
-from pexreduce.core.types import FloatArray
+from pexreduce.core.types import FloatArray, IntArray
 
 LIFT = 0.01  # events: few enough for any result to be linear in them
 
@@ -57,6 +57,19 @@ class RateSource(ABC):
         return pd.Categorical.from_codes(np.full(size, levels.index(value)), dtype=covariate.dtype)
 
 
+class Slopes(NamedTuple):
+    """The derivatives of one transition's log-rates along each error.
+
+    In cell c and for profile i they are ``varying[:, :, c] @ linked[:, i] + fixed @ features[:, i] + own[:, i]``.
+    """
+
+    varying: FloatArray  # (errors, linked features, cells)
+    linked: FloatArray  # (linked features, profiles)
+    fixed: FloatArray  # (errors, features)
+    features: FloatArray  # (features, profiles)
+    own: FloatArray | None  # (errors, profiles)
+
+
 class Linearisation(ABC):
     """The errors of a fit, for the delta method.
 
@@ -83,6 +96,15 @@ class Linearisation(ABC):
     def lifted(self, profiles: pd.DataFrame, transitions: Sequence[int], places: range) -> FloatArray:
         """Return the rates with those of each place lifted from 0, until `LIFT` events are expected there."""
 
+    @property
+    def has_slopes(self) -> bool:
+        """Whether the derivatives of the log-rates have the form of `Slopes`."""
+        return False
+
+    def slopes(self, profiles: pd.DataFrame, transitions: Sequence[int]) -> list[Slopes]:
+        """Return the slopes of each transition."""
+        raise NotImplementedError
+
 
 def move_jumps(jumps: FloatArray, own_times: FloatArray | None, times: FloatArray | None) -> FloatArray:
     """Put jumps, along the second axis, on a grid of times that includes their own. Rates pass unchanged."""
@@ -93,14 +115,20 @@ def move_jumps(jumps: FloatArray, own_times: FloatArray | None, times: FloatArra
     return moved
 
 
+def held_cells(spec: Spec) -> IntArray:
+    """Return for each cell the nearest one within the span of the data."""
+    nearest = []
+    for axis in spec.axes:
+        first, last = np.searchsorted(axis.cuts, axis.support)
+        nearest.append(np.arange(axis.n_intervals).clip(first, last - 1))
+    return np.ravel(np.ravel_multi_index(np.ix_(*nearest), [axis.n_intervals for axis in spec.axes]))
+
+
 def hold_known(spec: Spec, rates: FloatArray) -> FloatArray:
     """Fill the rates (any, cells, any) that no data stand behind with the last before, or else the first after."""
-    shape = [axis.n_intervals for axis in spec.axes]
-    grid = rates.reshape(len(rates), *shape, rates.shape[-1])
-    for position, clock in enumerate(spec.axes, 1):
-        first, last = np.searchsorted(clock.cuts, clock.support)
-        if first > 0 or last < clock.n_intervals:
-            grid = grid.take(np.arange(clock.n_intervals).clip(first, last - 1), axis=position)
+    shape, cells = [axis.n_intervals for axis in spec.axes], held_cells(spec)
+    held = rates if np.array_equal(cells, np.arange(len(cells))) else rates.take(cells, axis=1)
+    grid = held.reshape(len(rates), *shape, rates.shape[-1])
     for axis in range(len(shape), 0, -1):
         if np.isnan(grid.sum()):
             moved = np.moveaxis(grid, axis, 0)

@@ -5,7 +5,8 @@ such as a ratio, apply to each replicate as to the estimate. Limits come last.
 
 The delta method. Let the columns ``r_j`` of a square root of the coefficients' covariance be the fit's *errors*.
 Replicate j of a result ``q(b)`` is ``q + h q'(b) r_j`` for a tiny h, and ``se^2 = sum_j (q'(b) r_j)^2``. The
-interval is symmetric in ``log q`` or, if q has a bound, in the logit of its share of it.
+interval is symmetric in ``log q`` or, if q has a bound, in the logit of its share of it. The derivatives come from the
+solver's adjoint or, where that would cost more, from solving again with the coefficients moved by ``h r_j``.
 
 Where ``se / q`` is over 3, the data hold less than a ninth of an event's information, and the log-likelihood is far
 from a parabola. The limits then grow with the square of ``se / q`` and not exponentially, as Poisson's limit does for a
@@ -24,12 +25,14 @@ from scipy.special import expit, logit, ndtri
 from pexreduce.core.types import FloatArray
 from pexreduce.errors import DataError
 from pexreduce.prediction.batch import Batch
+from pexreduce.prediction.gradients import derivatives
 from pexreduce.prediction.predictor import Draws
 from pexreduce.prediction.source import Linearisation, RateSource, move_jumps
 from pexreduce.prediction.unseen_events import UnseenEvents
 
 _STEP = 1e-6  # h
 _COARSE_STEP = 1e-2  # for differences between solutions that are themselves approximate
+_RESULTS_PER_ERROR = 3  # that cost as much to differentiate
 _WEAK = 3.0  # se / q
 
 
@@ -73,6 +76,8 @@ class DeltaMethod(Uncertainty):
         return sum(fit.n_errors for _, fit in self.fits) + self.unseen.n_replicates
 
     def replicates(self, batch: Batch, ci: float) -> list[FloatArray]:
+        if self._prefers_adjoint(batch):
+            return [batch.estimate + _STEP * derivatives(batch, self.fits), *self.unseen.replicates(batch, ci)]
         step, runs = _STEP if batch.quantity.is_exact else _COARSE_STEP, []
         for transitions, fit in self.fits:
             for errors in batch.chunks(fit.n_errors):
@@ -93,6 +98,14 @@ class DeltaMethod(Uncertainty):
             limits = bound * expit(logit(share) + margins / bound / (share * (1 - share)))
             limits = limits.clip(*(estimate + 10 * margins))  # at the bounds, the logit magnifies rounding error
         return self.unseen.widen(estimate, limits, unseen, ci, is_weak=False)
+
+    def _prefers_adjoint(self, batch: Batch) -> bool:
+        """Tell whether a pass backwards for each result is possible, and beats a pass forwards for each error."""
+        quantity, n_errors = batch.quantity, sum(fit.n_errors for _, fit in self.fits)
+        if not quantity.is_functional or not all(fit.has_slopes for _, fit in self.fits):
+            return False
+        n_results = np.prod(quantity.shape) / len(quantity.graph.roots)
+        return (n_results <= _RESULTS_PER_ERROR * n_errors or not quantity.is_exact) and batch.follows_cells
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,7 +15,7 @@ from scipy.linalg import block_diag
 from pexreduce._runtime.caching import cached
 from pexreduce.core.types import FloatArray
 from pexreduce.learners.glm.rows import Rows
-from pexreduce.prediction.source import LIFT, Linearisation
+from pexreduce.prediction.source import LIFT, Linearisation, Slopes
 from pexreduce.regression.estimate import Estimate
 
 _MOST_ERRORS = 1000
@@ -53,6 +53,20 @@ class GLMLinearisation(Linearisation):
             rows.rates(out, self._lifts[places.start : places.stop, self.spans[rows.number]])
             rows.mark_boundaries(out, eventless_as_zero=False)
         return rates
+
+    @property
+    def has_slopes(self) -> bool:
+        return not any(each.design.is_mixed for each in self.estimates)
+
+    def slopes(self, profiles: pd.DataFrame, transitions: Sequence[int]) -> list[Slopes]:
+        found = []
+        for rows in Rows.of(self.estimates, profiles, transitions):
+            design, errors, own = rows.estimate.design, self._errors[:, self.spans[rows.number]], None
+            if (is_known := rows.level >= 0).any():
+                own = self._frailty_errors(rows) - errors @ rows.estimate.absorbed[rows.level].T * is_known
+            fixed, varying = design.effects(rows.transition, errors)
+            found.append(Slopes(varying, rows.features[0, design.linked], fixed, rows.features[0], own))
+        return found
 
     def _empty(self, profiles: pd.DataFrame, transitions: Sequence[int], sets: range) -> FloatArray:
         return np.empty((len(transitions), self.estimates[0].design.spec.n_cells, len(sets), len(profiles)))
