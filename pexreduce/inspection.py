@@ -29,7 +29,7 @@ from pexreduce.prediction.source import RateSource
 from pexreduce.readers.check_spells import check_spells
 from pexreduce.table.cohort import Cohort
 from pexreduce.table.encode import encode
-from pexreduce.table.windows import Windows
+from pexreduce.table.windows import expected_cohort
 
 F = TypeVar("F", bound=RateSource)
 
@@ -263,13 +263,8 @@ class Inspection(ABC):
     def _cohorts(self, spells: pd.DataFrame) -> Parts[Cohort]:
         """Encode spells, with the exposure that the rates expect where times are in steps."""
         spec, plan, source = self.fitted_.spec, self.fitted_.plan, self.fitted_.source
-
-        def expected(cohort: Cohort) -> Cohort:
-            windows = Windows.of(cohort)
-            return windows.expected(windows.loads(source.rates, range(len(spec.transitions))))
-
         cohorts = encode(check_spells(spells, spec.transitions), spec).map(partial(plan.checked, spec=spec))
-        return (cohorts if spec.is_exact else cohorts.map(expected)).keep()
+        return cohorts.map(partial(expected_cohort, rates=source.rates)).keep()
 
     def _ensembles(self, asked: str) -> dict[str, tuple[FittedBoosters, Ensemble]]:
         fits = self._fits(FittedBoosters, asked, "px.LightGBM or px.XGBoost").values()

@@ -37,6 +37,11 @@ def likelihood_ratio(first: Sequence[FittedGLM], second: Sequence[FittedGLM]) ->
     if any(fit.robust is not None for fit in (*first, *second)):
         raise DataError("The likelihood ratio is not valid with clustering or case weights. Use model.test_terms().")
     check_same_data(first, second)
+    if len(first) + len(second) > 2 and not first[0].estimates[0].design.spec.is_exact:
+        raise DataError(
+            "Times in steps tie the transitions together, so the likelihood ratio needs one GLM for all of them. Use "
+            "one formula, or model.test_terms()."
+        )
     reasons = []
     for small, large in sorted([(first, second), (second, first)], key=lambda pair: _size(pair[0])):
         try:
@@ -99,7 +104,7 @@ def _with_penalties(
 
     if restricted:
         is_fixed = np.concatenate(
-            [each.fitted & (each.vanished == 0) & (each.penalty.diagonal() == 0) for each in small]
+            [each.fitted & (each.vanished + each.certain == 0) & (each.penalty.diagonal() == 0) for each in small]
         )
         own_random = np.concatenate([random_columns(each.design) for each in small])
         own_root = block_diag(*(WorkingModel.at_maximum(each).root for each in small))

@@ -61,7 +61,8 @@ def proportionality_tests(fit: FittedGLM, cohorts: Parts[Cohort]) -> pd.DataFram
             raise DataError("These are not the spells that the model was fitted to. Pass those.")
         if terms := _constant_terms(estimate.design):
             wider, score = _widened(estimate, terms, trend, cohorts)
-            meat = None if fit.robust is None else score_variance(cohorts, [wider])
+            is_poisson = fit.robust is None and not _loses_information(estimate, wider)
+            meat = None if is_poisson else score_variance(cohorts, [wider])
             companions = {term_name(term): wider.design.terms[*term, _TREND] for term in terms}
             companions["global"] = np.concatenate(list(companions.values()))
             is_companion = np.isin(np.arange(len(score)), companions["global"])
@@ -113,6 +114,12 @@ def _widened(
         absorbed=absorbed,
     )
     return wider, here.score
+
+
+def _loses_information(estimate: Estimate, poisson: Estimate) -> bool:
+    """Tell whether times in steps hold less information than the Poisson likelihood of their expected exposure."""
+    own, assumed = (each.information.diagonal()[np.flatnonzero(estimate.fitted)] for each in (estimate, poisson))
+    return bool((own < 0.98 * assumed).any())
 
 
 def _estimable(estimate: Estimate, candidates: BoolArray) -> BoolArray:

@@ -39,6 +39,7 @@ def test_the_tail_of_weighted_chi_squares():
         ("stage", "g", 4),
         ("I(x / 10 + 3)", "poly(x, 2)", 4),
         ("time * g", "interval * g", 48),
+        ("I(x + 2000)", "I(x + 2000) + I((x + 2000)**2)", 4),
         ("transition + x", "x", 3),
         ("I(z + time)", "z + time", 4),
     ],
@@ -119,6 +120,12 @@ def test_terms_agree_with_statsmodels(cluster):
         assert_allclose([row.statistic, row.df, row.p_value], [expected.statistic, chosen.sum(), expected.pvalue], 1e-6)
 
 
+def test_a_term_is_tested_as_it_was_written():
+    model = fit("g * year", SPELLS.assign(year=2000 + SPELLS["x"] / 10))
+    summary, tests = model.summary().query("term == 'year'"), model.test_terms().query("term == 'year'")
+    assert_allclose(tests["statistic"], summary["z"] ** 2, rtol=1e-5)
+
+
 def test_a_stacked_term_is_tested_in_each_transition():
     apart = fit("x").test_terms()
     stacked = fit("transition + transition:x").test_terms()
@@ -154,6 +161,18 @@ def test_proportionality_leaves_out_what_varies_and_needs_the_same_spells():
     )
     with pytest.raises(px.DataError, match="not the spells"):
         model.test_proportionality(SPELLS[SPELLS["id"] < 200])
+
+
+def test_times_in_steps():
+    rng, x = np.random.default_rng(0), np.arange(4000) % 2
+    times = np.ceil(rng.exponential(1 / (0.8 + 0.8 * x)))
+    frame = pd.DataFrame({"t": times.clip(max=2), "e": (times <= 2) * 1, "x": x})
+    spells = px.from_competing_risks(frame, time="t", event="e")
+    small, large = (fit(each, spells, step=1) for each in ("interval + x", "interval * x"))
+    expected = px.likelihood_ratio_test(small, large)["lr_statistic"]
+    assert_allclose(small.test_proportionality(spells)["statistic"], expected, rtol=0.1)
+    assert_allclose(large.test_terms()["statistic"].iloc[-1], expected, rtol=0.1)
+    assert abs(small.residuals(spells)["residual"].sum()) < 1e-4
 
 
 def test_residuals_equal_sums_over_the_table():
