@@ -13,8 +13,8 @@ _MONTH = (
 )
 _DAY, _YEAR, _GAP = r"\d\d?(?:st|nd|rd|th)?", r"\d{4}", "[-/., ]"
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*[., ]+)?"
-_CLOCK = r"(?:[T, ]+\d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[ap]m)?)?"
-_ZONE = r"(:\d\d(?:\.\d+)?(?: ?[AaPp][Mm])?) ?(?:Z|UTC|GMT|[-+]\d\d(?::?\d\d)?)$"
+_CLOCK = r"(?:[T:, ]+\d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[ap]m)?)?"
+_MINUTES, _ZONE = r":\d\d(?:\.\d+)?(?: ?[AaPp][Mm])?", r" ?(?:Z|UTC|GMT|[-+]\d\d(?::?\d\d)?)$"
 _YEAR_FIRST = r"\d{4}[-/.]\d\d?[-/.]\d\d?"
 _NAMED_MONTH = (
     f"{_WEEKDAY}(?:{_DAY}{_GAP}*{_MONTH}{_GAP}*{_YEAR}|{_MONTH}{_GAP}*{_DAY}{_GAP}+{_YEAR}"
@@ -73,19 +73,31 @@ def to_dates(column: pd.Series, by_calendar: bool = False) -> tuple[FloatArray, 
 
 def _dates_from_text(text: pd.Series, by_calendar: bool) -> tuple[FloatArray, bool]:
     """Read the dates that begin with the year or name the month. 01/02/2024 and 01-Feb-03 have several readings."""
-    text = text.str.replace(r"(\D\d{4}):(\d\d:\d\d:)", r"\1 \2", regex=True)  # SAS writes 15JAN2024:10:30:00
-    local = text.str.replace(_ZONE, r"\1", regex=True)
-    text = local if by_calendar else text
-    has_zone = (text != local).to_numpy(dtype=bool, na_value=False)
-    zoned, dates = bool(has_zone.any()), np.full(len(text), np.nan)
-    for pattern, layout in ((f"{_YEAR_FIRST}.*", "ISO8601"), (_NAMED_MONTH, "mixed")):
-        rows = local.str.fullmatch(pattern, case=False).to_numpy(dtype=bool, na_value=False) & (has_zone == zoned)
-        dates[rows] = _since_1970(pd.to_datetime(text[rows], format=layout, utc=True, errors="coerce"))
+    has_zone = _marks(text.str.contains(f"{_MINUTES}{_ZONE}"))
+    local = text.mask(has_zone, text[has_zone].str.replace(f"({_MINUTES}){_ZONE}", r"\1", regex=True))
+    zoned = bool(has_zone.any()) and not by_calendar
+    text = text.where(has_zone) if zoned else local  # where some have a zone, the others cannot be placed
+
+    year_first = _marks(text.str.match(_YEAR_FIRST))
+    dates = _parse(text.where(year_first), "ISO8601")
+    others = np.flatnonzero(~year_first)
+    text, local = text.iloc[others], local.iloc[others]
+    named = _marks(local.str.fullmatch(_NAMED_MONTH, case=False))
+    text = text.str.replace(r"(\d{4}):(\d\d:)", r"\1 \2", regex=True)  # SAS writes 15JAN2024:10:30:00
+    dates.iloc[others[named]] = _parse(text[named], "mixed")
     if by_calendar:
-        rows = text.str.fullmatch(f"(?:{_WHOLE_MONTH})", case=False).to_numpy(dtype=bool, na_value=False)
-        first_days = pd.to_datetime(text[rows], format="mixed", utc=True, errors="coerce")
-        dates[rows] = _since_1970(first_days + pd.offsets.MonthEnd())
-    return dates, zoned
+        months = _marks(text.str.fullmatch(f"(?:{_WHOLE_MONTH})", case=False))
+        dates.iloc[others[months]] = _parse(text[months], "mixed") + pd.offsets.MonthEnd()
+    return _since_1970(dates), zoned
+
+
+def _parse(text: pd.Series, layout: str) -> pd.Series:
+    return pd.to_datetime(text, format=layout, utc=True, errors="coerce").astype("datetime64[us, UTC]")
+
+
+def _marks(matches: pd.Series) -> BoolArray:
+    marks: BoolArray = matches.to_numpy(dtype=bool, na_value=False)
+    return marks
 
 
 def _since_1970(dates: pd.Series) -> FloatArray:

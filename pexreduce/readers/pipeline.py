@@ -20,7 +20,7 @@ from pexreduce.errors import DataError, counted, listing, warn
 from pexreduce.readers.draft import Default, Draft
 from pexreduce.readers.records import NOTHING, Records
 from pexreduce.readers.timescale import Timescale
-from pexreduce.readers.units import read_unit
+from pexreduce.readers.units import CalendarUnit, read_unit
 from pexreduce.readers.validation.calendar_steps import check_calendar_steps, event_days
 from pexreduce.readers.validation.closing import append_closing, closing_rows, keep_news
 from pexreduce.readers.validation.instants import merge_instants, widen_instants
@@ -138,9 +138,9 @@ def _check(draft: Draft, options: Options, initial: State, left: set[State], is_
     if draft.trailing is not None:
         draft = _end_records(draft, draft.trailing, can_leave[draft.source], options.declared is not None)
     draft = put_in_order(draft, options.tie_codes(records))
-    whole = read_unit(options.unit).whole
-    entered = None if draft.entered is None else whole(draft.entered)
-    draft = replace(draft, start=whole(draft.start), stop=whole(draft.stop), entered=entered)
+    if isinstance(unit := read_unit(options.unit), CalendarUnit):  # the dates within a period have given the order
+        entered = None if draft.entered is None else unit.whole(draft.entered)
+        draft = replace(draft, start=unit.whole(draft.start), stop=unit.whole(draft.stop), entered=entered)
     closing, empty_times = None, np.empty(0)
     if (instant := draft.start == draft.stop).any():
         closing = closing_rows(draft, can_leave, final_states(draft, options.declared))

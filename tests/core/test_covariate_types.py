@@ -12,8 +12,9 @@ from numpy.testing import assert_allclose
 import pexreduce as px
 
 
-def arrow(column, stored):
-    return pd.Series(pd.arrays.ArrowExtensionArray(pa.array(column, from_pandas=True).cast(stored)))
+def arrow(column, stored, cast=True):
+    values = pa.array(column, from_pandas=True).cast(stored) if cast else pa.array(list(with_none(column)), stored)
+    return pd.Series(pd.arrays.ArrowExtensionArray(values))
 
 
 def with_none(column):
@@ -45,7 +46,7 @@ KINDS = {
     "truth objects": ("truth", lambda column: with_none(column.astype("boolean"))),
     "arrow truth": ("truth", lambda column: arrow(column, pa.bool_())),
     "dictionary": ("text", lambda column: arrow(column, pa.dictionary(pa.int8(), pa.string()))),
-    "view": ("text", lambda column: arrow(column, pa.string_view())),
+    "view": ("text", lambda column: arrow(column, pa.string_view(), cast=False)),
     "bytes": ("text", lambda column: column.map(str.encode, na_action="ignore")),
     "arrow bytes": ("text", lambda column: arrow(column, pa.binary())),
     "intervals": ("text", lambda column: bands(column).astype("interval")),
