@@ -33,6 +33,7 @@ nav:
       - table.md
       - learners.md
       - formulas.md
+      - tests.md
       - order.md
       - queries.md
       - nonparametric.md
