@@ -4,9 +4,8 @@ import inspect
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
-from functools import update_wrapper
+from functools import cached_property, update_wrapper
 from pathlib import Path
-from threading import Lock
 from typing import Any, Generic, ParamSpec, TypeVar
 
 import numpy as np
@@ -15,8 +14,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 # Sums may be reordered and multiplications fused with them. NaN and infinity keep their meaning.
-_FAST_MATH = {"reassoc", "contract"}
-_LOCK = Lock()
+_OPTIONS = {"fastmath": {"reassoc", "contract"}, "nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 class compiled(Generic[P, T]):
@@ -28,36 +26,39 @@ class compiled(Generic[P, T]):
     """
 
     def __init__(self, function: Callable[P, T]) -> None:
-        self._function, self._dispatcher = function, None
+        self._function = function
         update_wrapper(self, function)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> T:
-        result: T = self._load()(*map(_plain, args), **kwargs)
+        result: T = self._for_python(*map(_plain, args), **kwargs)
         return result
 
     def __reduce__(self) -> str:
         return self._function.__name__
 
-    @property
-    def _numba_type_(self) -> Any:
-        """How numba sees this function when another calls it."""
+    @cached_property
+    def _for_python(self) -> Any:
         import numba
 
-        return numba.typeof(self._load())
+        # numba names its cache after the function, and misses changes to callees in other files.
+        self._function.__qualname__ = f"{self._function.__name__}_{self._checksum():x}"
+        dispatcher = numba.njit(**_OPTIONS)(self._function)
+        with suppress(RuntimeError):  # neither the package's folder nor the user's cache can be written
+            dispatcher.enable_caching()
+        return dispatcher
 
-    def _load(self) -> Any:
-        with _LOCK:
-            if self._dispatcher is None:
-                import numba
+    @cached_property
+    def _for_callers(self) -> Any:
+        """A version that only compiled code can call, which is quicker to build. Its callers' caches hold it."""
+        import numba
 
-                # numba names its cache after the function, and misses changes to callees in other files.
-                self._function.__qualname__ += f"_{self._checksum():x}"
-                jit = numba.njit(nogil=True, fastmath=_FAST_MATH, error_model="numpy", no_cfunc_wrapper=True)
-                dispatcher = jit(self._function)
-                with suppress(RuntimeError):  # neither the package's folder nor the user's cache can be written
-                    dispatcher.enable_caching()
-                self._dispatcher = dispatcher
-        return self._dispatcher
+        return numba.njit(**_OPTIONS, no_cpython_wrapper=True)(self._function)
+
+    @property
+    def _numba_type_(self) -> Any:
+        import numba
+
+        return numba.typeof(self._for_callers)
 
     def _checksum(self) -> int:
         known = [each for each in self._function.__globals__.values() if isinstance(each, compiled)]

@@ -70,9 +70,11 @@ def _go_back(
     (n_steps, n_columns, n), n_edges, n_ages = cell.shape, len(chances), len(column)
     by_column, arrival, staying = work[:n_columns], work[n_columns], work[n_columns + 1, 0]
     for output in range(len(time)):
-        flat, has_begun = value.reshape(-1), False
-        for position in range(len(flat)):
-            flat[position] = 0.0
+        has_begun = False
+        for age in range(n_ages):
+            for i in range(len(first_exit) - 1):
+                for s in range(n):
+                    value[age, i, s] = 0.0
         for step in range(n_steps - 1, -1, -1):
             for s in range(0 if has_begun else n):
                 has_begun |= knots[step + 1, s] <= latest[output]

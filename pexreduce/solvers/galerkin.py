@@ -15,7 +15,7 @@ with a unit of moment a. With y[c] the entries into each node in cell c, and f[c
 Cell by cell, that is a small linear system for y[c]. Subjects lie along the last axis, and share cuts and mesh.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -25,6 +25,7 @@ from pexreduce.solvers.exits import Together, exit_moments, room_for_pieces, spl
 from pexreduce.solvers.graph import Graph
 from pexreduce.solvers.lookup import aligned_zeros
 from pexreduce.solvers.schedule import Schedule
+from pexreduce.solvers.sojourn import Sojourn
 
 _GAUSS = np.array(np.polynomial.legendre.leggauss(3)).T / 2 + [0.5, 0]  # points and weights on (0, 1)
 
@@ -62,65 +63,46 @@ class EntryRule:
 
 
 class Galerkin:
-    """The equations of subjects who share their cuts, on a mesh that has a knot at every forward cut."""
+    """The equations of subjects who share their cuts.
 
-    def __init__(self, graph: Graph, schedule: Schedule, mesh: FloatArray, together: Together) -> None:
-        self.together = together
-        self.graph, self.mesh, self.rates = graph, mesh, np.ascontiguousarray(schedule.dense())
-        n_edges, n_cells, n = len(graph.source), len(mesh) - 1, schedule.n_subjects
+    With a rule for the times of entry, the mesh needs a knot at every forward cut. Without one, rates must depend on
+    the duration alone and the mesh must be even: all cells then share one kernel, which is exact.
+    """
+
+    def __init__(
+        self, graph: Graph, schedule: Schedule, mesh: FloatArray, rule: EntryRule | None, together: Together
+    ) -> None:
+        self.graph, self.mesh, self.rule, self.rates = graph, mesh, rule, np.ascontiguousarray(schedule.dense())
         self.clocks = (schedule.jumps, schedule.cuts[:, 0].astype(float), schedule.duration_cuts.astype(float))
-        self.kernel = aligned_zeros(n_edges, n_cells, 2, 2, n)
-        self._room = (*room_for_pieces(self.rates, n_cells), aligned_zeros(7, n))
-        self._loop = np.empty((2 * graph.n_transient, 2 * graph.n_transient, n))
-        self._is_filled = np.empty(self._loop.shape[:2], dtype=bool)
+        n_edges, n_cells, n, size = len(graph.source), len(mesh) - 1, schedule.n_subjects, 2 * graph.n_transient
+        self._kernel, self._together = aligned_zeros(n_edges, n_cells, 2, 2, n), together
+        self._loop, self._is_filled = np.empty((size, size, n)), np.empty((size, size), dtype=bool)
+        self._integrand: _Integrand | None = None
+        if rule is None:
+            moments, new = self._kernel.reshape(n_edges, n_cells, 4, n), replace(schedule, duration=np.zeros((1, 1)))
+            for edges in map(graph.exits, range(graph.n_transient)):
+                moments[edges] = Sojourn.of(new, edges).moments(mesh[1:, None], 4)
+            _moments_to_kernel(moments, mesh[1])
+        else:
+            first_exit, points = graph.first_exit[: graph.n_transient + 1], (rule.first, rule.time, rule.weights)
+            room = (*room_for_pieces(self.rates, n_cells), aligned_zeros(7, n), aligned_zeros(n_edges, n_cells, 2, n))
+            self._integrand = first_exit, self.rates, self.clocks, np.array(mesh), points, room
 
-    def solve_reset(self, first: FloatArray) -> tuple[FloatArray, FloatArray]:
-        """Like `solve`, for rates that depend on the duration alone. On an even mesh, all cells share one kernel."""
-        graph, (jumps, cuts, duration_cuts), (pieces, knots, work) = self.graph, self.clocks, self._room
-        moments = self.kernel.reshape(*self.kernel.shape[:2], 4, -1)
-        count = split_stay(cuts, duration_cuts, 0.0, 0.0, self.mesh[1:], pieces, knots)
-        for edges in map(graph.exits, range(graph.n_transient)):
-            exit_moments(
-                self.rates[edges], jumps, pieces[:count], knots, self.mesh[1:], work, moments[edges], self.together
-            )
-        _moments_to_kernel(moments, self.mesh[1])
-        entries, later = self._unknowns(first)
-        system = (self._loop, self._is_filled)
-        _march(
-            graph.source,
-            graph.target,
-            self.kernel,
-            0,
-            len(self.mesh) - 1,
-            *system,
-            first,
-            entries,
-            later,
-            self.together,
-        )
-        return entries, later
+    def solve(self, first: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """From f, (roots, edges, cells, 2, subjects), find y, (roots, cells, 2 x nodes, subjects), and later flows."""
+        return self._march(first, 0, len(self.mesh) - 1)
 
-    def solve(self, first: FloatArray, rule: EntryRule) -> tuple[FloatArray, FloatArray]:
-        """From the flows of the first stay, (roots, edges, cells, 2, subjects), find the entries and later flows."""
-        graph, (entries, later) = self.graph, self._unknowns(first)
-        system, integrand = (self._loop, self._is_filled), self._integrand(rule)
-        _march_with_kernels(graph.source, graph.target, integrand, self.kernel, *system, first, entries, later)
-        return entries, later
-
-    def kernel_of(self, cell: int, rule: EntryRule) -> FloatArray:
+    def kernel_of(self, cell: int) -> FloatArray:
         """Return the kernel of entries in one cell: (edges, this and later cells, 2, 2, subjects)."""
-        _integrate_kernel(self._integrand(rule), cell, self.kernel)
-        return self.kernel[:, : len(self.mesh) - 1 - cell]
+        self._march(np.empty((0, *self._kernel.shape[:3], self._kernel.shape[4])), cell, cell + 1)  # with no roots
+        return self._kernel[:, : len(self.mesh) - 1 - cell]
 
-    def _unknowns(self, first: FloatArray) -> tuple[FloatArray, FloatArray]:
+    def _march(self, first: FloatArray, begin: int, end: int) -> tuple[FloatArray, FloatArray]:
         n_roots, _, n_cells, _, n = first.shape
-        return aligned_zeros(n_roots, n_cells, 2 * self.graph.n_transient, n), aligned_zeros(*first.shape)
-
-    def _integrand(self, rule: EntryRule) -> "_Integrand":
-        moments = aligned_zeros(*self.kernel.shape[:2], 2, self.kernel.shape[-1])
-        first_exit = self.graph.first_exit[: self.graph.n_transient + 1]
-        points = (rule.first, rule.time, rule.weights)
-        return first_exit, self.rates, self.clocks, np.array(self.mesh), points, self._room, moments, self.together
+        entries, later = aligned_zeros(n_roots, n_cells, len(self._loop), n), aligned_zeros(*first.shape)
+        system = (self._integrand, self._kernel, self._loop, self._is_filled)
+        _march(self.graph.source, self.graph.target, *system, begin, end, first, entries, later, self._together)
+        return entries, later
 
 
 _Integrand = tuple[
@@ -129,9 +111,7 @@ _Integrand = tuple[
     tuple[bool, FloatArray, FloatArray],
     FloatArray,
     tuple[IntArray, FloatArray, FloatArray],
-    tuple[IntArray, FloatArray, FloatArray],
-    FloatArray,
-    Together,
+    tuple[IntArray, FloatArray, FloatArray, FloatArray],
 ]
 
 
@@ -156,15 +136,16 @@ def _moments_to_kernel(moments: FloatArray, width: float) -> None:
 
 
 @compiled
-def _integrate_kernel(integrand: _Integrand, cell: int, kernel: FloatArray) -> None:
+def _integrate_kernel(integrand: _Integrand, cell: int, kernel: FloatArray, together: Together) -> None:
     """Sum over the rule's times of entry, following each stay exactly from there."""
-    first_exit, rates, (jumps, cuts, duration_cuts), mesh, (first, time, weights), room, moments, together = integrand
-    pieces, knots, work = room
+    first_exit, rates, (jumps, cuts, duration_cuts), mesh, (first, time, weights), room = integrand
+    pieces, knots, work, moments = room
     ends, n = mesh[cell + 1 :], 1 if together is None else rates.shape[3]
     for edge in range(len(kernel)):
-        used = kernel[edge, : len(ends)].reshape(-1)
-        for position in range(len(used)):
-            used[position] = 0.0
+        for lag in range(len(ends)):
+            for ab in range(2 * kernel.shape[2]):
+                for s in range(n):
+                    kernel[edge, lag, ab // 2, ab % 2, s] = 0.0
     for point in range(first[cell], first[cell + 1]):
         count = split_stay(cuts, duration_cuts, time[point], 0.0, ends, pieces, knots)
         for node in range(len(first_exit) - 1):
@@ -184,80 +165,65 @@ def _integrate_kernel(integrand: _Integrand, cell: int, kernel: FloatArray) -> N
 
 
 @compiled
-def _march_with_kernels(
-    source: IntArray,
-    target: IntArray,
-    integrand: _Integrand,
-    kernel: FloatArray,
-    loop: FloatArray,
-    is_filled: BoolArray,
-    first: FloatArray,
-    entries: FloatArray,
-    later: FloatArray,
-) -> None:
-    for cell in range(first.shape[2]):
-        _integrate_kernel(integrand, cell, kernel)
-        _march(source, target, kernel, cell, cell + 1, loop, is_filled, first, entries, later, integrand[7])
-
-
-@compiled
 def _march(
     source: IntArray,
     target: IntArray,
+    integrand: _Integrand | None,  # None if the kernel is given, for all cells
     kernel: FloatArray,
-    begin: int,
-    end: int,
     loop: FloatArray,
     is_filled: BoolArray,
+    begin: int,
+    end: int,
     first: FloatArray,
     entries: FloatArray,
     later: FloatArray,
     together: Together,
 ) -> None:
-    """Solve the cells from `begin` to `end`, which share a kernel. Unknown ``2 i + a`` is moment a of node i."""
+    """Solve the cells from `begin` to `end` in turn. Unknown ``2 i + a`` is moment a of the entries into node i."""
     size, n = len(loop), 1 if together is None else loop.shape[2]
-    # Write I - inflow K[0], and note which of its elements are not plain zeros.
-    for i in range(size):
-        for j in range(size):
-            is_filled[i, j] = i == j
-            for s in range(n):
-                loop[i, j, s] = i == j
-    for edge in range(len(source)):
-        for ab in range(4 if 2 * target[edge] < size else 0):
-            i, j = 2 * target[edge] + ab % 2, 2 * source[edge] + ab // 2
-            is_filled[i, j] = True
-            for s in range(n):
-                loop[i, j, s] -= kernel[edge, 0, ab // 2, ab % 2, s]
-    # Gauss-Jordan elimination, which keeps its multipliers in the places that it clears.
-    for pivot in range(size):
-        for i in range(size):
-            if i != pivot and is_filled[i, pivot]:
-                for s in range(n):
-                    loop[i, pivot, s] /= loop[pivot, pivot, s]
-                for j in range(pivot + 1, size):
-                    if is_filled[pivot, j]:
-                        is_filled[i, j] = True
-                        for s in range(n):
-                            loop[i, j, s] -= loop[i, pivot, s] * loop[pivot, j, s]
-
-    for root in range(len(first)):
-        for cell in range(begin, end):
-            y = entries[root, cell]
-            for edge in range(len(source)):
-                for a in range(2 if 2 * target[edge] < size else 0):
-                    i = 2 * target[edge] + a
+    for cell in range(begin, end):
+        if integrand is not None:
+            _integrate_kernel(integrand, cell, kernel, together)
+        if integrand is not None or cell == begin:
+            # Write I - inflow K[0], and note which of its elements are not plain zeros.
+            for i in range(size):
+                for j in range(size):
+                    is_filled[i, j] = i == j
                     for s in range(n):
-                        y[i, s] += first[root, edge, cell, a, s] + later[root, edge, cell, a, s]
+                        loop[i, j, s] = i == j
+            for edge in range(len(source)):
+                for ab in range(4 if 2 * target[edge] < size else 0):
+                    a, b = ab // 2, ab % 2
+                    i, j = 2 * target[edge] + b, 2 * source[edge] + a
+                    is_filled[i, j] = True
+                    for s in range(n):
+                        loop[i, j, s] -= kernel[edge, 0, a, b, s]
+            # Gauss-Jordan elimination, which keeps its multipliers in the places that it clears.
             for pivot in range(size):
                 for i in range(size):
                     if i != pivot and is_filled[i, pivot]:
                         for s in range(n):
-                            y[i, s] -= loop[i, pivot, s] * y[pivot, s]
+                            loop[i, pivot, s] /= loop[pivot, pivot, s]
+                        for j in range(pivot + 1, size):
+                            is_filled[i, j] |= is_filled[pivot, j]
+                            for s in range(n if is_filled[pivot, j] else 0):
+                                loop[i, j, s] -= loop[i, pivot, s] * loop[pivot, j, s]
+
+        for root in range(len(first)):
+            y = entries[root, cell]
+            for edge in range(len(source)):  # what arrives from the first stay and from earlier cells
+                for b in range(2 if 2 * target[edge] < size else 0):
+                    i = 2 * target[edge] + b
+                    for s in range(n):
+                        y[i, s] += first[root, edge, cell, b, s] + later[root, edge, cell, b, s]
+            for pivot in range(size):  # the same elimination, on the right-hand side
+                for i in range(size):
+                    for s in range(n if i != pivot and is_filled[i, pivot] else 0):
+                        y[i, s] -= loop[i, pivot, s] * y[pivot, s]
             for i in range(size):
                 for s in range(n):
                     y[i, s] /= loop[i, i, s]
-
-            for edge in range(len(source)):
+            for edge in range(len(source)):  # where these entries leave again
                 i, own, flows = 2 * source[edge], kernel[edge], later[root, edge, cell:]
                 for lag in range(len(flows)):
                     for b in range(flows.shape[1]):

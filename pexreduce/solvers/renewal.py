@@ -86,12 +86,16 @@ def halved(mesh: FloatArray, tolerance: float) -> FloatArray:
     return np.insert(mesh, range(1, len(mesh)), (mesh[1:] + mesh[:-1]) / 2, axis=0)
 
 
-def systems(graph: Graph, schedule: Schedule, mesh: FloatArray) -> Iterator[tuple[slice, Galerkin]]:
-    """Yield runs of subjects who can be solved together, with their equations."""
+def systems(
+    graph: Graph, schedule: Schedule, mesh: FloatArray, fastest: float | None
+) -> Iterator[tuple[slice, Galerkin]]:
+    """Yield runs of subjects who can be solved together, with their equations. Without `fastest`, kernels are exact."""
     values = len(mesh) * len(graph.source) * (6 + 4 * len(graph.roots)) + 4 * graph.n_transient**2
     is_shared = mesh.shape[1] == 1
     for block, own in schedule.blocks(min(_MOST_VALUES // values, _TOGETHER) if is_shared else 1):
-        yield block, Galerkin(graph, own, subset(mesh, block)[:, 0], True if is_shared else None)
+        knots = subset(mesh, block)[:, 0]
+        rule = None if fastest is None else EntryRule.of(knots, schedule.duration_cuts, fastest)
+        yield block, Galerkin(graph, own, knots, rule, True if is_shared else None)
 
 
 def first_flows(graph: Graph, schedule: Schedule, roots: list[int], mesh: FloatArray) -> FloatArray:
@@ -169,12 +173,8 @@ class _Solver:
 
     def _later_flows(self, schedule: Schedule, mesh: FloatArray) -> FloatArray:
         flows = first_flows(self.graph, schedule, self.graph.roots, mesh)
-        for block, system in systems(self.graph, schedule, mesh):
-            if len(schedule.cuts):
-                rule = EntryRule.of(system.mesh, schedule.duration_cuts, self.problem.fastest)
-                _, flows[..., block] = system.solve(flows[..., block], rule)
-            else:
-                _, flows[..., block] = system.solve_reset(flows[..., block])
+        for block, system in systems(self.graph, schedule, mesh, self.problem.fastest if len(schedule.cuts) else None):
+            _, flows[..., block] = system.solve(flows[..., block])
         return flows
 
 

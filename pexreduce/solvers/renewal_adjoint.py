@@ -21,7 +21,7 @@ import numpy as np
 from pexreduce._runtime.compiling import compiled
 from pexreduce.core.types import FloatArray, IntArray
 from pexreduce.solvers.exits import BIN, DURATION_INTERVAL, ENDS_AT_CUT, INTERVAL, phi, room_for_pieces, split_stay
-from pexreduce.solvers.galerkin import EntryRule, Galerkin
+from pexreduce.solvers.galerkin import Galerkin
 from pexreduce.solvers.graph import Graph
 from pexreduce.solvers.lookup import count_reached, pick, subset
 from pexreduce.solvers.quantity import Functional
@@ -66,9 +66,8 @@ def _forward(
     """Return the entries, (cells, 2 x nodes with exits, subjects), and the later flows by some of the knots."""
     flows = first_flows(graph, schedule, [root], mesh)
     entries = np.empty((1, len(mesh) - 1, 2 * graph.n_transient, schedule.n_subjects))
-    for block, system in systems(graph, schedule, mesh):
-        rule = EntryRule.of(system.mesh, schedule.duration_cuts, fastest)
-        entries[..., block], flows[..., block] = system.solve(flows[..., block], rule)
+    for block, system in systems(graph, schedule, mesh, fastest):
+        entries[..., block], flows[..., block] = system.solve(flows[..., block])
     return entries[0], pick(flows[0, :, :, 0].cumsum(axis=1), count_reached(mesh, times[1:]) - 2)
 
 
@@ -84,8 +83,9 @@ def _backward(
     """Return the gradient on one mesh: (subjects, intervals, duration intervals, edges, outputs)."""
     found = np.zeros((schedule.n_subjects, *schedule.values.shape[1:3], len(graph.source), len(functional)))
     duration = schedule.duration[0] + np.zeros(schedule.n_subjects)
-    for block, system in systems(graph, schedule, mesh):
-        rule = EntryRule.of(system.mesh, schedule.duration_cuts, fastest)
+    for block, system in systems(graph, schedule, mesh, fastest):
+        rule = system.rule
+        assert rule is not None
         cell = np.repeat(np.arange(len(system.mesh) - 1), np.diff(rule.first))
         at_points = entries[cell][..., block].reshape(len(cell), graph.n_transient, 2, -1)
         # The stay under way at the start comes first, and then those that begin at the rule's points.
@@ -101,7 +101,7 @@ def _backward(
             np.append(0.0, rule.time),
             np.append(0, cell),
             stays,
-            _move_values(graph, system, rule, functional),
+            _move_values(graph, system, functional),
             (functional.time >= system.mesh[1:, None]).sum(axis=1),
             pieces,
             knots,
@@ -112,7 +112,7 @@ def _backward(
     return found
 
 
-def _move_values(graph: Graph, system: Galerkin, rule: EntryRule, functional: Functional) -> FloatArray:
+def _move_values(graph: Graph, system: Galerkin, functional: Functional) -> FloatArray:
     """Return y as the worth of a unit of mass and of tilt: (subjects, edges, cells, 2, outputs)."""
     mesh, size, n = system.mesh, graph.n_transient, system.rates.shape[-1]
     level, slope = (each.T[:, None] for each in functional.as_payments(graph))
@@ -123,7 +123,7 @@ def _move_values(graph: Graph, system: Galerkin, rule: EntryRule, functional: Fu
 
     outflow, inner = graph.outflow[:size], np.flatnonzero(graph.target < size)
     for cell in reversed(range(len(mesh) - 1 if len(inner) else 0)):
-        kernel = system.kernel_of(cell, rule).transpose(4, 0, 2, 1, 3)  # subjects, edges, entry, lags, exit
+        kernel = system.kernel_of(cell).transpose(4, 0, 2, 1, 3)  # subjects, edges, entry, lags, exit
         ahead = worth[:, :, cell:].reshape(*worth.shape[:2], -1, len(functional))
         known = outflow @ (kernel.reshape(*kernel.shape[:3], -1) @ ahead).reshape(n, len(graph.source), -1)
         loop = np.zeros((n, size, 2, size, 2))

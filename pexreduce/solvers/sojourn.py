@@ -13,7 +13,7 @@ from pexreduce._runtime.compiling import compiled
 from pexreduce.core.types import FloatArray, IntArray
 from pexreduce.solvers.exits import Together, exit_moments, room_for_pieces, split_stay
 from pexreduce.solvers.lattice import ROUNDING, Lattice, chance_per_rate
-from pexreduce.solvers.lookup import count_reached, join, pick, running_sum
+from pexreduce.solvers.lookup import aligned_zeros, count_reached, join, pick, running_sum
 from pexreduce.solvers.schedule import Schedule
 
 
@@ -79,7 +79,7 @@ class Sojourn:
         # Subjects whose pieces are the same are followed together.
         n_groups = max(cuts.shape[1], duration.shape[1], ends.shape[1])
         size = schedule.n_subjects // n_groups
-        moments = np.empty((n_groups, len(rates), len(ends), orders, size))
+        moments = aligned_zeros(n_groups, len(rates), len(ends), orders, size)
         _follow_groups(
             np.moveaxis(rates.reshape(*rates.shape[:3], n_groups, size), 3, 0),
             schedule.jumps,
@@ -88,7 +88,7 @@ class Sojourn:
             duration[0] + np.zeros(n_groups),
             ends.T + np.zeros((n_groups, 1)),
             *room_for_pieces(rates, len(ends)),
-            np.empty((7, size)),
+            aligned_zeros(7, size),
             moments,
             True if n_groups == 1 else None,
         )
