@@ -38,6 +38,7 @@ class Probabilities:
         return np.ones(len(self.at))
 
     def variance(self, robust: bool) -> FloatArray:
+        self._ensure_fits(matrices=18 + 3 * self._size * robust)
         result = np.zeros((len(self.origins), self._size, len(self.at)))
         for position in self._distinct():
             n = self._passed[position[0]]
@@ -75,8 +76,7 @@ class Probabilities:
     @cached
     def _steps(self) -> FloatArray:
         """I + dA at each event time."""
-        n_times = len(self.counts.times)
-        ensure_fits(n_times * self._size**2 * 8 * 6, f"Aalen-Johansen on {n_times:,} event times", "Round the times.")
+        self._ensure_fits(matrices=6)
         jumps = self.counts.jumps
         steps: FloatArray = jumps + np.eye(self._size) * (1 - jumps.sum(axis=2, keepdims=True)).clip(min=0)
         return steps
@@ -85,6 +85,10 @@ class Probabilities:
     def _products(self) -> FloatArray:
         """P at the beginning and after each event time: (1 + event times, origins, states)."""
         return np.concatenate([np.eye(self._size)[None], running_product(self._steps)])[:, self.origins]
+
+    def _ensure_fits(self, matrices: int) -> None:
+        n = len(self.counts.times)
+        ensure_fits(n * matrices * self._size**2 * 8, f"Aalen-Johansen on {n:,} event times", "Round the times.")
 
     def _integrals(self) -> FloatArray:
         knots, passed = np.append(self.counts.begin, self.counts.times), self._passed
