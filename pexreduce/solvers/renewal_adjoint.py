@@ -46,6 +46,10 @@ def renewal_gradient(
         active = np.flatnonzero(fastest == rate)
         own = schedule.take(active)
         mesh = with_cuts(times, own)
+        if (graph.target >= graph.n_transient).all():  # the first stay is the only one, and is exact on any mesh
+            none = np.zeros((len(mesh) - 1, 2 * graph.n_transient, len(active)))
+            found[active] = _backward(graph, own, functional, root, mesh, rate, none)
+            continue
         entries, flows = _forward(graph, own, root, mesh, rate, times)
         while len(active):
             finer = halved(mesh, tolerance)
