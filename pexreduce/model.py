@@ -11,10 +11,8 @@ from sklearn.exceptions import NotFittedError
 
 from pexreduce._runtime.boundary import any_frame
 from pexreduce._runtime.frames import column_names
-from pexreduce._runtime.parts import Parts
-from pexreduce.core.spec import Spec
 from pexreduce.core.stays import SPELL_COLUMNS, Stays
-from pexreduce.core.types import ColumnNames, FloatArray
+from pexreduce.core.types import ColumnNames
 from pexreduce.errors import DataError
 from pexreduce.expander import Expander
 from pexreduce.inspection import Inspection
@@ -22,11 +20,9 @@ from pexreduce.learners.boosting import LightGBM
 from pexreduce.learners.fitted_model import FittedModel
 from pexreduce.learners.plan import Plan
 from pexreduce.prediction.condition import read_times
-from pexreduce.prediction.forecast import Forecaster
 from pexreduce.prediction.future import check_future
 from pexreduce.prediction.hazards import Hazards
 from pexreduce.prediction.quantities import TOLERANCE
-from pexreduce.prediction.scoring import Fit
 from pexreduce.readers.check_spells import check_spells
 from pexreduce.table.encode import encode
 
@@ -192,20 +188,3 @@ class HazardModel(Inspection, BaseEstimator):  # type: ignore[misc]
     @fitted_.setter
     def fitted_(self, fitted: FittedModel) -> None:
         self._fitted = fitted
-
-    def _forecaster(self, horizons: FloatArray, **options: Any) -> Forecaster:
-        return self.fitted_.forecaster(horizons, **options)
-
-    def _measure(self, spells: pd.DataFrame) -> Parts[Fit]:
-        return self.fitted_.measure(spells)
-
-    def _fitted_spec(self) -> Spec:
-        return self.fitted_.spec
-
-    @property
-    def _spec(self) -> Spec:
-        return self.fitted_.spec
-
-    @property
-    def _source(self) -> Any:  # type: ignore[override]
-        return self.fitted_.source

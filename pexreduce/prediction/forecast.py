@@ -117,7 +117,7 @@ class Forecaster:
     ) -> _Query:
         spec, frame, stop, duration = self.spec, latest.iloc[own].reset_index(drop=True), stop[own], duration[own]
         ids = pd.Index(frame["id"], dtype=frame["id"].dtype).rename(None)
-        profiles = Profiles(ids, frame, frame[[]])
+        profiles = Profiles(ids, frame, frame.iloc[:, :0])
         if not len(spec.exits(root.state)):
             absorbed = self._evaluation(Condition([root], np.zeros(1), np.zeros(1)), elapsed)
             return _Query(own, absorbed, profiles, np.zeros((len(own), len(elapsed)), dtype=bool))

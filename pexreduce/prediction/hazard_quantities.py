@@ -17,7 +17,6 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
-import pandas as pd
 from scipy import sparse
 
 from pexreduce._runtime.caching import cached
@@ -25,6 +24,7 @@ from pexreduce.core.spec import Spec
 from pexreduce.core.times import snap_to
 from pexreduce.core.types import FloatArray
 from pexreduce.prediction.condition import Condition
+from pexreduce.prediction.long_frames import Columns
 from pexreduce.prediction.quantities import FirstExit, Quantity
 from pexreduce.solvers.schedule import Schedule
 from pexreduce.solvers.sojourn import Sojourn
@@ -41,7 +41,7 @@ class Hazard(FirstExit):
         return replace(condition, method="exact")
 
     @cached
-    def keys(self) -> pd.DataFrame:
+    def keys(self) -> Columns:
         return self.transition_keys("transition")
 
     @cached
@@ -63,7 +63,7 @@ class CumulativeHazard(FirstExit):
     """``H_k(t)``."""
 
     @cached
-    def keys(self) -> pd.DataFrame:
+    def keys(self) -> Columns:
         return self.transition_keys("transition")
 
     def solve(self, schedule: Schedule) -> FloatArray:
@@ -110,12 +110,12 @@ class _AmongSurvivors(FirstExit):
         return cls(quantity.spec, quantity.condition, quantity.times, quantity.tolerance, mesh=mesh)
 
     @cached
-    def keys(self) -> pd.DataFrame:
+    def keys(self) -> Columns:
         return self.transition_keys("transition")
 
     @property
     def shape(self) -> tuple[int, int]:
-        return 2 * len(self.keys), len(self.mesh)
+        return 2 * len(self.graph.slots), len(self.mesh)
 
     def pool(self, values: FloatArray, shares: sparse.csr_array) -> FloatArray:
         total, own = np.split(values[..., shares.indices], 2, axis=-3)

@@ -13,14 +13,18 @@ from pexreduce.errors import DataError, listing
 Columns: TypeAlias = pd.DataFrame | Mapping[str, Any]
 
 
+def count_rows(columns: Columns) -> int:
+    """Count the rows of a frame or of named arrays. No arrays at all make one row."""
+    return len(columns if isinstance(columns, pd.DataFrame) else next(iter(columns.values()), [0]))
+
+
 def long_frame(
-    subjects: Columns, keys: pd.DataFrame, times: FloatArray, values: dict[str, Any], time: str = "time"
+    subjects: Columns, keys: Columns, times: FloatArray, values: dict[str, Any], time: str = "time"
 ) -> pd.DataFrame:
     """Lay out values of shape (subjects, keys, times), one row each."""
     if clashes := [name for name in subjects if name in (*keys, time, *values)]:
         raise DataError(f"by= names {listing(clashes)}, which the result has a column for already. Rename it.")
-    n_keys = len(keys)
-    n_subjects = len(subjects if isinstance(subjects, pd.DataFrame) else next(iter(subjects.values())))
+    n_keys, n_subjects = count_rows(keys), count_rows(subjects)
 
     def tiled(column: pd.Categorical) -> Any:
         if column.categories.dtype.kind == "i":  # numbered states stay plain numbers
@@ -31,7 +35,7 @@ def long_frame(
     return pd.DataFrame(
         {
             **{name: values_of(column).repeat(n_keys * len(times)) for name, column in subjects.items()},
-            **{name: tiled(column.array) for name, column in keys.items()},
+            **{name: tiled(getattr(column, "array", column)) for name, column in keys.items()},
             time: np.tile(times, n_subjects * n_keys),
             **{name: each.reshape(-1) for name, each in values.items()},
         },

@@ -16,10 +16,10 @@ from scipy import sparse
 
 from pexreduce._runtime.caching import cached
 from pexreduce.core.spec import Spec
-from pexreduce.core.types import FloatArray
+from pexreduce.core.types import BoolArray, FloatArray
 from pexreduce.prediction.condition import Condition
 from pexreduce.prediction.long_frames import state_keys
-from pexreduce.prediction.quantities import Quantity
+from pexreduce.prediction.quantities import Expectations, Quantity
 from pexreduce.prediction.reachable import build_graph
 from pexreduce.solvers.graph import Graph
 from pexreduce.solvers.lookup import running_sum
@@ -49,7 +49,8 @@ class WholePath(Quantity):
 
     @property
     def step(self) -> float:
-        return step_of(self.spec, self.graph)
+        steps, can_move_again = self.spec.steps, (self.graph.target < self.graph.n_transient).any()
+        return steps.size if steps and steps.moves == "one" and can_move_again else 0.0
 
     @property
     def takes_factors(self) -> bool:
@@ -63,8 +64,15 @@ class WholePath(Quantity):
     def is_functional(self) -> bool:
         return bool(self.graph.slots)
 
-    def functional(self) -> tuple[Graph, Functional]:
-        return self.graph, Functional.of(self.graph, self.measure, self.key_matrix, self.times)
+    def expectations(self, root: int) -> Expectations:
+        # The states share out a constant, so the root's own follows from the others.
+        to_keys = np.eye(len(self.spec.states))
+        to_keys[own := self.condition.roots[root].state] = -1
+        return self._expectations(self.key_matrix.any(axis=1) & (np.arange(len(to_keys)) != own), to_keys)
+
+    def _expectations(self, used: BoolArray, to_keys: FloatArray) -> Expectations:
+        functional = Functional.of(self.graph, self.measure, self.key_matrix[used], self.times)
+        return Expectations(self.graph, functional, to_keys[:, used])
 
     def solve(self, schedule: Schedule) -> FloatArray:
         return self._by_key(solve(self.graph, schedule, self.times, self.measure, self.tolerance))
@@ -151,8 +159,5 @@ class ExpectedTransitions(WholePath):
     def key_matrix(self) -> FloatArray:
         return np.eye(len(self.spec.transitions))[:, [slot.transition for slot in self.graph.slots]]
 
-
-def step_of(spec: Spec, graph: Graph) -> float:
-    """Return the step if it holds back a second move, or else 0: a process that runs on needs no lattice."""
-    can_move_again = (graph.target < graph.n_transient).any()
-    return spec.steps.size if spec.steps and spec.steps.moves == "one" and can_move_again else 0.0
+    def expectations(self, root: int) -> Expectations:
+        return self._expectations(self.key_matrix.any(axis=1), np.eye(len(self.key_matrix)))

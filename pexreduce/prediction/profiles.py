@@ -46,7 +46,7 @@ class Profiles:
         if ids.hasnans:
             raise DataError(f"The id is missing in row {listing(newdata.index[ids.isna()])} of newdata. Fill it in.")
         if ids.is_unique:
-            return cls(ids, frame, frame[[]])
+            return cls(ids, frame, frame.iloc[:, :0])
         if "start" not in frame or "stop" not in frame:
             repair = "Keep one row a subject (or reset the index), or add start and stop columns for a covariate path."
             raise broken_rule("Ids are repeated in newdata", ids[ids.duplicated(keep=False)], repair)
@@ -68,7 +68,7 @@ class Profiles:
             rule = "Rows of a covariate path overlap or have no length"
             raise broken_rule(rule, distinct[subject[overlaps]], "Correct their start and stop.")
         frame = frame.iloc[order].reset_index(drop=True)
-        return cls(distinct, frame, frame[[]], subject, start, stop)
+        return cls(distinct, frame, frame.iloc[:, :0], subject, start, stop)
 
     def with_features(self, features: pd.DataFrame) -> "Profiles":
         """Attach the features of each row."""

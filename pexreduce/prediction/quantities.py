@@ -12,9 +12,9 @@ they change at the ends of steps. See `path_quantities` and `hazard_quantities` 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 from scipy import sparse
 
 from pexreduce._runtime.caching import cached
@@ -22,6 +22,7 @@ from pexreduce.core.spec import Spec
 from pexreduce.core.types import FloatArray
 from pexreduce.errors import DataError
 from pexreduce.prediction.condition import Condition
+from pexreduce.prediction.long_frames import Columns, count_rows
 from pexreduce.prediction.reachable import build_graph
 from pexreduce.solvers.graph import Graph
 from pexreduce.solvers.quantity import Functional
@@ -29,6 +30,14 @@ from pexreduce.solvers.schedule import Schedule
 from pexreduce.solvers.sojourn import Sojourn
 
 TOLERANCE = 1e-4
+
+
+class Expectations(NamedTuple):
+    """Outputs for the adjoint, with times varying fastest. But for constants, the keys are sums of them."""
+
+    graph: Graph
+    functional: Functional
+    to_keys: FloatArray  # (keys, outputs at one time)
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +70,7 @@ class Quantity(ABC):
 
     @property
     @abstractmethod
-    def keys(self) -> pd.DataFrame:
+    def keys(self) -> Columns:
         """What the values at one time stand for, one row each."""
 
     @cached
@@ -78,7 +87,7 @@ class Quantity(ABC):
     @property
     def shape(self) -> tuple[int, int]:
         """The shape of one subject's solution."""
-        return len(self.keys), len(self.elapsed)
+        return count_rows(self.keys), len(self.elapsed)
 
     @property
     def n_working_values(self) -> int:
@@ -109,8 +118,8 @@ class Quantity(ABC):
         """Whether the quantity is an expectation over paths, which the solver's adjoint can differentiate."""
         return False
 
-    def functional(self) -> tuple[Graph, Functional]:
-        """State it so for any one root, with times varying fastest."""
+    def expectations(self, root: int) -> Expectations:
+        """State it so, for one of the graph's roots."""
         raise NotImplementedError
 
     def for_groups(self, means_of: Callable[["Quantity"], FloatArray], jumps: FloatArray | None) -> "Quantity":
@@ -147,9 +156,9 @@ class FirstExit(Quantity):
             raise DataError(f"State {self.spec.states[graph.nodes[0].state]!r} has no exits. Pass another from_state.")
         return graph
 
-    def transition_keys(self, column: str) -> pd.DataFrame:
+    def transition_keys(self, column: str) -> Columns:
         """Name the exits by one of the table's columns."""
-        return self.spec.transition_frame[[column]].iloc[[slot.transition for slot in self.graph.slots]]
+        return {column: self.spec.transition_frame[column].array.take([slot.transition for slot in self.graph.slots])}
 
 
 class _ChanceOfExit(FirstExit):
@@ -176,14 +185,14 @@ class Survival(_ChanceOfExit):
         return condition.single(spec, "survival")
 
     @cached
-    def keys(self) -> pd.DataFrame:
-        return pd.DataFrame(index=[0])
+    def keys(self) -> Columns:
+        return {}
 
     def solve(self, schedule: Schedule) -> FloatArray:
         return Sojourn(schedule).survival(self.times[:, None])[None]
 
-    def functional(self) -> tuple[Graph, Functional]:
-        return self.star, Functional.of(self.star, "probability", np.eye(1, 2), self.times)
+    def expectations(self, root: int) -> Expectations:
+        return Expectations(self.star, Functional.of(self.star, "probability", np.eye(1, 2), self.times), np.eye(1))
 
 
 class CumulativeIncidence(_ChanceOfExit):
@@ -194,12 +203,13 @@ class CumulativeIncidence(_ChanceOfExit):
         return condition.single(spec, "cif")
 
     @cached
-    def keys(self) -> pd.DataFrame:
+    def keys(self) -> Columns:
         return self.transition_keys("cause")
 
     def solve(self, schedule: Schedule) -> FloatArray:
         incidence = Sojourn(schedule).incidence(self.times[:, None])[0]
         return np.maximum.accumulate(incidence, axis=1)  # rounding error must not make it fall
 
-    def functional(self) -> tuple[Graph, Functional]:
-        return self.star, Functional.of(self.star, "flow", np.eye(len(self.graph.slots)), self.times)
+    def expectations(self, root: int) -> Expectations:
+        each = np.eye(len(self.graph.slots))
+        return Expectations(self.star, Functional.of(self.star, "flow", each, self.times), each)

@@ -16,7 +16,7 @@ from pexreduce._runtime.caching import cached
 from pexreduce.core.types import FloatArray
 from pexreduce.learners.glm.rows import Rows
 from pexreduce.prediction.source import LIFT, Linearisation, Slopes
-from pexreduce.regression.estimate import Estimate
+from pexreduce.regression.estimate import Estimate, boundary_changes
 
 _MOST_ERRORS = 1000
 _FRAILTY_ERRORS = 500
@@ -80,7 +80,7 @@ class GLMLinearisation(Linearisation):
 
     @cached
     def _lifts(self) -> FloatArray:
-        return np.asarray(block_diag(*(each.lifts(LIFT * self.mean_weight) for each in self.estimates)))
+        return boundary_changes(self.estimates, LIFT * self.mean_weight)
 
     @cached
     def _errors(self) -> FloatArray:
