@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from pexreduce._runtime.boundary import any_frame
-from pexreduce.core.states import state_order, states_left
+from pexreduce.core.states import states_left, states_of
 from pexreduce.core.types import FloatArray, State, Transition
 from pexreduce.errors import DataError
 from pexreduce.inference.crude_rates import totals_by_transition
@@ -89,10 +89,7 @@ def _places(pairs: list[Transition]) -> dict[State, FloatArray]:
     """Put the states on an ellipse, where no arrow passes through a box: early ones left, absorbing ones right."""
     entries = Counter(target for source, target in pairs if source != target)
     exits = Counter(source for source, target in pairs if source != target)
-    states = sorted(
-        {state for pair in pairs for state in pair},
-        key=lambda state: (not exits[state], entries[state], state_order(state)),
-    )
+    states = sorted(states_of(pairs), key=lambda state: (not exits[state], entries[state]))
     steps = np.arange(1, len(states) + 1) // 2 * (-1) ** np.arange(len(states))
     angles = np.pi + 2 * np.pi * steps / len(states)
     return {

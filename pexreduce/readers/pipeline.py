@@ -89,9 +89,10 @@ def read(
     left = states_left(options.declared or ()) or set().union(*(survey.left for survey in surveys))
 
     checked = drafts.map(partial(_check, options=options, initial=initial, left=left, is_recheck=is_recheck)).keep()
-    problems, instants, empty = zip(*checked.gather(_findings), strict=True)
+    problems, sizes, instants, empty = zip(*checked.gather(_findings), strict=True)
     raise_problems([*label_problems(labels, initial, surveys), *(problem for part in problems for problem in part)])
-
+    if not closing and not sum(sizes):
+        raise DataError("These spells have no time at risk: every row has no length. They serve only for forecasts.")
     if options.unit is not None and options.resolution is None:
         check_calendar_steps(checked.gather(lambda part: event_days(part.draft)), options.unit)
 
@@ -164,9 +165,9 @@ def _end_records(draft: Draft, trailing: BoolArray, can_leave: BoolArray, is_dec
     return replace(draft, stop=np.where(endless, draft.start, draft.stop)).take(kept)
 
 
-def _findings(part: _Checked) -> tuple[list[Problem], int, int]:
+def _findings(part: _Checked) -> tuple[list[Problem], int, int, int]:
     draft = part.draft
-    return draft.records.problems, int((draft.start == draft.stop).sum()), len(part.empty_times)
+    return draft.records.problems, len(draft.row), int((draft.start == draft.stop).sum()), len(part.empty_times)
 
 
 def _in_order(states: set[State], orders: Sequence[Sequence[State]]) -> tuple[State, ...]:

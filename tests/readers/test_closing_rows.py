@@ -63,6 +63,11 @@ def test_nothing_but_a_forecast_sees_closing_rows():
         assert_frame_equal(result(closed), result(spells))
 
 
+def test_closing_rows_alone_give_no_estimate():
+    with pytest.raises(px.DataError, match="no time at risk"):
+        px.aalen_johansen(px.from_event_log(LOG.query("id == 'new'"), end=2), [1])
+
+
 def test_a_closing_row_follows_a_stay_that_was_given_length():
     spells = quietly(read, "id,from,to,start,stop,x a,0,1,0,0,1 a,1,cens,0,0,2 b,0,cens,0,1,1")
     assert spells[["start", "stop", "x"]].to_numpy().tolist()[:2] == [[0, 0.5, 1], [0.5, 0.5, 2]]
