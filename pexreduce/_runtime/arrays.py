@@ -45,7 +45,6 @@ def runs(first: IntArray, counts: IntArray) -> IntArray:
 
 
 def sum_by(group: IntArray, values: FloatArray, n_groups: int) -> FloatArray:
-    """Sum values by group."""
     return np.bincount(group, values, n_groups).astype(float, copy=False)
 
 

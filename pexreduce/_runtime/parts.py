@@ -42,7 +42,6 @@ class LocalParts(Parts[T]):
     items: Sequence[T]
 
     def map(self, function: Callable[[T], U]) -> "LocalParts[U]":
-        """Apply a function to each part."""
         return LocalParts(self.gather(function))
 
     def keep(self) -> "LocalParts[T]":
@@ -50,11 +49,9 @@ class LocalParts(Parts[T]):
         return self
 
     def gather(self, function: Callable[[T], U]) -> list[U]:
-        """Apply a function to each part and list the results."""
         return in_threads(function, self.items)
 
     def frame(self) -> pd.DataFrame:
-        """Join the parts."""
         return self.items[0] if len(self.items) == 1 else pd.concat(self.items, ignore_index=True)
 
 
@@ -76,7 +73,6 @@ class DaskParts(Parts[T]):
         return DaskParts(require("dask", "dask").persist(*self.items))
 
     def gather(self, function: Callable[[T], U]) -> list[U]:
-        """Apply a function to each part and fetch the results."""
         return list(require("dask", "dask").compute(*self.map(function).items))
 
     def frame(self) -> Any:

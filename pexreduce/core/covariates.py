@@ -41,7 +41,6 @@ class Covariate:
 
     @classmethod
     def of(cls, column: pd.Series) -> "Covariate":
-        """Describe a column."""
         column = plain_column(column)
         dtype = column.dtype
         if isinstance(dtype, pd.CategoricalDtype):

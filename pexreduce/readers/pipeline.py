@@ -45,7 +45,6 @@ class Options:
 
     @property
     def declared(self) -> tuple[Transition, ...] | None:
-        """The declared transitions, if any."""
         return None if self.transitions is None else canonical_transitions(self.transitions)
 
     def tie_codes(self, records: Records) -> tuple[int, ...]:

@@ -64,7 +64,6 @@ class Records:
         return self.frame[name]
 
     def has(self, name: Any) -> bool:
-        """Tell whether this names a column."""
         return is_hashable(name) and name in self.frame.columns
 
     def covariates(self) -> pd.DataFrame:

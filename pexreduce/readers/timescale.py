@@ -30,7 +30,6 @@ class Timescale:
 
     @property
     def measure(self) -> Unit:
-        """The unit as an object."""
         return read_unit(self.unit)
 
     @property

@@ -29,7 +29,6 @@ class Survey:
 
 
 def survey_of(draft: Draft) -> Survey:
-    """Survey one part."""
     labels = list(draft.records.labels)
     left = {
         labels[code] for code in np.flatnonzero(np.bincount(draft.source[(draft.target >= 0) & (draft.source >= 0)]))
