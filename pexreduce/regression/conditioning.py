@@ -21,7 +21,7 @@ from pexreduce.regression.estimability import independent_columns, is_binary, st
 _COLLINEAR = 1e-2  # a column is reduced if its residual is under this share of it
 _ROUNDING = 4e-15  # of a sum, as a share of the size of its terms
 _SPANNED = 1e-13  # a residual under this share of its column is rounding error
-_RECORDED = 3e-6  # so is one under this share of the spread of a column of data, which may have few digits
+_RECORDED = 5e-7  # so is one under this share of the spread of a column of data, which may have been in 32 bits
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,7 +118,8 @@ def _reduction(values: FloatArray, column: int, others: IntArray, is_data: bool)
     if not kept.any():
         return None
     weights, residual = _regression(values[:, others[kept]], target)
-    noise = max(_SPANNED * np.abs(target).max(), _RECORDED * is_data * target[target != 0].std())
+    spread = np.ptp(np.quantile(target[target != 0], [0.25, 0.75]))
+    noise = max(_SPANNED * np.abs(target).max(), _RECORDED * is_data * spread)
     return Reduction(column, others[kept], weights, 10 * noise * bool(np.sqrt(np.mean(residual**2)) < noise))
 
 

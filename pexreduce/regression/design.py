@@ -8,7 +8,6 @@ feature, that is
 where the *linked* features are the constant and those whose effect changes over time.
 """
 
-import re
 from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
@@ -22,12 +21,11 @@ from pexreduce._runtime.caching import cached
 from pexreduce.core.spec import Spec
 from pexreduce.core.types import BoolArray, FloatArray, IntArray
 from pexreduce.errors import ensure_fits
+from pexreduce.regression.codings import Coding, choose_codings
 from pexreduce.regression.conditioning import Reduction, reduce_cells, reduce_features
 from pexreduce.regression.encoders import Encoder, Levels
 from pexreduce.regression.formula import Factor, Term
 from pexreduce.regression.penalties import Penalty
-
-Coding = tuple[tuple[Factor, bool], ...]  # factors to multiply, each with whether its coding is reduced
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,15 +53,9 @@ class Design:
         self, spec: Spec, transitions: Sequence[int], terms: Sequence[Term], encoders: Mapping[Factor, Encoder]
     ) -> None:
         self.spec, self.encoders = spec, encoders
-        plain = [
-            each
-            for term in terms
-            if len(term) == 1
-            and term[0].kind == "random"
-            and isinstance(each := encoders[term[0]], Levels)
-            and not term[0].is_by_cell
-        ]
-        self.frailty = max(plain, key=lambda encoder: len(encoder.levels), default=None)
+        alone = [term[0] for term in terms if len(term) == 1 and term[0].kind == "random" and not term[0].is_by_cell]
+        intercepts = [encoder for factor in alone if isinstance(encoder := encoders[factor], Levels)]
+        self.frailty = max(intercepts, key=lambda encoder: len(encoder.levels), default=None)
         self.is_mixed = any(factor.is_mixed for factor in encoders)
         self.names: list[str] = []
         self.terms: dict[Term, IntArray] = {}
@@ -72,16 +64,15 @@ class Design:
         self.n_features = 1
 
         cells, parts, features = cell_table(spec, transitions), [], []
-        for term, codings in _codings(
-            [term for term in terms if not self.frailty or term != (self.frailty.factor,)], encoders
-        ).items():
+        in_columns = [term for term in terms if not self.frailty or term != (self.frailty.factor,)]
+        for term, codings in choose_codings(in_columns, encoders).items():
             first = len(self.names)
             for coding in codings:
                 by_cell, cell_column, feature = self._add(coding)
                 ensure_fits(
                     8 * len(self.names) * (3 * len(cells) + 8 * len(self.names)),
                     f"A GLM with {len(self.names):,} coefficients",
-                    "Use fewer cuts, s(time) or re().",
+                    "Use fewer cuts or levels, a smaller k=, s(time) or re().",
                 )
                 parts.append(self._multiply(by_cell, cells)[:, cell_column])
                 features.append(feature)
@@ -225,28 +216,3 @@ def cell_table(spec: Spec, transitions: Sequence[int]) -> pd.DataFrame:
         used, codes = np.unique(column.array.codes[list(transitions)], return_inverse=True)
         columns[name] = pd.Categorical.from_codes(codes[transition], column.array.categories[used], validate=False)
     return pd.DataFrame(columns | {name: column.array.take(cell) for name, column in spec.cell_frame.items()})
-
-
-def _codings(terms: Sequence[Term], encoders: Mapping[Factor, Encoder]) -> dict[Term, list[Coding]]:
-    """Ask formulaic which factors to reduce, by showing it stand-ins of the same kinds."""
-    from formulaic import Formula
-
-    codings = {term: [tuple((factor, False) for factor in term)] for term in terms}
-    plain = [term for term in terms if not any(factor.is_penalised for factor in term)]
-    # A centred number stands where the number itself would.
-    names = [factor.name for term in plain for factor in term]
-    alias = {factor: f"x{names.index(factor.name)}" for term in plain for factor in term}
-    if any(encoders[factor].spans_intercept for factor in alias):
-        stand_ins = {
-            name: pd.Categorical([0, 1]) if encoders[factor].spans_intercept else [0.0, 1.0]
-            for factor, name in alias.items()
-        }
-        formula = Formula([":".join(alias[factor] for factor in term) or "1" for term in plain], _ordering="none")
-        spec = formula.get_model_matrix(pd.DataFrame(stand_ins), output="numpy").model_spec
-        for term, columns in zip(plain, spec.term_indices.values(), strict=True):
-            factors = {alias[factor]: factor for factor in term}
-            # A column is named like "x0[T.1]:x1[0]:x2", where "T." marks a reduced coding.
-            parts = (re.findall(r"(x\d+)(\[T)?", spec.column_names[each]) for each in columns)
-            found = (tuple((factors[name], bool(mark)) for name, mark in each) for each in parts)
-            codings[term] = list(dict.fromkeys(found))
-    return codings

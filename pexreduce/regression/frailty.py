@@ -83,7 +83,7 @@ class Posterior:
         curvature = information * shifted - score
         score += self.copies @ inherited / (2 * v**2)
         if curvature > 0:
-            proposal = v + shifted * np.expm1(min(score / curvature, 2))
+            proposal = v + shifted * np.expm1(np.minimum(score / curvature, 2))
         else:
             proposal = v * (2 if score > 0 else 0.25)
         return float(np.clip(np.clip(proposal, v / 30, 5 * v), self._floor, _LARGEST_VARIANCE))
@@ -105,7 +105,7 @@ class Posterior:
     @property
     def _sampling_variance(self) -> float:
         """One over the events that a typical level expects."""
-        return float(1 / max(np.average(self.expected, weights=self.copies), 1e-12))
+        return 1 / max(float(np.average(self.expected, weights=self.copies)), 1e-12)
 
     @property
     def _floor(self) -> float:

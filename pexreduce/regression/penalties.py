@@ -91,6 +91,7 @@ class PenaltyMatrices:
         These sum to the effective degrees of freedom of the shrunk columns.
         """
         weighted = self._weighted(smoothness)
+        prior: FloatArray
         if self._is_diagonal:
             prior = 1 / _sums(self.row, weighted, self.n_columns)[self.row]
         else:

@@ -94,7 +94,7 @@ class Asinh:
         scaled = np.arcsinh((quantiles - quantiles[:, None, None]) / widths[:, None])  # (centres, widths, quantiles)
         spread = np.log(np.diff(scaled).clip(min=1e-300)).std(axis=2)
         centre, width = np.unravel_index(spread.argmin(), spread.shape)
-        return cls(quantiles[centre], widths[width]) if spread.min() < 0.7 * np.log(gaps).std() else None
+        return cls(float(quantiles[centre]), float(widths[width])) if spread.min() < 0.7 * np.log(gaps).std() else None
 
     def __call__(self, values: FloatArray) -> FloatArray:
         """Put values on this scale."""

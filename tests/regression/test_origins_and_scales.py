@@ -97,6 +97,12 @@ def test_a_level_without_events_has_no_rate_far_from_the_origin(frame):
     assert_allclose(values(found), [*values(alone), 1], rtol=1e-7)
 
 
+def test_two_timestamps_that_are_minutes_apart_both_count(frame):
+    begun = 1.7e9 + 3e7 * frame["z"]
+    moved = frame.assign(z=begun, x=begun + 30 * frame["x"])
+    assert_allclose(risks(fit("z + x", moved), moved), risks(fit("z + x", frame), frame), atol=2e-6)
+
+
 def test_a_power_that_rounding_wipes_out_is_refused(frame):
     with pytest.raises(px.DataError, match="poly"):
         fit("x + I(x**2)", frame.assign(x=frame["x"] + 1.7e9))
