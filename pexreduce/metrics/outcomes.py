@@ -88,7 +88,8 @@ class Stratum:
     def mass(self) -> FloatArray:
         """The share of the stratum that each absorbed row stands for; 0 for other rows."""
         per_weight = np.append(0, ratio(self._survival[:-1], self._at_risk))
-        return self.weight * self.rows.ends * per_weight[self.risk_sets.left]
+        mass: FloatArray = self.weight * self.rows.ends * per_weight[self.risk_sets.left]
+        return mass
 
     def survival(self, times: FloatArray | float) -> FloatArray:
         return np.asarray(self._survival[np.searchsorted(self.risk_sets.times, times, side="right")])

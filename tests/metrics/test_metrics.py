@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy.special import expit
+from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GridSearchCV, cross_val_score, cross_validate
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -287,3 +288,21 @@ def test_errors_are_those_of_the_jackknife(metric):
     without = [values(metric(predicted, spells.drop(row)))[-1] for row in spells.index]
     assert_allclose(found["se"], np.std(without) * np.sqrt(59), rtol=0.2)
     assert found["lower"] < found["estimate"] < found["upper"]
+
+
+@pytest.mark.parametrize("start", [None, 1.5])
+def test_scores_in_steps_are_those_of_the_uncensored_data(start):
+    rng, n = np.random.default_rng(0), 60_000
+    x = rng.normal(size=n)
+    death, rate = np.ceil(rng.exponential(2 * np.exp(-0.7 * x))), np.exp(0.7 * x) / 2
+    spells = cohort(death, rng.integers(1, 6, n), x=x)  # many are censored at the time of others' events
+    model, passed = px.HazardModel(px.GLM("x")).fit(spells), np.floor(start or 0)
+    present = death > passed
+    risk, dead = -np.expm1(-rate[present] * (3 - passed)), death[present] <= 3
+    for metric, exact in (
+        (px.metrics.brier_score, np.mean((dead - risk) ** 2)),
+        (px.metrics.auc, roc_auc_score(dead, risk)),
+    ):
+        assert_allclose(values(metric(model, spells, [3, 3.5], start=start)), exact, atol=0.008)
+    calibration = px.metrics.calibration(model, spells, [3.5], start=start, bins=3)
+    assert_allclose(calibration["observed"], calibration["predicted"], atol=0.025)
