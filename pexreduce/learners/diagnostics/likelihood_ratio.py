@@ -15,7 +15,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
-from scipy.linalg import block_diag
+from scipy.linalg import block_diag, qr
 from scipy.special import binom
 
 from pexreduce.core.types import FloatArray
@@ -115,5 +115,5 @@ def _with_penalties(
 
 def _log_information(random: FloatArray, fixed: FloatArray) -> float:
     """Return the log-determinant of the fixed effects' information, given its roots, with the random ones unknown."""
-    pivots = np.linalg.qr(np.hstack([random, fixed]), mode="r").diagonal()[random.shape[1] :]
+    pivots = qr(np.hstack([random, fixed]), mode="r")[0].diagonal()[random.shape[1] :]
     return float(np.log(pivots**2).sum())

@@ -84,7 +84,7 @@ def _solve(spanning: FloatArray, spanned: FloatArray, outer_names: list[str], na
     """Write each column of `spanned` in those of `spanning`. Most are simply the column of the same name."""
     solution = np.zeros((spanning.shape[1], spanned.shape[1]))
     place = {name: column for column, name in enumerate(outer_names)}
-    is_left = spanned.any(axis=0)
+    is_left = np.asarray(spanned.any(axis=0))
     for column in np.flatnonzero(is_left):
         if names[column] in place and np.array_equal(spanning[:, place[names[column]]], spanned[:, column]):
             solution[place[names[column]], column], is_left[column] = 1, False
@@ -151,7 +151,8 @@ def _pairs(frame: pd.DataFrame, *designs: tuple[Design, int, IntArray]) -> tuple
 
     A column is a function of the cell times one of the row, so those cells and rows suffice that span the others.
     """
-    cells, rows = np.arange(len(designs[0][2])), np.arange(len(frame))
+    cells: IntArray = np.arange(len(designs[0][2]))
+    rows: IntArray = np.arange(len(frame))
     if not any(design.is_mixed for design, _, _ in designs):
         cells = _spanning_rows(np.hstack([design.slices[each].by_cell[own] for design, each, own in designs]))
         rows = _spanning_rows(np.hstack([design.features(frame) for design, _, _ in designs]))

@@ -168,7 +168,7 @@ def _curves(design: Design) -> tuple[BoolArray, list[FloatArray]]:
     for each in (each for each in design.penalties if len(each.shrunk) and not each.is_random):
         matrix = np.eye(len(each.shrunk)) if each.matrix is None else each.matrix
         matrices[tuple(each.shrunk)] = matrices.get(tuple(each.shrunk), 0) + matrix
-    is_curve, curves = np.zeros(len(design), dtype=bool), []
+    is_curve, curves = np.zeros(len(design), dtype=bool), list[FloatArray]()
     for columns, matrix in matrices.items():
         is_curve[list(columns)] = True
         curves.append(np.zeros((len(design), len(columns))))
