@@ -64,7 +64,7 @@ class Separate(RateSource):
         return all(fit.is_factored for fit in self.fits.values())
 
     def factors(self, profiles: pd.DataFrame, transitions: Sequence[int]) -> tuple[FloatArray, FloatArray]:
-        answers = {}
+        answers: dict[int, tuple[FloatArray, FloatArray]] = {}
         for fit, own in self._share_out(transitions):
             answers.update(zip(own, zip(*fit.factors(profiles, own), strict=True), strict=True))
         baselines, risks = zip(*(answers[each] for each in transitions), strict=True)

@@ -125,7 +125,7 @@ class _TimeInSteps(WholePath):
     def times(self) -> FloatArray:
         assert self.spec.steps is not None
         steps = self.spec.steps.of_durations()
-        return steps.point(np.arange(steps.count(steps.floor(self.elapsed[-1])).round() + 1))
+        return steps.point(np.arange(round(float(steps.floor(self.elapsed[-1])) / steps.size) + 1))
 
     @property
     def n_working_values(self) -> int:
@@ -139,7 +139,8 @@ class _TimeInSteps(WholePath):
         probabilities, knots = super()._by_key(values), np.maximum(self.times, self.condition.lag)
         step = np.searchsorted(self.times, self.elapsed, side="right") - 1
         before = running_sum(probabilities * np.diff(knots, append=knots[-1])[:, None])
-        return before[:, step] + probabilities[:, step] * (self.elapsed - knots[step]).clip(min=0)[:, None]
+        since: FloatArray = (self.elapsed - knots[step]).clip(min=0)[:, None]
+        return before.take(step, axis=1) + probabilities.take(step, axis=1) * since
 
 
 class ExpectedTransitions(WholePath):
@@ -160,4 +161,4 @@ class ExpectedTransitions(WholePath):
         return np.eye(len(self.spec.transitions))[:, [slot.transition for slot in self.graph.slots]]
 
     def expectations(self, root: int) -> Expectations:
-        return self._expectations(self.key_matrix.any(axis=1), np.eye(len(self.key_matrix)))
+        return self._expectations(self.key_matrix.sum(axis=1) > 0, np.eye(len(self.key_matrix)))

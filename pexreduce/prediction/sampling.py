@@ -54,8 +54,8 @@ def sample_paths(predictor: Predictor, profiles: Profiles, end: float, random_st
         return spells
     changes = as_before(profiles.subject)  # the first row holds from the start
     since = np.where(changes, profiles.start, profiles.start[changes].min(initial=start.min()) - 1)
-    path = covariates.assign(id=profiles.ids.take(profiles.subject), start=since)
-    return add_covariates(spells, path[since < end], "start")
+    path = covariates.assign(id=profiles.ids.take(profiles.subject), start=lattice.ceil(since) if lattice else since)
+    return add_covariates(spells, path[path["start"] < end].drop_duplicates(["id", "start"], keep="last"), "start")
 
 
 def _as_recorded(
@@ -73,7 +73,7 @@ def _as_recorded(
     stop = np.where(target < 0, end, np.minimum(recorded, end))
     start = np.where(as_before(subject), previous(stop, np.nan), first)
     rows = np.flatnonzero((start < stop) | (target >= 0))
-    subject, source, target, start, stop = (each[rows] for each in (subject, source, target, start, stop))
+    subject, source, target, start, stop = subject[rows], source[rows], target[rows], start[rows], stop[rows]
     if (start == stop).any():
         draft = Draft(Records(pd.DataFrame({"id": subject}), "id"), np.arange(len(rows)), source, target, start, stop)
         draft = widen_instants(draft, steps.size)

@@ -60,3 +60,11 @@ def test_forecasts_average_with_intervals():
         values(found.sort_values(["g", "state", "horizon"])), each.groupby(["g", "state", "horizon"])["estimate"].mean()
     )
     assert ((found["lower"] < found["estimate"]) & (found["estimate"] < found["upper"])).all()
+
+
+def test_a_forecast_tells_once_of_covariates_outside_the_training_range():
+    spells = simulated(100)
+    model = px.HazardModel(features=["x"]).fit(spells)
+    with pytest.warns(px.DataWarning, match="outside the training range") as caught:
+        model.forecast(spells.assign(x=40.0), [0.1], extrapolate=True)
+    assert len(caught) == 1

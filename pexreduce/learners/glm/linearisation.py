@@ -51,7 +51,7 @@ class GLMLinearisation(Linearisation):
         rates = self._empty(profiles, transitions, places)
         for out, rows in zip(rates, Rows.of(self.estimates, profiles, transitions), strict=True):
             rows.rates(out, self._lifts[places.start : places.stop, self.spans[rows.number]])
-            rows.mark_boundaries(out, eventless_as_zero=False)
+            rows.mark_boundaries(out, LIFT)
         return rates
 
     @property

@@ -20,7 +20,7 @@ from pexreduce.regression.blocks import with_transition
 from pexreduce.regression.design import Design
 from pexreduce.regression.estimate import Estimate
 
-_LARGEST_LOG_RATE = 600  # sums of such rates are still finite
+_LARGEST_LOG_RATE = 300  # squares of such rates are still finite
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,15 +55,21 @@ class Rows:
             by_cell, by_subject = self._log_terms(changes, noise)
             np.exp(np.minimum(by_cell @ self.features[:, design.linked] + by_subject, _LARGEST_LOG_RATE), out=out)
 
-    def mark_boundaries(self, rates: FloatArray, eventless_as_zero: bool = True) -> None:
-        """Set to NaN the rates that the data cannot tell, and to 0 those whose estimate tends to it."""
+    def mark_boundaries(self, rates: FloatArray, lift: float = 0.0) -> None:
+        """Set to NaN the rates that the data cannot tell, and to 0 those whose estimate tends to it.
+
+        With a `lift`, the latter were raised to expect so many events in the data, and stay. For covariates unlike any
+        in the data that could mean any rate, so one subject may expect no more than that in an interval.
+        """
         estimate = self.estimate
         if estimate.vanished.any():
             fitted, (events, exposure) = np.empty_like(rates[:, :1]), estimate.totals
             self.rates(fitted)
-            limit = np.where(fitted * exposure < 1e-5 * max(events, 1), 0 if eventless_as_zero else rates, np.nan)
+            spec = estimate.design.spec
+            ceiling = lift / np.diff(spec.cuts).repeat(spec.n_duration_intervals)[:, None, None]
+            limit = np.where(fitted * exposure < 1e-5 * max(events, 1), np.minimum(rates, ceiling), np.nan)
             np.copyto(rates, limit, where=self.move_along(estimate.vanished))
-        if estimate.eventless.any() and eventless_as_zero:
+        if estimate.eventless.any() and not lift:
             np.copyto(rates, 0, where=self.move_along(estimate.eventless * 1.0))
         if estimate.aliased.any():
             np.copyto(rates, np.nan, where=self.move_along(estimate.aliased))
