@@ -73,7 +73,7 @@ class Galerkin:
         self, graph: Graph, schedule: Schedule, mesh: FloatArray, rule: EntryRule | None, together: Together
     ) -> None:
         self.graph, self.mesh, self.rule, self.rates = graph, mesh, rule, np.ascontiguousarray(schedule.dense())
-        self.clocks = (schedule.jumps, schedule.cuts[:, 0].astype(float), schedule.duration_cuts.astype(float))
+        self.cuts, self.duration_cuts = schedule.cuts[:, 0].astype(float), schedule.duration_cuts.astype(float)
         n_edges, n_cells, n, size = len(graph.source), len(mesh) - 1, schedule.n_subjects, 2 * graph.n_transient
         self._kernel, self._together = aligned_zeros(n_edges, n_cells, 2, 2, n), together
         self._loop, self._is_filled = np.empty((size, size, n)), np.empty((size, size), dtype=bool)
@@ -86,7 +86,8 @@ class Galerkin:
         else:
             first_exit, points = graph.first_exit[: graph.n_transient + 1], (rule.first, rule.time, rule.weights)
             room = (*room_for_pieces(self.rates, n_cells), aligned_zeros(7, n), aligned_zeros(n_edges, n_cells, 2, n))
-            self._integrand = first_exit, self.rates, self.clocks, np.array(mesh), points, room
+            clocks = (schedule.jumps, self.cuts, self.duration_cuts)
+            self._integrand = first_exit, self.rates, clocks, np.array(mesh), points, room
 
     def solve(self, first: FloatArray) -> tuple[FloatArray, FloatArray]:
         """From f, (roots, edges, cells, 2, subjects), find y, (roots, cells, 2 x nodes, subjects), and later flows."""

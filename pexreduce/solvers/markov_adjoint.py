@@ -28,7 +28,7 @@ from pexreduce.solvers.markov import Pieces, fill_generator, horner_step, n_term
 from pexreduce.solvers.quantity import Functional
 from pexreduce.solvers.schedule import Schedule
 
-_MOST_SPLITS = 256
+_MOST_SPLITS = 64
 
 
 def markov_gradients(

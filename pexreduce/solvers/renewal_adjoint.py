@@ -20,7 +20,7 @@ import numpy as np
 
 from pexreduce._runtime.compiling import compiled
 from pexreduce.core.types import FloatArray, IntArray
-from pexreduce.solvers.exits import BIN, DURATION_INTERVAL, ENDS_AT_CUT, INTERVAL, phi, room_for_pieces, split_stay
+from pexreduce.solvers.exits import BIN, DURATION_INTERVAL, INTERVAL, phi, room_for_pieces, split_stay
 from pexreduce.solvers.galerkin import Galerkin
 from pexreduce.solvers.graph import Graph
 from pexreduce.solvers.lookup import count_reached, pick, subset
@@ -29,13 +29,16 @@ from pexreduce.solvers.renewal import fastest_rates, first_flows, halved, system
 from pexreduce.solvers.schedule import Schedule
 
 _FIRST_CELLS = 10
+_LEAST_TOLERANCE = 1e-6  # ample for a standard error, and the cost grows with the square of the cells
 
 
 def renewal_gradient(
     graph: Graph, schedule: Schedule, functional: Functional, root: int, tolerance: float
 ) -> FloatArray:
     """Differentiate outputs that are sorted latest first by the values: (cells, outputs, edges, subjects)."""
-    n_edges, n_intervals, n_durations, _ = schedule.values.shape
+    if schedule.jumps:
+        raise NotImplementedError("There is no adjoint for cumulative hazards that jump on the reset clock.")
+    (n_edges, n_intervals, n_durations, _), tolerance = schedule.values.shape, max(tolerance, _LEAST_TOLERANCE)
     found = np.zeros((schedule.n_subjects, n_intervals, n_durations, n_edges, len(functional)))
     horizon = functional.time[0]
     even = np.linspace(0, horizon, _FIRST_CELLS + 1)
@@ -99,7 +102,8 @@ def _backward(
         _sum_over_stays(
             graph.first_exit,
             system.rates.transpose(3, 1, 2, 0),
-            *system.clocks,
+            system.cuts,
+            system.duration_cuts,
             system.mesh,
             duration[block],
             np.append(0.0, rule.time),
@@ -142,7 +146,6 @@ def _move_values(graph: Graph, system: Galerkin, functional: Functional) -> Floa
 def _sum_over_stays(
     first_exit: IntArray,
     rates: FloatArray,  # (subjects, intervals, duration intervals, edges)
-    jumps: bool,
     cuts: FloatArray,
     duration_cuts: FloatArray,
     mesh: FloatArray,
@@ -166,7 +169,7 @@ def _sum_over_stays(
                 if stays[s, point, node]:
                     exits = (first_exit[node], first_exit[node + 1])
                     own = (rates[s], exits, pieces[:count], first_cell, integrals)
-                    _integrate_pieces(*own, jumps, knots, mesh, stays[s, point, node])
+                    _integrate_pieces(*own, knots, mesh, stays[s, point, node])
                     _go_back_through_stay(*own, worth[s], n_live, work, found[s])
 
 
@@ -177,7 +180,6 @@ def _integrate_pieces(
     pieces: IntArray,
     first_cell: int,
     integrals: FloatArray,
-    jumps: bool,
     knots: FloatArray,
     mesh: FloatArray,
     reaching: float,
@@ -191,20 +193,18 @@ def _integrate_pieces(
         cell, width, total = first_cell + pieces[piece, BIN], knots[piece + 1] - knots[piece], 0.0
         for edge in range(exits[0], exits[1]):
             total += rates[pieces[piece, INTERVAL], pieces[piece, DURATION_INTERVAL], edge]
-        if width <= 0 or (jumps and not pieces[piece, ENDS_AT_CUT]):
+        if width <= 0:
             integrals[piece, 0] = 0.0
             continue
-        if jumps:
-            outlast, i0, i1, i2 = 1 - total if total < 1 else 0.0, 1.0, width, 0.0
-        else:  # i0, i1 and i2 integrate 1, v and v^2 against exp(-a v)
-            outlast, phi1, phi2, phi3, _ = phi(total * width)
-            i0, i1, i2 = width * phi1, width**2 * (phi1 - phi2), width**3 * (phi1 - 2 * phi2 + 2 * phi3)
+        outlast, phi1, phi2, phi3, _ = phi(total * width)
+        # These integrate 1, v and v^2 against exp(-a v).
+        i0, i1, i2 = width * phi1, width**2 * (phi1 - phi2), width**3 * (phi1 - 2 * phi2 + 2 * phi3)
         fall = 1 / (mesh[cell + 1] - mesh[cell])
         begin = 1 / 2 - (knots[piece] - mesh[cell]) * fall  # the factor of y's tilt is begin - fall v
         integrals[piece, 0], integrals[piece, 1] = reaching, outlast
         integrals[piece, 2], integrals[piece, 3] = i0, begin * i0 - fall * i1
-        integrals[piece, 4], integrals[piece, 5] = (0.0, 0.0) if jumps else (i1, begin * i1 - fall * i2)
-        integrals[piece, 6] = 1.0 if jumps else width * outlast
+        integrals[piece, 4], integrals[piece, 5] = i1, begin * i1 - fall * i2
+        integrals[piece, 6] = width * outlast
         reaching *= outlast
 
 

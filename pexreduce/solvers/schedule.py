@@ -2,15 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from pexreduce.core.types import FloatArray, IntArray
 from pexreduce.solvers.lookup import subset
-
-if TYPE_CHECKING:
-    from pexreduce.solvers.sojourn import Sojourn
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,11 +52,6 @@ class Schedule:
         for first in range(0, self.n_subjects, size):
             block = slice(first, first + size)
             yield block, self.take(block)
-
-    def sojourn(self, edges: slice, horizon: float) -> "Sojourn":
-        from pexreduce.solvers.sojourn import Sojourn
-
-        return Sojourn.of(self, edges)
 
     def unknown_subjects(self) -> IntArray:
         """List the subjects with any unknown rate."""

@@ -52,7 +52,8 @@ class Sojourn:
     def survival(self, at: FloatArray) -> FloatArray:
         """Return the probability of no exit yet: (times, subjects)."""
         if not self.schedule.jumps:
-            return np.exp(-self.cumulative_hazard(at).sum(axis=0))
+            survival: FloatArray = np.exp(-self.cumulative_hazard(at).sum(axis=0))
+            return survival
         knots, values = self._pieces(at.max())
         stays = (1 - values[:, :-1].sum(axis=0) * (np.diff(knots, axis=0) > 0)).clip(min=0)
         survival = np.concatenate([np.ones((1, stays.shape[1])), stays.cumprod(axis=0)])

@@ -50,7 +50,7 @@ def values_per_subject(graph: Graph, schedule: Schedule, horizon: float) -> int:
     _, n_intervals, n_durations, _ = schedule.values.shape
     n_steps = int(horizon / schedule.step) if schedule.step else 0
     rows = n_intervals * n_durations + n_steps * (n_durations if schedule.cuts.shape[1] > 1 else 2)
-    return max(len(graph.source), 1) * rows
+    return int(max(len(graph.source), 1) * rows)
 
 
 def block_size(values: int) -> int:

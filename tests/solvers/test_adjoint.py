@@ -9,6 +9,7 @@ from scipy.linalg import expm_frechet
 
 from pexreduce.solvers.adjoint import Functional, gradient, gradient_sums
 from pexreduce.solvers.schedule import Schedule
+from pexreduce.solvers.sojourn import Sojourn
 from pexreduce.solvers.solve import solve
 from tests.solvers.problems import EDGES, graph_of, random_schedule
 
@@ -101,3 +102,16 @@ def test_sums_of_factored_rates_equal_those_of_the_whole_gradient(clock):
     by_cell, by_subject = gradient_sums(GRAPH, factored, functional, 1e-3, weights)
     assert_allclose(by_cell, whole @ weights.T, atol=1e-11)
     assert_allclose(by_subject, whole.sum(axis=(2, 3)), atol=1e-11)
+
+
+@pytest.mark.parametrize("clock", ["forward", "reset", "both"])
+def test_gradients_of_one_stay_equal_differences(clock):
+    graph, whole = graph_of(EDGES[:2]), random_schedule(clock, own_cuts=True, scale=np.array([0.1, 1, 50]))
+    schedule = replace(whole, values=whole.values[:2])
+    found = gradient(graph, schedule, Functional.of(graph, "flow", np.eye(2), TIMES), 1e-4)
+    direction = np.random.default_rng(2).normal(size=schedule.values.shape)
+    up, down = (
+        Sojourn(replace(schedule, values=schedule.values * np.exp(size * direction))).incidence(TIMES[:, None])[0]
+        for size in (1e-5, -1e-5)
+    )
+    assert_allclose((found * direction).sum(axis=(1, 2, 3)), (up - down).reshape(8, 3) / 2e-5, atol=1e-8)
