@@ -55,19 +55,23 @@ def independent_columns(information: FloatArray, candidates: BoolArray) -> tuple
 
 
 def split_off_vanished(
-    precision: FloatArray, at_start: FloatArray, unpenalised: BoolArray
+    precision: FloatArray, at_start: FloatArray, unpenalised: BoolArray, has_boundary: bool
 ) -> tuple[FloatArray, FloatArray]:
     """Find the directions whose information vanished during the fit, because the likelihood rises in them for ever.
 
     Return the covariance with them held fixed, and the directions as columns, each with a unit of information at the
     start.
+
+    A far outlier without an event also takes most of a direction's information with it. So unless the search
+    `has_boundary` in view, a direction must have lost all but rounding error.
     """
     now, before = (each[np.ix_(unpenalised, unpenalised)] for each in (precision, at_start))
     directions, scale = np.zeros((len(precision), 0)), np.sqrt(at_start.diagonal())
     if (stable_cholesky(now).diagonal() < 1e-2 * stable_cholesky(before).diagonal()).any():
         scales = np.outer(scale[unpenalised], scale[unpenalised])
         shares, found = eigh(now / scales, before / scales)
-        directions = np.eye(len(precision))[:, unpenalised] @ found[:, shares < _VANISHED] / scale[:, None]
+        is_lost = shares < (_VANISHED if has_boundary else 1e-13)
+        directions = np.eye(len(precision))[:, unpenalised] @ found[:, is_lost] / scale[:, None]
     # Give them a unit of information, invert, and take the resulting variance out again.
     pinned = at_start @ directions
     return inverse(stable_cholesky(precision + pinned @ pinned.T)) - directions @ directions.T, directions

@@ -45,7 +45,7 @@ def maximise(
     The fit ends when a further step would gain less than `enough`. It continues from `previous`, if given, which must
     have the same design and may come from other data.
     """
-    return maximise_jointly([likelihood], [totals], None, enough, previous and [previous])[0][0]
+    return maximise_jointly([likelihood], [totals], None, enough, None if previous is None else [previous])[0][0]
 
 
 def maximise_jointly(
@@ -61,7 +61,7 @@ def maximise_jointly(
     else an `objective` that may couple the models.
     """
     with serial_algebra(sum(len(each.design) for each in likelihoods) < _LARGE_DESIGN):
-        earlier = previous or [None] * len(likelihoods)
+        earlier: Sequence[Estimate | None] = previous or [None] * len(likelihoods)
         models = [Initial(*each) for each in zip(likelihoods, totals, earlier, strict=True)]
         return _Search(models, objective).run(enough)
 
@@ -109,7 +109,7 @@ class _Search:
             score = self._widened(score - self.penalties.times(own, self.smoothness))
             step = self._widened(local.solve(score[self.fitted]))
             level_step = level_score / local.level_precision - local.absorbed @ step[self.fitted]
-            gain = (score @ step + level_score @ (level_score / local.level_precision)) / self.unit
+            gain = float(score @ step + level_score @ (level_score / local.level_precision)) / self.unit
             if last_gain > _RECESSION_GAIN:
                 self.recessions = [
                     Recession(self.coefficients[each], step[each], float(score[each] @ step[each]))
@@ -117,7 +117,8 @@ class _Search:
                 ]
             if gain < enough or self._is_settled(step, gain, last_gain):
                 self.coefficients, self.frailties = self.coefficients + step, self.frailties + level_step
-                return self._estimates(local)
+                # Newton's method converges only linearly towards a boundary, and quadratically otherwise.
+                return self._estimates(local, gain > 0.05 * last_gain or self.here.complete is not None)
             self._advance(step, level_step)
             last_gain = gain
         spec = self.models[0].likelihood.design.spec
@@ -195,14 +196,16 @@ class _Search:
         prior = self.prior_precision @ (self.frailties - self.prior_centre) ** 2
         return float(self.here.log_likelihoods.sum() - (penalty + prior) / 2)
 
-    def _estimates(self, local: Quadratic) -> tuple[list[Estimate], FloatArray]:
+    def _estimates(self, local: Quadratic, has_boundary: bool) -> tuple[list[Estimate], FloatArray]:
         here, crude = self.here, [each.crude for each in self.models]
         at_start = self._quadratic(
             block_diag(*(each.second for each in crude)),
             block_diag(*(each.cross for each in crude)),
             np.concatenate([each.by_level for each in crude]),
         )
-        covariance, directions = split_off_vanished(local.precision, at_start.precision, ~self.penalties.is_shrunk)
+        covariance, directions = split_off_vanished(
+            local.precision, at_start.precision, ~self.penalties.is_shrunk, has_boundary
+        )
         complete = None if here.complete is None else here.complete[np.ix_(self.fitted, self.fitted)]
         scale = np.sqrt(at_start.precision.diagonal())
         vanished, certain, rise = map(
@@ -211,7 +214,7 @@ class _Search:
         freedom = self.penalties.freedom(covariance, self.smoothness)
         inherited = (local.absorbed @ covariance * local.absorbed).sum(axis=1)
         level_freedom = here.level_information / local.level_precision - self.prior_precision * inherited
-        errors = np.zeros((len(self.models), len(covariance)))
+        errors: FloatArray = np.zeros((len(self.models), len(covariance)))
         marginal = here.log_likelihoods.copy()
         for number, posterior in self.posteriors.items():
             marginal[number] += posterior.copies @ posterior.log_integral

@@ -1,6 +1,8 @@
+import pickle
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy.linalg import block_diag
@@ -47,6 +49,33 @@ def test_overlapping_penalties_maximise_reml():
 
     best = minimize(criterion, [0, 0], method="Nelder-Mead", options={"xatol": 1e-6}).x
     assert_allclose(local.tuned(np.zeros(37), X.T @ y, np.ones(2), 1e-8).smoothness, np.exp(best), rtol=1e-4)
+
+
+def test_an_estimate_is_plain_data():
+    def check(value):
+        if isinstance(value, dict | list | tuple):
+            for each in [*value, *(value.values() if isinstance(value, dict) else ())]:
+                check(each)
+        elif type(value).__module__.startswith("pexreduce."):
+            check(vars(value))
+        else:
+            assert isinstance(
+                value,
+                str
+                | int
+                | float
+                | None
+                | np.generic
+                | np.ndarray
+                | np.dtype
+                | pd.Index
+                | pd.CategoricalDtype
+                | pd.api.extensions.ExtensionArray,
+            ), value
+
+    formula = "s(time) + bs(z, df=4) + x + I(x**2) + C(g, contr.sum) + C(x > 2000) + re(id)"
+    model = px.HazardModel(px.GLM(formula), px.Expander(4)).fit(simulated().eval("x = x + 2000"))
+    check(pickle.loads(pickle.dumps(model.fitted_.source.fits[0].estimates)))
 
 
 def test_a_joint_fit_of_independent_models_is_their_separate_fits(models):

@@ -103,6 +103,15 @@ def test_two_timestamps_that_are_minutes_apart_both_count(frame):
     assert_allclose(risks(fit("z + x", moved), moved), risks(fit("z + x", frame), frame), atol=2e-6)
 
 
+@pytest.mark.parametrize("outlier", [-1e5, -1e7])
+def test_a_far_outlier_without_an_event_leaves_a_slope_estimable(frame, outlier):
+    single = frame.assign(e=frame["e"].clip(upper=1))
+    more = pd.concat([single, single.head(1).assign(x=outlier, e=0)], ignore_index=True)
+    assert_allclose(
+        fit("x", more).summary()[["estimate", "se"]], fit("x", single).summary()[["estimate", "se"]], rtol=1e-5
+    )
+
+
 def test_a_power_that_rounding_wipes_out_is_refused(frame):
     with pytest.raises(px.DataError, match="poly"):
         fit("x + I(x**2)", frame.assign(x=frame["x"] + 1.7e9))

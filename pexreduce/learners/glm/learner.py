@@ -24,7 +24,8 @@ class GLM(Learner):
     formula : str, default "s(time)"
         The right side of a formulaic formula over the table's columns. ``s(x, by=z, k=10)`` is a penalised spline, one
         for each level of a category `z` or multiplied by a number `z`, and brings along the effect of `z` itself.
-        ``re(x)`` is a random intercept. REML chooses how much both are shrunk.
+        ``re(x)`` is a random intercept. REML chooses how much both are shrunk. A threshold in time, such as
+        ``time > 90``, becomes a cut.
     cluster : bool, default False
         Use standard errors that are robust to dependence within a subject. Case weights imply them.
 

@@ -105,4 +105,5 @@ def _survey(cohort: Cohort, numeric: list[str]) -> tuple[bool, list[float], list
 
 
 def _spread(rows: IntArray) -> IntArray:
-    return rows[np.linspace(0, len(rows) - 1, min(len(rows), _SAMPLED_SPELLS)).round().astype(int)]
+    places: IntArray = np.linspace(0, len(rows) - 1, min(len(rows), _SAMPLED_SPELLS)).round().astype(int)
+    return rows[places]

@@ -11,8 +11,9 @@ from pexreduce.learners.glm.fitted_glm import FittedGLM
 def as_written(fit: FittedGLM) -> FittedGLM:
     """Convert the coefficients and their covariances from the working columns."""
     designs = [each.design for each in fit.estimates]
+    estimates = [each.as_written() for each in fit.estimates]
     if not any(each.written for each in designs):
-        return fit
+        return replace(fit, estimates=estimates)
     matrix = block_diag(*(each.written[1] if each.written else np.eye(len(each)) for each in designs))
     robust, joint = (None if each is None else matrix @ each @ matrix.T for each in (fit.robust, fit.joint))
-    return replace(fit, estimates=[each.as_written() for each in fit.estimates], robust=robust, joint=joint)
+    return replace(fit, estimates=estimates, robust=robust, joint=joint)
