@@ -83,9 +83,8 @@ def _parts(
     is_markov = not (is_discrete(schedule) or len(schedule.duration_cuts))
     if is_markov and schedule.cuts.shape[1] == 1:  # its terms come a cell at a time, and should stay in the cache
         size = 4 * len(functional) * (len(graph.source) + len(graph.nodes)) + size // len(functional)
-    elif schedule.step and len(schedule.duration_cuts):  # the probabilities are kept by step and age
-        n_steps = functional.time[0] / schedule.step
-        size += int(len(graph.nodes) * n_steps * min(n_steps, schedule.duration_cuts[-1] / schedule.step)) // 4
+    elif schedule.step:  # the forward pass is recorded by step and duration interval
+        size += int(graph.n_transient * schedule.values.shape[2] * functional.time[0] / schedule.step)
 
     for block, own in schedule.blocks(block_size(size)):
         rates = own.dense().reshape(len(graph.source), -1, own.n_subjects).swapaxes(0, 1)[:, None]

@@ -1,13 +1,14 @@
 """State probabilities when moves happen only at given times: the product integral, and discrete renewal.
 
-Let p[a, i] be the probability of being in node i for the a-th step running, and q[e] the chance of moving along edge e
-at the end of that step. Then each step maps
+Let P[d, i] be the probability of being in node i and duration interval d, q[e] the chance of moving along edge e at the
+end of the step, and ``s = 1 - sum of q[e]`` the chance of staying. The flow along an edge from i is the sum over d of
+``P[d, i] q[e]``, and it enters the first duration interval of its target. Interval d lasts L steps, so of those who
+entered it L steps ago, the share ``T = product of s over those steps`` now pass on to the next:
 
-    p[a + 1, i] <- p[a, i] (1 - sum of q[e] over the exits of i),
-    p[1, j]     <- sum of p[a, i] q[e] over all a, and all edges e from some i to j.
+    passing[d, i] = entered[d, i](L steps ago) T,        P[d, i] <- P[d, i] s - passing[d, i] + passing[d - 1, i].
 
-Ages beyond the last duration cut have the same chances, and are pooled. The stay under way at the start is kept as an
-age of its own. On the forward clock one age remains, and this is Aalen and Johansen's product of ``I + dH``.
+So a step costs the same however long stays have lasted. The last interval has no end, and the stay under way at the
+start is followed apart. On the forward clock one P remains, and this is Aalen and Johansen's product of ``I + dH``.
 """
 
 from dataclasses import dataclass
@@ -25,29 +26,27 @@ from pexreduce.solvers.schedule import Schedule
 
 @dataclass(frozen=True, eq=False)
 class Chain:
-    """The steps of a batch of subjects. Ages in the same duration interval share a column."""
+    """The steps of a batch of subjects. Each duration interval has a column, and so has the first stay."""
 
     knots: FloatArray  # (steps + 1, subjects or 1): 0, and the end of each step
     slack: float  # a time this much before the end of a step counts as its end
     cells: list[IntArray]  # for each column, (steps, subjects or 1): the cell of the schedule, flattened
     chances: FloatArray  # (edges, rows, subjects)
     row: IntArray  # (steps, columns): of `chances`
-    column: IntArray  # (ages,); the subjects start at the last age
-    older: IntArray  # (ages,): the age that follows each
+    lengths: IntArray  # (columns,): L, or 0 for no end. The subjects start in the last column.
 
     @classmethod
     def of(cls, graph: Graph, schedule: Schedule, horizon: float) -> "Chain":
         """Read a schedule in steps, or one with jumps on the forward clock."""
         values, zero = schedule.dense().reshape(len(graph.source), -1, schedule.n_subjects), np.zeros((1, 1))
-        column = older = np.zeros(1, dtype=int)
+        lengths = np.zeros(1, dtype=int)
         if schedule.step:
             lattice = Lattice.of(schedule, horizon)
             knots, cells = join(zero, lattice.ends), [lattice.interval * schedule.values.shape[2]]
             if len(schedule.duration_cuts):
-                used, later = np.unique(lattice.later_stays, return_inverse=True)
+                used, counts = np.unique(lattice.later_stays, return_counts=True)
                 cells = [cells[0] + duration_interval for duration_interval in (*used, lattice.first_stay)]
-                column = np.append(later, len(used))
-                older = np.append(np.arange(1, len(later)), [len(later) - 1, len(later)])
+                lengths = np.append(counts[:-1], [0, 0])
             total = np.tensordot(graph.outflow[: graph.n_transient], values, 1)
             values = values * chance_per_rate(total, schedule.step)[graph.source]
         else:
@@ -64,24 +63,44 @@ class Chain:
             rows.append(cell[:, 0] if is_shared else sum(table.shape[1] for table in tables) + np.arange(len(cell)))
             tables += [] if is_shared else [pick(values, cell)]
         chances = np.concatenate(tables, axis=1)
-        return cls(knots, ROUNDING * schedule.step, cells, chances, np.stack(rows, axis=1), column, older)
+        return cls(knots, ROUNDING * schedule.step, cells, chances, np.stack(rows, axis=1), lengths)
 
     def passed(self, times: FloatArray) -> IntArray:
         """Count the steps that have ended at each time: (times, subjects or 1)."""
         return count_reached(self.knots, times[:, None] + self.slack) - 1
 
-    def run(self, graph: Graph, root: int, by_age: bool = False) -> tuple[FloatArray, FloatArray]:
-        """Return the probabilities at each knot, (ages or 1, nodes, knots, subjects), and the flows up to it."""
-        (n_edges, _, n), n_knots, n_ages, size = self.chances.shape, len(self.knots), len(self.column), len(graph.nodes)
-        now, flows = aligned_zeros(n_ages, graph.n_transient, n), aligned_zeros(n_edges, n_knots, n)
-        history = aligned_zeros(n_ages if by_age else 1, size, n_knots, n)
-        history[-1, root, 0] = 1
-        now[-1] = history[-1, : graph.n_transient, 0]
-        stays = (1 - np.tensordot(graph.outflow[: graph.n_transient], self.chances, 1)).clip(min=0)
+    def run(self, graph: Graph, root: int, record: FloatArray | None = None) -> tuple[FloatArray, FloatArray]:
+        """Return the probabilities at each knot and the flows up to it: (nodes or edges, knots, subjects).
+
+        `record` gets P, passing and T: (3, steps, columns, nodes with exits, subjects).
+        """
+        (n_edges, _, n), n_knots, size = self.chances.shape, len(self.knots), graph.n_transient
+        probability, flows = aligned_zeros(len(graph.nodes), n_knots, n), aligned_zeros(n_edges, n_knots, n)
+        probability[root, 0] = 1
+        state = aligned_zeros(3, len(self.lengths), size, n)
+        state[0, -1] = probability[:size, 0]
+        stays = (1 - np.tensordot(graph.outflow[:size], self.chances, 1)).clip(min=0)
         _run(
-            graph.first_exit, graph.target, self.chances, stays, self.row, self.column, self.older, now, history, flows
+            graph.first_exit,
+            graph.target,
+            self.chances,
+            stays,
+            np.log(stays.clip(min=1e-20)) if self.lengths.any() else stays,
+            self.row,
+            self.lengths,
+            self.first_slot,
+            state,
+            aligned_zeros(self.first_slot[-1], size, n),
+            probability,
+            flows,
+            np.empty((3, 0, 0, 0, 0)) if record is None else record,
         )
-        return history, flows
+        return probability, flows
+
+    @property
+    def first_slot(self) -> IntArray:
+        """Where each column begins in an array that holds its last L steps, and then the length of that array."""
+        return np.append(0, np.cumsum(self.lengths.clip(min=1)))
 
 
 def solve_discrete(graph: Graph, schedule: Schedule, times: FloatArray, quantity: Quantity) -> FloatArray:
@@ -89,7 +108,7 @@ def solve_discrete(graph: Graph, schedule: Schedule, times: FloatArray, quantity
     chain = Chain.of(graph, schedule, times[-1])
     passed, found = chain.passed(times), []
     for root in graph.roots:
-        (probability,), flows = chain.run(graph, root)
+        probability, flows = chain.run(graph, root)
         values = pick(flows if quantity == "flow" else probability, passed)
         if quantity == "time":
             whole_steps = running_sum(probability * np.diff(chain.knots, axis=0, append=chain.knots[-1:]))
@@ -103,38 +122,60 @@ def _run(
     first_exit: IntArray,
     target: IntArray,
     chances: FloatArray,
-    stays: FloatArray,  # (nodes with exits, rows, subjects): the chance of no move
+    stays: FloatArray,  # s: (nodes with exits, rows, subjects)
+    log_stays: FloatArray,
     row: IntArray,
-    column: IntArray,
-    older: IntArray,
-    now: FloatArray,  # p
-    history: FloatArray,
+    lengths: IntArray,
+    first_slot: IntArray,
+    state: FloatArray,
+    entered: FloatArray,  # a ring for each column: step k has slot k modulo L
+    probability: FloatArray,
     flows: FloatArray,
+    record: FloatArray,
 ) -> None:
-    n_ages, n_transient, n = now.shape
+    now, through, log_through = state[0], state[1], state[2]  # P, T and log T
+    (n_columns, n_transient, n), is_recorded = now.shape, record.shape[1] > 0
     for step in range(len(row)):
-        for age in range(n_ages - 1, -1, -1):  # the oldest first, so that each finds the next one emptied
-            if step <= age < n_ages - 1:
-                continue  # nobody is that old yet
-            own, following = row[step, column[age]], older[age]
-            kept = following if len(history) > 1 else 0
-            for node in range(n_transient):
-                for edge in range(first_exit[node], first_exit[node + 1]):
+        for d in range(n_columns - 1, -1, -1):  # the latest first, so that each has moved on before others enter it
+            own, length = row[step, d], lengths[d]
+            for i in range(n_transient):
+                for s in range(n if is_recorded else 0):
+                    record[0, step, d, i, s] = now[d, i, s]
+                for edge in range(first_exit[i], first_exit[i + 1]):
                     for s in range(n):
-                        flows[edge, step + 1, s] += now[age, node, s] * chances[edge, own, s]
+                        flows[edge, step + 1, s] += now[d, i, s] * chances[edge, own, s]
                 for s in range(n):
-                    now[age, node, s] *= stays[node, own, s]
-                    history[kept, node, step + 1, s] += now[age, node, s]
-                for s in range(n if following != age else 0):
-                    now[following, node, s] += now[age, node, s]
-                    now[age, node, s] = 0.0
-        for node in range(n_transient, history.shape[1]):  # absorbing nodes need no ages
-            for s in range(n):
-                history[0, node, step + 1, s] = history[0, node, step, s]
+                    now[d, i, s] *= stays[i, own, s]
+                if not length:
+                    continue
+
+                dropped = row[step - length, d] if step >= length else -1
+                for s in range(n if dropped != own else 0):
+                    log_through[d, i, s] += log_stays[i, own, s] - (log_stays[i, dropped, s] if dropped >= 0 else 0.0)
+                for s in range(n if dropped != own and step >= length - 1 else 0):
+                    through[d, i, s] = np.exp(log_through[d, i, s])
+                slot = first_slot[d] + (step + 1) % length
+                next_slot = first_slot[d + 1] + (step + 1) % (first_slot[d + 2] - first_slot[d + 1])
+                for s in range(n if is_recorded else 0):
+                    record[1, step, d, i, s] = entered[slot, i, s] * through[d, i, s]
+                    record[2, step, d, i, s] = through[d, i, s]
+                for s in range(n):
+                    passing = entered[slot, i, s] * through[d, i, s]
+                    entered[slot, i, s], entered[next_slot, i, s] = 0.0, passing
+                    now[d, i, s] = now[d, i, s] - passing if now[d, i, s] > passing else 0.0
+                    now[d + 1, i, s] += passing
+
+        for i in range(len(probability)):
+            for d in range(n_columns if i < n_transient else 0):
+                for s in range(n):
+                    probability[i, step + 1, s] += now[d, i, s]
+            for s in range(0 if i < n_transient else n):
+                probability[i, step + 1, s] = probability[i, step, s]
         for edge in range(len(target)):
-            node = target[edge]
-            for s in range(n if node < n_transient else 0):
-                now[0, node, s] += flows[edge, step + 1, s]
+            j, slot = target[edge], (step + 1) % first_slot[1]
+            for s in range(n if j < n_transient else 0):
+                now[0, j, s] += flows[edge, step + 1, s]
+                entered[slot, j, s] += flows[edge, step + 1, s]
             for s in range(n):
-                history[0, node, step + 1, s] += flows[edge, step + 1, s]
+                probability[j, step + 1, s] += flows[edge, step + 1, s]
                 flows[edge, step + 1, s] += flows[edge, step, s]

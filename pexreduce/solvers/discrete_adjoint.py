@@ -1,11 +1,15 @@
-"""The adjoint pass for moves at given times: backward induction. The symbols are those of `discrete`.
+"""The adjoint pass for moves at given times: the recursion of `discrete`, differentiated backwards.
 
-Write the functional as payments c on moves. The value V[a, i] of being in node i at age a, before a step, is
+Write the functional as payments c on moves. Let V[d, i] be its derivative by P[d, i], which is the value of staying in
+duration interval d for good, and U[d, i] the value of entering that interval. With ' for values after the step,
 
-    V[a, i] = V'[a + 1, i] + sum over the exits e, to j, of q[e] gain[e],    gain[e] = c[e] + V'[1, j] - V'[a + 1, i],
+    gain[e] = c[e] + U'[first, j] - V'[d, i]        for an edge from i to j,
+    V[d, i] = V'[d, i] + sum of q[e] gain[e] over the exits of i,
+    premium = U'[d + 1, i] - V'[d, i]               for passing on to the next interval,
+    U[d, i] = V[d, i] + T premium, both of L - 1 steps later.
 
-where V' is the value after the step. The derivative by a chance q[e] is the sum of ``p[a, i] gain[e]`` over the steps
-and ages that use it. In steps, the chain rule through the formula in `lattice` leads on to the rates.
+The derivative by a chance q[e] is ``P[d, i] gain[e]``. That by log s, through T, is the sum of ``passing x premium``
+over the next L steps. In steps, ``log s = -a w`` and the formula in `lattice` lead on to the rates.
 """
 
 import numpy as np
@@ -23,29 +27,37 @@ def discrete_gradient(graph: Graph, schedule: Schedule, functional: Functional, 
     """Differentiate outputs that are sorted latest first by the values: (cells, outputs, edges, subjects)."""
     chain, n_edges, n = Chain.of(graph, schedule, functional.time[0]), len(graph.source), schedule.n_subjects
     rates = schedule.dense().reshape(n_edges, -1, n).swapaxes(0, 1)[:, None]
-    found = np.zeros((len(rates), len(functional), n_edges, n))
-    _go_back(
-        graph.first_exit[: graph.n_transient + 1],
-        graph.target,
-        chain.chances,
-        chain.row,
-        chain.column,
-        chain.older,
-        np.stack([cell + np.zeros(n, dtype=int) for cell in chain.cells], axis=1),
-        chain.knots + np.zeros(n),
-        functional.time,
-        functional.time + chain.slack,
-        *functional.as_payments(graph),
-        chain.run(graph, root, by_age=True)[0],
-        np.zeros((len(chain.column), len(graph.nodes), n)),
-        np.zeros((len(chain.cells) + 2, n_edges, n)),
-        found,
-    )
-    if step := schedule.step:
-        total = (graph.outflow @ rates)[:, :, graph.source]
-        through_total = (graph.outflow @ (found * rates))[:, :, graph.source]
-        found = found * chance_per_rate(total, step) + through_total * chance_per_rate_slope(total, step)
-    return found
+    record = np.zeros((3, *chain.row.shape, graph.n_transient, n))
+    chain.run(graph, root, record)
+    cells = np.stack([cell + np.zeros(n, dtype=int) for cell in chain.cells], axis=1)
+    n_columns, n_terms = len(chain.lengths), n_edges + graph.n_transient
+    found = np.zeros((len(functional), len(rates), n_terms, n))
+    for time, level, slope, own in zip(functional.time, *functional.as_payments(graph), found, strict=True):
+        ends = chain.knots[1 : 1 + chain.passed(np.array([time])).max(), None] + np.zeros(n)
+        _go_back(
+            graph.first_exit[: graph.n_transient + 1],
+            graph.target,
+            chain.chances,
+            chain.row,
+            cells,
+            np.diff(chain.knots, axis=0) + np.zeros(n),
+            chain.lengths,
+            chain.first_slot,
+            record,
+            (level[:, None] + slope[:, None] * (time - ends)) * (ends <= time + chain.slack),
+            np.zeros((3, n_columns, len(graph.nodes), n)),
+            np.zeros((2, chain.first_slot[-1], graph.n_transient, n)),
+            np.zeros((n_columns + 1, n_terms, n)),
+            own,
+        )
+    by_chance, by_log_stay = np.split(found.swapaxes(0, 1), [n_edges], axis=2)
+    if not (step := schedule.step):
+        return by_chance
+    outflow = graph.outflow[: graph.n_transient]
+    total = outflow @ rates
+    by_total = (outflow @ (by_chance * rates)) * chance_per_rate_slope(total, step) - step * by_log_stay
+    by_rate: FloatArray = by_chance * chance_per_rate(total, step)[:, :, graph.source] + by_total[:, :, graph.source]
+    return by_rate
 
 
 @compiled
@@ -54,54 +66,48 @@ def _go_back(
     target: IntArray,
     chances: FloatArray,
     row: IntArray,
-    column: IntArray,
-    older: IntArray,
     cell: IntArray,
-    knots: FloatArray,
-    time: FloatArray,
-    latest: FloatArray,  # the last time at which a move counts
-    level: FloatArray,
-    slope: FloatArray,
-    probability: FloatArray,
-    value: FloatArray,
-    work: FloatArray,
+    widths: FloatArray,
+    lengths: IntArray,
+    first_slot: IntArray,
+    record: FloatArray,
+    payment: FloatArray,  # (steps, edges, subjects)
+    state: FloatArray,
+    rings: FloatArray,  # T premium and passing x premium, for the next L steps
+    terms: FloatArray,  # for each column, the derivatives by each q and then each log s; and a spare row
     found: FloatArray,
 ) -> None:
-    (n_steps, n_columns, n), n_edges, n_ages = cell.shape, len(chances), len(column)
-    by_column, arrival, staying = work[:n_columns], work[n_columns], work[n_columns + 1, 0]
-    for output in range(len(time)):
-        has_begun = False
-        for age in range(n_ages):
+    value, entering, window, spare = state[0], state[1], state[2], terms[len(lengths), 0]  # V, U, and a sum over a ring
+    n_steps, n_edges, n = payment.shape
+    for step in range(n_steps - 1, -1, -1):
+        for edge in range(n_edges):
+            j = target[edge]
+            for s in range(n):
+                payment[step, edge, s] += entering[0, j, s]
+        for d in range(len(lengths)):  # the earliest first, so that each still finds U' at the next
+            own, length = row[step, d], lengths[d]
+            size = first_slot[d + 1] - first_slot[d]
+            slot, last_slot = first_slot[d] + step % size, first_slot[d] + (step + size - 1) % size
             for i in range(len(first_exit) - 1):
+                for s in range(n if length else 0):
+                    premium = entering[d + 1, i, s] - value[d, i, s]
+                    gained = record[1, step, d, i, s] * premium
+                    window[d, i, s] += gained - rings[1, slot, i, s]
+                    rings[0, slot, i, s], rings[1, slot, i, s] = record[2, step, d, i, s] * premium, gained
+                    terms[d, n_edges + i, s] += window[d, i, s]
                 for s in range(n):
-                    value[age, i, s] = 0.0
-        for step in range(n_steps - 1, -1, -1):
-            for s in range(0 if has_begun else n):
-                has_begun |= knots[step + 1, s] <= latest[output]
-            if not has_begun:
-                continue
-            for edge in range(n_edges):  # c + V'[1, j]
-                j, end = target[edge], knots[step + 1]
+                    spare[s] = value[d, i, s]
+                for edge in range(first_exit[i], first_exit[i + 1]):
+                    for s in range(n):
+                        gain = payment[step, edge, s] - spare[s]
+                        value[d, i, s] += chances[edge, own, s] * gain
+                        terms[d, edge, s] += record[0, step, d, i, s] * gain
                 for s in range(n):
-                    payment = level[output, edge] + slope[output, edge] * (time[output] - end[s])
-                    arrival[edge, s] = value[0, j, s] + (payment if end[s] <= latest[output] else 0.0)
-            for age in range(n_ages):  # the youngest first, so that each still finds V' at the next
-                if step <= age < n_ages - 1:
-                    continue  # nobody is that old yet
-                own, following = column[age], older[age]
-                for i in range(len(first_exit) - 1):
+                    entering[d, i, s] = value[d, i, s] + rings[0, last_slot, i, s]
+
+            if not step or row[step - 1, d] != own:  # the step before has other cells
+                for term in range(terms.shape[1]):
                     for s in range(n):
-                        staying[s] = value[following, i, s]
-                    for s in range(n):
-                        value[age, i, s] = staying[s]
-                    for edge in range(first_exit[i], first_exit[i + 1]):
-                        for s in range(n):
-                            gain = arrival[edge, s] - staying[s]
-                            value[age, i, s] += chances[edge, row[step, own], s] * gain
-                            by_column[own, edge, s] += probability[age, i, step, s] * gain
-            for own in range(n_columns):
-                for edge in range(n_edges):
-                    for s in range(n):
-                        if knots[step + 1, s] > knots[step, s]:
-                            found[cell[step, own, s], output, edge, s] += by_column[own, edge, s]
-                        by_column[own, edge, s] = 0.0
+                        if widths[step, s] > 0:
+                            found[cell[step, d, s], term, s] += terms[d, term, s]
+                        terms[d, term, s] = 0.0

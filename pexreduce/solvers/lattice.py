@@ -27,20 +27,19 @@ class Lattice:
     ends: FloatArray  # (steps, 1)
     interval: IntArray  # (steps, subjects or 1)
     first_stay: IntArray  # (steps, subjects or 1): the duration interval of the stay under way at the start
-    later_stays: IntArray  # (ages,): that of the first, second, ... step of a later stay; the last holds for ever
+    later_stays: IntArray  # (steps,): that of the first, second, ... step of a later stay
 
     @classmethod
     def of(cls, schedule: Schedule, horizon: float) -> "Lattice":
         step, slack = schedule.step, ROUNDING * schedule.step
         ends = step * np.arange(1.0, max((horizon + slack) // step, 1) + 1)[:, None]
         duration_cuts = schedule.duration_cuts + slack
-        later_stays = np.searchsorted(duration_cuts, ends[:, 0])
         shared = np.zeros(ends.shape, dtype=int)
         return cls(
             ends,
             count_reached(schedule.cuts, ends - slack) if len(schedule.cuts) else shared,
             np.searchsorted(duration_cuts, ends + schedule.duration) if len(duration_cuts) else shared,
-            later_stays[: np.searchsorted(later_stays, later_stays[-1]) + 1],
+            np.searchsorted(duration_cuts, ends[:, 0]),
         )
 
 

@@ -112,3 +112,10 @@ def test_a_stay_is_unknown_only_if_it_meets_an_unknown_rate():
     _, edge = draw_stays(GRAPH, schedule, 3.0, np.arange(2), zeros.astype(int), zeros, uniform, True)
     assert edge[0] >= 0
     assert edge[1] == UNKNOWN
+
+
+def test_thousands_of_steps_keep_their_accuracy():
+    schedule = random_schedule("forward", scale=np.array([0.01, 1, 300]), step=1 / 2000)
+    with_duration = replace(schedule, duration_cuts=np.array([0.1, 0.7]), values=schedule.values.repeat(3, axis=2))
+    found, expected = (solve(GRAPH, own, np.array([1.0, 3]), "probability", 1e-4) for own in (with_duration, schedule))
+    assert_allclose(found, expected, atol=1e-12)
