@@ -76,12 +76,11 @@ def read_grid(spec: Spec, grid: pd.DataFrame) -> tuple[Spec, RateSource, Parts[P
     keys = ["id", "start"] if "start" in grid and "stop" in grid else ["id"]
     values, first = _arrange(grid[keys], place, rate, len(slots) * spec.n_cells)
     own = [name for name in grid if name in (*keys, "stop") or name not in (*OWN_COLUMNS, *spec.history, "rate")]
-    subjects = pd.DataFrame({name: values_of(grid[name]).take(first) for name in own})
-    order = sorted_rows(subjects[keys])
-    subjects = subjects.iloc[order].assign(**{"row ": order})
-    profiles = Profiles.of(subjects)
+    order = sorted_rows(pd.DataFrame({name: values_of(grid[name]).take(first) for name in keys}, copy=False))
+    # Profiles sorts paths by id and start too, so its rows keep this order.
+    profiles = Profiles.of(pd.DataFrame({name: values_of(grid[name]).take(first[order]) for name in own}, copy=False))
     source = GivenRates(slots, _as_rates(spec, slots, values.reshape(len(first), len(slots), spec.n_cells)))
-    return spec, source, LocalParts([profiles.with_features(profiles.frame.pop("row ").to_frame())])
+    return spec, source, LocalParts([profiles.with_features(pd.DataFrame(order))])
 
 
 def _as_rates(spec: Spec, slots: list[Slot], values: FloatArray) -> FloatArray:
@@ -123,7 +122,7 @@ def _arrange(keys: pd.DataFrame, place: IntArray, rate: FloatArray, per_profile:
 
 def _positions(column: pd.Series, known: Sequence[Any]) -> IntArray:
     """Find each value among the known ones, or -1."""
-    column = column.astype("category")
-    found = pd.Index(known).get_indexer([canonical_state(level) for level in column.cat.categories])
-    codes: IntArray = column.array.codes
+    values, position = pd.Categorical(column.array), {each: number for number, each in enumerate(known)}
+    found = np.array([position.get(canonical_state(level), -1) for level in values.categories.tolist()], dtype=int)
+    codes: IntArray = values.codes
     return codes if np.array_equal(found, np.arange(len(found))) else np.append(found, -1)[codes]
