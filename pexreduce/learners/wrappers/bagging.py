@@ -53,4 +53,4 @@ class SubjectBagging(BaggingRegressor):  # type: ignore[misc]
         """Average the estimators' rates."""
         X, members = np.asarray(X), zip(self.estimators_, self.estimators_features_, strict=True)
         total = sum(estimator.predict(X[:, features]) for estimator, features in members)
-        return np.asarray(total) / len(self.estimators_)
+        return np.asarray(total / len(self.estimators_), dtype=float)

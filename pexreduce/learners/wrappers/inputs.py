@@ -37,7 +37,7 @@ def columns_handled(estimator: Any, columns: Collection[str]) -> tuple[set[str],
 def declared_categories(estimator: Any) -> set[str]:
     """Return the columns that CatBoost or scikit-learn's booster was told are categories."""
     params = last_step(estimator)[0].get_params() if hasattr(estimator, "get_params") else {}
-    declared = params.get("cat_features", params.get("categorical_features"))
+    declared = params.get("cat_features", params.get("categorical_features", ()))
     return {name for name in declared if isinstance(name, str)} if is_list_like(declared) else set()
 
 
