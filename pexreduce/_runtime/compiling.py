@@ -30,7 +30,8 @@ class compiled(Generic[P, T]):
         update_wrapper(self, function)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> T:
-        result: T = self._for_python(*map(_plain, args), **kwargs)
+        plain = [arg.copy() if isinstance(arg, np.ndarray) and not arg.flags.carray else arg for arg in args]
+        result: T = self._for_python(*plain, **kwargs)
         return result
 
     def __reduce__(self) -> str:
@@ -64,9 +65,3 @@ class compiled(Generic[P, T]):
         known = [each for each in self._function.__globals__.values() if isinstance(each, compiled)]
         files = sorted({inspect.getfile(each._function) for each in known})
         return zlib.crc32(b"".join(Path(file).read_bytes() for file in files))
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, np.ndarray) and not (value.flags.c_contiguous and value.flags.writeable):
-        return value.copy()
-    return value

@@ -29,6 +29,7 @@ from pexreduce.solvers.quantity import Functional
 from pexreduce.solvers.schedule import Schedule
 
 _MOST_SPLITS = 64
+_INSTANT = 1e9  # a stay with this load is as good as instant, and a larger one would swamp the exponential
 
 
 def markov_gradients(
@@ -129,15 +130,17 @@ class _Piece:
     def _by_van_loan(self, reward: FloatArray, live: FloatArray, value: FloatArray, term: FloatArray) -> None:
         graph, (size, n) = self.graph, self.total.shape
         running, payment = reward[:size, None] * live, reward[size:, None] * live
+        shrink = _INSTANT / np.maximum(graph.outflow @ self.amount, _INSTANT)[graph.source]
+        amount = self.amount * shrink
         # One more node, whose value is always 1, carries b. The block matrix is [[A', p' V'], [0, A']].
         transposed = np.zeros((n, size + 1, size + 1))
-        transposed[:, :size, :size] = ((graph.inflow - graph.outflow) * self.amount.T[:, None]) @ graph.outflow.T
-        transposed[:, size, :size] = (running * self.width + graph.outflow @ (self.amount * payment)).T
+        transposed[:, :size, :size] = ((graph.inflow - graph.outflow) * amount.T[:, None]) @ graph.outflow.T
+        transposed[:, size, :size] = (running * self.width + graph.outflow @ (amount * payment)).T
         p, v = np.vstack([self.probability, np.zeros(n)]).T, np.vstack([value, np.ones(n)]).T
         blocks = expm(np.block([[transposed, p[:, :, None] * v[:, None]], [0 * transposed, transposed]]))
         value[:] = (v[:, None] @ blocks[:, : size + 1, :size])[:, 0].T
         integral, i, j = blocks[:, : size + 1, size + 1 :].transpose(1, 2, 0), graph.source, graph.target
-        term[:] = self.width * (payment * integral[i, size] + integral[i, j] - integral[i, i])
+        term[:] = self.width * shrink * (payment * integral[i, size] + integral[i, j] - integral[i, i])
 
 
 @compiled

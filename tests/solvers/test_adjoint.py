@@ -115,3 +115,13 @@ def test_gradients_of_one_stay_equal_differences(clock):
         for size in (1e-5, -1e-5)
     )
     assert_allclose((found * direction).sum(axis=(1, 2, 3)), (up - down).reshape(8, 3) / 2e-5, atol=1e-8)
+
+
+@pytest.mark.parametrize("step", [0, 0.25])
+def test_gradients_reach_their_limit_as_a_stay_becomes_instant(step):
+    schedule, found = random_schedule("forward", 1, step=step), []
+    functional = Functional.of(GRAPH, "probability", np.eye(3), np.array([3.0]))
+    for factor in (1e7, 1e20, 1e200):
+        values = schedule.values * np.array([1, 1, factor, factor, factor])[:, None, None, None]
+        found.append(gradient(GRAPH, replace(schedule, values=values), functional, 1e-4, root=1))
+    assert_allclose(found[1:], found[:1] * 2, atol=1e-6)
