@@ -169,3 +169,9 @@ def test_losing_a_worker_changes_nothing(client, work, tmp_path):
         client.wait_for_workers(2, timeout=60)
         client.unregister_worker_plugin("crash")
     assert marker.exists()
+
+
+def test_lightgbm_refuses_interaction_constraints_before_they_reach_a_worker():
+    learner = px.LightGBM(interaction_constraints=[["x"], ["z"]], early_stopping=False)
+    with pytest.raises(px.DataError, match="on a cluster"):
+        px.HazardModel(learner, px.Expander(2), ["x", "z"]).fit(scattered(simulated(60), 1))

@@ -107,6 +107,10 @@ class _LightGBM(Backend):
     def train_on_cluster(self, data: Parts[Matrix], rounds: int) -> Any:
         from lightgbm import DaskLGBMRegressor
 
+        if "interaction_constraints" in self.params:  # LightGBM's distributed learner crashes its workers on them
+            raise DataError(
+                "LightGBM cannot train with interaction_constraints on a cluster. Use px.XGBoost, or a pandas frame."
+            )
         client, X, y, offset, weight = as_dask_arrays(data)
         spelling = {LIGHTGBM.main_names.get(name): name for name in DaskLGBMRegressor().get_params()}
         params = {spelling.get(name, name): value for name, value in self.params.items() if name != "num_threads"}
