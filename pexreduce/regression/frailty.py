@@ -83,7 +83,7 @@ class Posterior:
         curvature = information * shifted - score
         score += self.copies @ inherited / (2 * v**2)
         if curvature > 0:
-            proposal = v + shifted * np.expm1(np.minimum(score / curvature, 2))
+            proposal = float(v + shifted * np.expm1(np.minimum(score / curvature, 2)))
         else:
             proposal = v * (2 if score > 0 else 0.25)
         return float(np.clip(np.clip(proposal, v / 30, 5 * v), self._floor, _LARGEST_VARIANCE))
