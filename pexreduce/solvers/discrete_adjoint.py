@@ -55,7 +55,8 @@ def discrete_gradient(graph: Graph, schedule: Schedule, functional: Functional, 
         return by_chance
     outflow = graph.outflow[: graph.n_transient]
     total = outflow @ rates
-    by_total = (outflow @ (by_chance * rates)) * chance_per_rate_slope(total, step) - step * by_log_stay
+    shares = rates / np.where(total > 0, total, 1)[:, :, graph.source]
+    by_total = (outflow @ (by_chance * shares)) * chance_per_rate_slope(total, step) - step * by_log_stay
     by_rate: FloatArray = by_chance * chance_per_rate(total, step)[:, :, graph.source] + by_total[:, :, graph.source]
     return by_rate
 

@@ -50,7 +50,6 @@ def chance_per_rate(total: FloatArray, step: float) -> FloatArray:
 
 
 def chance_per_rate_slope(total: FloatArray, step: float) -> FloatArray:
-    """Return the derivative of `chance_per_rate` by the total rate."""
-    z = step * total
-    slope = (np.exp(-z) - exprel(-z)) / np.maximum(z, 1e-4)
-    return step**2 * np.where(z < 1e-4, z / 3 - np.minimum(z, 1) ** 2 / 8 - 1 / 2, slope)
+    """Return the derivative of `chance_per_rate` by the logarithm of the total rate."""
+    slope: FloatArray = step * np.exp(-step * total) - chance_per_rate(total, step)
+    return slope
