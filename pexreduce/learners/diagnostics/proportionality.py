@@ -61,8 +61,7 @@ def proportionality_tests(fit: FittedGLM, cohorts: Parts[Cohort]) -> pd.DataFram
             raise DataError("These are not the spells that the model was fitted to. Pass those.")
         if terms := _constant_terms(estimate.design):
             wider, score = _widened(estimate, terms, trend, cohorts)
-            is_poisson = fit.robust is None and not _loses_information(estimate, wider)
-            meat = None if is_poisson else score_variance(cohorts, [wider])
+            meat = None if fit.robust is None else score_variance(cohorts, [wider])
             companions = {term_name(term): wider.design.terms[*term, _TREND] for term in terms}
             companions["global"] = np.concatenate(list(companions.values()))
             is_companion = np.isin(np.arange(len(score)), companions["global"])
@@ -103,23 +102,22 @@ def _widened(
     likelihood = Likelihood(design, cohorts.map(partial(Blocks, design=design)).keep(), estimate.transitions)
     here = likelihood.derivatives(coefficients, estimate.frailties)
     absorbed = here.cross / (here.level_information + estimate.level_prior)[:, None]
+    information = here.information - here.cross.T @ absorbed
+    if not old.spec.is_exact:
+        # Times in steps hold less than this Poisson information: about the share that the covariates' own columns keep.
+        own = np.flatnonzero(estimate.fitted & (old.feature != 0) & (information.diagonal()[: len(old)] > 0))
+        information *= np.median(estimate.information.diagonal()[own] / information.diagonal()[own]) if len(own) else 1
     wider = replace(
         estimate,
         design=design,
         coefficients=coefficients,
         fitted=np.pad(estimate.fitted, more, constant_values=True),
         eventless=np.pad(estimate.eventless, more),
-        information=here.information - here.cross.T @ absorbed,
+        information=information,
         penalty=np.pad(estimate.penalty, more),
         absorbed=absorbed,
     )
     return wider, here.score
-
-
-def _loses_information(estimate: Estimate, poisson: Estimate) -> bool:
-    """Tell whether times in steps hold less information than the Poisson likelihood of their expected exposure."""
-    own, assumed = (each.information.diagonal()[np.flatnonzero(estimate.fitted)] for each in (estimate, poisson))
-    return bool((own < 0.98 * assumed).any())
 
 
 def _estimable(estimate: Estimate, candidates: BoolArray) -> BoolArray:
