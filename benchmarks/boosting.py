@@ -102,10 +102,22 @@ def prediction():
     )
 
 
+def largest_and_smallest(n=1_000_000, refits=50):
+    large, small = read_a(workload_a(n)), px.from_mstate(px.datasets.load_prothr())
+    fitting, _ = timed(lambda: px.HazardModel(features="all").fit(large), 1)
+    model = px.HazardModel(features=["treat"]).fit(small)
+    resampling, _ = timed(lambda: px.bootstrap(model, small, n=refits, n_jobs=1), 1)
+    show(
+        "The default learner on large and on small data",
+        [{f"Fit to {n:,} subjects (s)": fitting, "One bootstrap refit of prothr (s)": resampling / refits}],
+    )
+
+
 def main():
     against_survival_boost()
     on_fresh_generators()
     prediction()
+    largest_and_smallest()
 
 
 if __name__ == "__main__":
