@@ -17,6 +17,7 @@ from pexreduce.learners.boosting import LightGBM, XGBoost
 from pexreduce.learners.glm import GLM
 from pexreduce.learners.wrappers.single_event import SingleEvent
 from pexreduce.model import HazardModel
+from pexreduce.panel.reading import from_intervals, from_visits
 from pexreduce.plots import plot, plot_calibration, plot_effect, plot_occupation, plot_overlap, plot_transitions
 from pexreduce.prediction.hazards import Hazards
 from pexreduce.readers.add_covariates import add_covariates
@@ -56,9 +57,11 @@ __all__ = [
     "find_problems",
     "from_competing_risks",
     "from_event_log",
+    "from_intervals",
     "from_mstate",
     "from_recurrent",
     "from_spells",
+    "from_visits",
     "from_wide",
     "history",
     "likelihood_ratio_test",

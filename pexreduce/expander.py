@@ -18,6 +18,8 @@ from pexreduce.core.stays import Stays
 from pexreduce.core.types import Clock, FloatArray, State, Transition
 from pexreduce.errors import DataError
 from pexreduce.history import Summary
+from pexreduce.panel.encoding_visits import freeze_visits
+from pexreduce.panel.visits import Visits
 from pexreduce.prediction.given_rates import read_grid
 from pexreduce.prediction.grid import build_grid
 from pexreduce.prediction.hazards import Hazards
@@ -206,6 +208,10 @@ class Expander(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # 
 
     def _freeze(self, stays: Parts[Stays], thresholds: Thresholds | None = None) -> Self:
         self.spec_: Spec = freeze(stays, replace(self._layout, thresholds=thresholds))
+        return self
+
+    def _freeze_visits(self, visits: Parts[Visits], thresholds: Thresholds) -> Self:
+        self.spec_ = freeze_visits(visits, replace(self._layout, thresholds=thresholds))
         return self
 
     def _fit_encode(self, spells: pd.DataFrame) -> Parts[Cohort]:

@@ -1,6 +1,7 @@
 """`HazardModel`: spells in, hazards out."""
 
 from functools import partial
+from operator import attrgetter, methodcaller
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -11,7 +12,8 @@ from sklearn.exceptions import NotFittedError
 
 from pexreduce._runtime.boundary import any_frame
 from pexreduce._runtime.frames import column_names
-from pexreduce.core.stays import SPELL_COLUMNS, Stays
+from pexreduce._runtime.parts import LocalParts, Parts
+from pexreduce.core.stays import PANEL_COLUMN, SPELL_COLUMNS, Stays
 from pexreduce.core.types import ColumnNames
 from pexreduce.errors import DataError
 from pexreduce.expander import Expander
@@ -19,12 +21,16 @@ from pexreduce.inspection import Inspection
 from pexreduce.learners.boosting import LightGBM
 from pexreduce.learners.fitted_model import FittedModel
 from pexreduce.learners.plan import Plan
+from pexreduce.panel.encoding_visits import encode_visits
+from pexreduce.panel.following_up import SUBJECT
+from pexreduce.panel.visits import check_visits, is_panel
 from pexreduce.prediction.condition import read_times
 from pexreduce.prediction.future import check_future
 from pexreduce.prediction.hazards import Hazards
 from pexreduce.prediction.quantities import TOLERANCE
 from pexreduce.readers.check_spells import check_spells
 from pexreduce.table.encode import encode
+from pexreduce.table.expansion import build_table
 
 
 class HazardModel(Inspection, BaseEstimator):  # type: ignore[misc]
@@ -83,16 +89,22 @@ class HazardModel(Inspection, BaseEstimator):  # type: ignore[misc]
 
     @any_frame
     def fit(self, spells: pd.DataFrame, y: None = None) -> Self:
-        """Fit to spells, in a pandas or Dask frame. `y` is ignored."""
+        """Fit to spells or to panel data, in a pandas or Dask frame. `y` is ignored."""
         if not isinstance(self.expander, Expander | None):
             raise DataError(f"expander must be a px.Expander, not {self.expander!r}. Covariates go in features=.")
         expander = Expander() if self.expander is None else clone(self.expander)
-        covariates = [name for name in getattr(spells, "columns", ()) if name not in SPELL_COLUMNS]
-        stays = check_spells(spells, expander.transitions)
+        covariates = [name for name in getattr(spells, "columns", ()) if name not in (*SPELL_COLUMNS, PANEL_COLUMN)]
+        checked = (check_visits if is_panel(spells) else check_spells)(spells, expander.transitions)
         plan = Plan.of(self.learner, self.features, self.stacked, covariates, list(expander.history or ()))
-        stays = stays.map(partial(Stays.with_covariates, names=plan.features)).keep()
-        spec = plan.adapt(expander._freeze(stays, plan.thresholds).spec_)
-        self.fitted_ = FittedModel(spec, plan, plan.fit(spec, encode(stays, spec)))
+        parts: Parts[Any] = checked.map(methodcaller("with_covariates", plan.features))
+        if is_panel(spells):
+            parts = parts.map(attrgetter("pairs")).keep()
+            spec = plan.adapt(expander._freeze_visits(parts, plan.thresholds).spec_)
+            cohorts = parts.map(partial(encode_visits, spec=spec))
+        else:
+            spec = plan.adapt(expander._freeze(parts := parts.keep(), plan.thresholds).spec_)
+            cohorts = encode(parts, spec)
+        self.fitted_ = FittedModel(spec, plan, plan.fit(spec, cohorts))
         self.expander_, self.features_ = expander, plan.features
         return self
 
@@ -152,11 +164,34 @@ class HazardModel(Inspection, BaseEstimator):  # type: ignore[misc]
         if ahead.min() < 0:
             raise DataError("horizons count from the end of each record, so they must be 0 or more.")
         used = [*self.features_, *groups]
-        stays = check_spells(spells, spec.transitions, closing=True).map(partial(Stays.with_covariates, names=used))
-        if future is not None:
-            check_future(future, stays, self.features_)
         forecaster = self.fitted_.forecaster(ahead, future=future, ci=ci, extrapolate=extrapolate, tolerance=tolerance)
-        return stays.map(forecaster.per_subject).frame() if by is None else forecaster.averaged(stays, groups)
+        if is_panel(spells):
+            stays, is_mixture = self.fitted_.last_states(spells, used, weighted=by is not None)
+        else:
+            stays = check_spells(spells, spec.transitions, closing=True).map(partial(Stays.with_covariates, names=used))
+            is_mixture = False
+        if future is not None:
+            if is_mixture:
+                raise DataError(
+                    "future= needs each subject's last state. Leave out those whose last visit is censored."
+                )
+            check_future(future, stays, self.features_)
+        if by is not None:
+            return forecaster.averaged(stays, groups)
+        if is_mixture:
+            return stays.map(
+                lambda part: forecaster.averaged(LocalParts([part]), [SUBJECT]).rename(columns={SUBJECT: "id"})
+            ).frame()
+        return stays.map(forecaster.per_subject).frame()
+
+    @any_frame
+    def expected_table(self, visits: pd.DataFrame) -> pd.DataFrame:
+        """Return the Poisson table with the events and the exposure that the fit expects, given the data.
+
+        For panel data it has a row for each pair of visits, interval and transition that may have been at risk. For
+        times in steps, exposure in the step of a move is the expected share of it.
+        """
+        return self.fitted_.expected_cohorts(visits).map(build_table).frame()
 
     @any_frame
     def score(self, spells: pd.DataFrame, y: None = None) -> float:

@@ -12,7 +12,7 @@ from tests.support import ROOT, quietly, simulated
 
 # A module belongs to the longest entry that begins its name.
 LAYERS = [
-    *("core.types", "errors", "_runtime", "core.states", "history", "core", "datasets", "readers", "table", "solvers"),
+    *("core.types", "errors", "_runtime", "core.states", "history", "core", "datasets", "readers", "table", "panel", "solvers"),
     *("regression", "prediction", "expander", "learners", "inspection", "model", "io", "inference", "metrics"),
     *("competing_risks", "plots", "__init__"),
 ]

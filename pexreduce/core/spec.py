@@ -37,6 +37,7 @@ class Spec:
     covariates: Mapping[str, Covariate] = field(default_factory=dict)  # order summaries included
     initial_states: tuple[State, ...] = ()  # where a path can begin
     steps: Steps | None = None  # None for exact times; otherwise all cuts lie on the lattice
+    at_visits: bool = False  # whether states were seen only at visits
 
     @cached
     def sources(self) -> IntArray:
@@ -75,7 +76,7 @@ class Spec:
     @property
     def is_exact(self) -> bool:
         """Whether every event is taken to have happened at the very time recorded."""
-        return self.steps is None and not any(axis.heaps for axis in self.axes)
+        return self.steps is None and not self.at_visits and not any(axis.heaps for axis in self.axes)
 
     @property
     def cuts(self) -> FloatArray:
@@ -118,7 +119,7 @@ class Spec:
     def describe(self) -> str:
         """Say in one line what was frozen."""
         clocks = [axis.describe() for axis in self.axes]
-        steps = [self.steps.describe()] if self.steps else []
+        steps = [self.steps.describe()] if self.steps else ["states seen at visits"] * self.at_visits
         summaries = [f"order summaries {listing(self.history)}"] if self.history else []
         return "; ".join([f"transitions {listing(self.labels, 8)}", *clocks, *steps, *summaries])
 
@@ -132,7 +133,7 @@ class Spec:
     @cached
     def exit_numbers(self) -> IntArray:
         """The place of each transition among the exits of its state."""
-        return np.tril(np.equal.outer(self.sources, self.sources), -1).sum(axis=1, dtype=np.int64)
+        return np.asarray(np.tril(np.equal.outer(self.sources, self.sources), -1).sum(axis=1))
 
     def exits(self, state: int) -> IntArray:
         """List the transitions that leave the state at this position."""

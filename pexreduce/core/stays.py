@@ -13,6 +13,7 @@ from pexreduce.core.types import BoolArray, FloatArray, IntArray, State, Transit
 from pexreduce.errors import broken_rule
 
 SPELL_COLUMNS = ("id", "from_state", "to_state", "start", "stop", "entered", "case_weight")
+PANEL_COLUMN = "panel_scheme"  # marks rows that are pairs of visits, and not stays
 
 
 @dataclass(frozen=True, eq=False)

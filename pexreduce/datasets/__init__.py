@@ -1,5 +1,13 @@
 """Public data sets, as their R packages ship them. `SOURCES.md` in this folder credits each."""
 
-from pexreduce.datasets.loaders import load_abortion, load_cgd, load_ebmt4, load_heart, load_mgus2, load_prothr
+from pexreduce.datasets.loaders import (
+    load_abortion,
+    load_cav,
+    load_cgd,
+    load_ebmt4,
+    load_heart,
+    load_mgus2,
+    load_prothr,
+)
 
-__all__ = ["load_abortion", "load_cgd", "load_ebmt4", "load_heart", "load_mgus2", "load_prothr"]
+__all__ = ["load_abortion", "load_cav", "load_cgd", "load_ebmt4", "load_heart", "load_mgus2", "load_prothr"]

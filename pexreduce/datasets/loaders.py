@@ -118,3 +118,22 @@ def load_cgd() -> pd.DataFrame:
     (203, 16)
     """
     return _load("cgd")
+
+
+def load_cav() -> pd.DataFrame:
+    """Load the examinations of 622 heart transplant recipients for cardiac allograft vasculopathy.
+
+    From the R package msm, GPL (>= 2).
+
+    Returns
+    -------
+    DataFrame
+        One row a visit of patient `PTNUM`, at `years` after the transplant. States: 1 no disease, 2 mild or moderate,
+        3 severe, 4 death, which is dated. `dage` is the donor's age.
+
+    Examples
+    --------
+    >>> px.datasets.load_cav().shape
+    (2846, 8)
+    """
+    return _load("cav")

@@ -18,9 +18,7 @@ from pexreduce.errors import DataError, DataWarning
 from pexreduce.learners.plan import Plan
 from pexreduce.model import HazardModel
 from pexreduce.prediction.source import RateSource
-from pexreduce.readers.check_spells import check_spells
 from pexreduce.table.cohort import Cohort
-from pexreduce.table.encode import encode
 
 
 @any_frame
@@ -57,8 +55,8 @@ def bootstrap(
     if not isinstance(n, int | np.integer) or n < 2:
         raise DataError(f"n={n!r} must be a whole number of refits, 2 or more.")
     model = copy(model) if hasattr(model, "expander_") else copy(model).fit(spells)
-    fitted, spec = model.fitted_, model.fitted_.spec
-    cohort = local(encode(check_spells(spells, spec.transitions), spec), "bootstrap")
+    fitted = model.fitted_
+    cohort = local(fitted.cohorts(spells), "bootstrap")
     seeds = np.random.default_rng(random_state).integers(2**63, size=n)
     jobs = n_cores() if n_jobs == -1 else effective_n_jobs(n_jobs)
     refit = delayed(with_config(partial(_refit, fitted.plan, cohort)))

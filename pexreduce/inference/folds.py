@@ -1,6 +1,7 @@
 """Cross-validation that keeps each subject on one side."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import pandas as pd
 from pexreduce._runtime.parts import local
 from pexreduce.core.types import IntArray
 from pexreduce.errors import DataError
+from pexreduce.panel.visits import check_visits, is_panel
 from pexreduce.readers.check_spells import check_spells
 
 
@@ -44,7 +46,12 @@ class SubjectKFold:
 
     def split(self, X: pd.DataFrame, y: Any = None, groups: Any = None) -> Iterator[tuple[IntArray, IntArray]]:
         """Yield the positions of the training and the test rows of the spells `X`. `y` and `groups` are ignored."""
-        stays = local(check_spells(X), "SubjectKFold")
+        if is_panel(X):  # a change between two visits counts as a transition
+            visits = local(check_visits(X), "SubjectKFold")
+            changes = (visits.seen[:, 0] != visits.seen[:, 1]).any(axis=1)
+            stays = replace(visits.stays, target=np.where(changes, visits.seen[:, 1].argmax(axis=1), -1))
+        else:
+            stays = local(check_spells(X), "SubjectKFold")
         if not 2 <= self.n_splits <= len(stays.ids):
             raise DataError(
                 f"n_splits={self.n_splits!r} must lie between 2 and the number of subjects, {len(stays.ids):,}."

@@ -14,17 +14,19 @@ from pexreduce._runtime.threads import in_threads_lazily, progress
 from pexreduce.core.features import select_features
 from pexreduce.core.spec import Spec
 from pexreduce.core.types import ColumnNames, FloatArray
-from pexreduce.learners.separate import Separate
+from pexreduce.learners.separate import Constant, Separate
+from pexreduce.panel.following_up import smooth_visits
 from pexreduce.prediction.source import RateSource
 from pexreduce.table.cohort import Cohort
 from pexreduce.table.totals import cell_totals
-from pexreduce.table.windows import Windows
+from pexreduce.table.windows import Rates, Windows
 
 T = TypeVar("T")
 S = TypeVar("S", bound=RateSource)
 
 _SETTLED = 0.004  # about the relative error in the rates that is left
-_MOST_TURNS = 12
+_MOST_TURNS = 25
+_BATCH_PAIRS = 50_000
 
 
 @dataclass(frozen=True)
@@ -38,9 +40,18 @@ class Task:
     stacked: bool | Literal["auto"]
     totals: FloatArray  # events and exposure: (2, all transitions, cells)
     rivals: RateSource | None = None  # where times are not exact: the rates of the transitions that others fit
+    visits: Parts[Cohort] | None = None  # for panel data: the pairs of visits, of which `cohorts` are the expectation
+    log_likelihood: float = -np.inf  # of the visits, under the rates that gave that expectation
+
+    @property
+    def rival_rates(self) -> Rates | None:
+        """The rates of `rivals`, if there are any."""
+        return self.rivals.rates if self.rivals else None
 
     def given(self, source: RateSource) -> tuple["Task", float]:
         """Return the task with the exposure that these rates expect, and the relative change that makes."""
+        if self.visits is not None:
+            return self.given_visits(source)
         every, own, rivals = range(len(self.spec.transitions)), self.transitions, self.rivals
 
         def expect(cohort: Cohort) -> tuple[Cohort, float]:
@@ -52,6 +63,27 @@ class Task:
         parts = self.cohorts.map(expect).keep()
         change = sum(parts.gather(itemgetter(1))) / self.totals[0].sum()
         return self.with_cohorts(parts.map(itemgetter(0))), change
+
+    def given_visits(self, source: RateSource, least: float = 1e-12) -> tuple["Task", float]:
+        """Do as `given`, for panel data. Spells with a share of under `least` are left out."""
+        assert self.visits is not None
+        others = self.rivals or Constant(0.0, self.spec.n_cells)
+        rates = Separate(
+            {k: source if k in self.transitions else others for k in range(len(self.spec.transitions))}
+        ).rates
+
+        def expect(visits: Cohort) -> tuple[Cohort, float]:
+            expected, log_likelihood = [], 0.0
+            for batch in map(visits.take, visits.batches(_BATCH_PAIRS)):
+                pieces, _, smoothed = smooth_visits(batch, rates)
+                expected.append(pieces.expected(smoothed, least))
+                log_likelihood += batch.weights @ smoothed.log_likelihood
+            return Cohort.joined(expected), log_likelihood
+
+        parts = self.visits.map(expect).keep()
+        task = replace(self.with_cohorts(parts.map(itemgetter(0))), log_likelihood=sum(parts.gather(itemgetter(1))))
+        # A relative error r in the rates costs about r^2 / 2 of log-likelihood for each event.
+        return task, float(np.sqrt(2 * max(task.log_likelihood - self.log_likelihood, 0) / task.totals[0].sum()))
 
     def with_cohorts(self, cohorts: Parts[Cohort]) -> "Task":
         """Put other versions of the data in place of the task's."""
@@ -86,12 +118,22 @@ class Task:
         total, size = np.sum(self.cohorts.gather(lambda cohort: (cohort.weights.sum(), len(cohort))), axis=0)
         return float(total / size)
 
-    def with_whole_weights(self) -> "Task":
-        """Scale case weights up to a mean of 1 if it is less, since shrinkage reads them as numbers of subjects."""
-        if (mean := self.mean_weight) >= 1:
+    def with_whole_weights(self, are_counts: bool = True) -> "Task":
+        """Scale case weights to a mean of 1, unless they count subjects, which is how shrinkage reads them."""
+        if (mean := self.mean_weight) == 1 or (mean > 1 and are_counts):
             return self
-        cohorts = self.cohorts.map(lambda cohort: replace(cohort, weight=cohort.weights / mean))
-        return replace(self, cohorts=cohorts.keep(), totals=self.totals / mean)
+
+        def scaled(parts: Parts[Cohort]) -> Parts[Cohort]:
+            return parts.map(lambda cohort: replace(cohort, weight=cohort.weights / mean)).keep()
+
+        visits = None if self.visits is None else scaled(self.visits)
+        return replace(
+            self,
+            cohorts=scaled(self.cohorts),
+            visits=visits,
+            totals=self.totals / mean,
+            log_likelihood=self.log_likelihood / mean,
+        )
 
     def each(self, fit: Callable[["Task"], T], stacked: bool, in_parallel: bool = True) -> list[T]:
         """Fit all transitions together, or each by itself."""

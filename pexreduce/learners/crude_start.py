@@ -1,16 +1,22 @@
-"""The rates with which a fit to times in steps begins."""
+"""The rates with which a fit begins where times are not exact."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
+from pexreduce._runtime.parts import Parts
+from pexreduce.core.spec import Spec
 from pexreduce.core.types import FloatArray
 from pexreduce.learners.base import Task
+from pexreduce.panel.smoothing import Pieces
 from pexreduce.prediction.source import RateSource
 from pexreduce.table.cohort import Cohort
 from pexreduce.table.totals import cell_totals
+
+_EM_STEPS, _SAMPLED_PAIRS = 6, 3_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +45,17 @@ class CrudeRates(RateSource):
         causes = task.totals[0] + 1e-6 * task.totals[0].sum(axis=1, keepdims=True)
         return cls(z / width * causes / (rivals @ causes).clip(min=1e-300))
 
+    @classmethod
+    def at_visits(cls, spec: Spec, visits: Parts[Cohort]) -> "CrudeRates":
+        """Share the rate of the changes seen among all transitions, and take a few EM steps with constant rates."""
+        changes, time = np.sum(visits.gather(_changes_seen), axis=0)
+        rates = (changes + 0.5) / time / np.bincount(spec.sources)[spec.sources]
+        pieces = visits.map(partial(_some_pieces, size=_SAMPLED_PAIRS // len(visits.gather(len)))).keep()
+        for _ in range(_EM_STEPS):
+            events, exposure = np.sum(pieces.gather(partial(_expected_totals, rates=rates)), axis=0)
+            rates = (events + 0.1) / (exposure + 0.1 / rates)
+        return cls(np.repeat(rates[:, None], spec.n_cells, axis=1))
+
     def rates(self, profiles: pd.DataFrame, transitions: Sequence[int]) -> FloatArray:
         return np.broadcast_to(
             self.values[list(transitions), :, None], (len(transitions), self.values.shape[1], len(profiles))
@@ -50,3 +67,18 @@ def _totals_of_entrants(cohort: Cohort) -> FloatArray:
     if cohort.follows is None or not cohort.follows.any():
         return np.zeros((2, len(cohort.spec.transitions), cohort.spec.n_cells))
     return cell_totals(cohort.take(cohort.follows))[:, :, 0]
+
+
+def _changes_seen(visits: Cohort) -> tuple[float, float]:
+    assert visits.seen is not None
+    return (visits.seen[:, 0] != visits.seen[:, 1]).any(axis=1).sum(), (visits.stop - visits.start).sum()
+
+
+def _some_pieces(visits: Cohort, size: int) -> Pieces:
+    return Pieces.of(visits.take(visits.subject % (1 + len(visits) // max(size, 100)) == 0), split=False)
+
+
+def _expected_totals(pieces: Pieces, rates: FloatArray) -> FloatArray:
+    smoothed = pieces.smooth(np.tile(rates, (len(pieces.cell), 1)))
+    exposure = (pieces.stop - pieces.start) @ smoothed.share
+    return np.array([smoothed.events.sum(axis=0), exposure[pieces.cohort.spec.sources]])

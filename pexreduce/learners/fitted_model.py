@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import pandas as pd
@@ -11,19 +12,25 @@ from numpy.typing import ArrayLike
 from pexreduce._runtime.boundary import kind_of, to_pandas
 from pexreduce._runtime.parts import Parts, by_subject
 from pexreduce.core.spec import Spec
+from pexreduce.core.stays import Stays
 from pexreduce.core.types import FloatArray
 from pexreduce.errors import DataError
 from pexreduce.learners.plan import Plan
 from pexreduce.learners.separate import Separate
+from pexreduce.panel.encoding_visits import encode_visits
+from pexreduce.panel.following_up import as_mixture, last_states, smooth_visits
+from pexreduce.panel.visits import Visits, check_visits, is_panel
 from pexreduce.prediction.forecast import Forecaster
 from pexreduce.prediction.hazards import Hazards
 from pexreduce.prediction.profiles import Profiles
 from pexreduce.prediction.scoring import Fit, measure_fit
-from pexreduce.prediction.source import RateSource
+from pexreduce.prediction.source import RateSource, hold_known
 from pexreduce.prediction.uncertainty import Bootstrap, DeltaMethod, Uncertainty
 from pexreduce.prediction.unseen_events import UnseenEvents
 from pexreduce.readers.check_spells import check_spells
-from pexreduce.table.encode import encode_whole
+from pexreduce.table.cohort import Cohort
+from pexreduce.table.encode import encode, encode_whole
+from pexreduce.table.windows import expected_cohort
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +83,42 @@ class FittedModel:
     def measure(self, spells: pd.DataFrame) -> Parts[Fit]:
         """Compare spells with the rates: their log-likelihood, and observed and expected events."""
         spec, plan, source = self.spec, self.plan, self.source
+        if is_panel(spells):
+            return self.cohorts(spells).map(lambda cohort: measure_fit(plan.checked(cohort, spec), source))
         return check_spells(spells, spec.transitions).map(
             lambda stays: measure_fit(plan.checked(encode_whole(stays, spec), spec), source)
         )
+
+    def cohorts(self, spells: pd.DataFrame) -> Parts[Cohort]:
+        """Encode spells or panel data as the fit did."""
+        spec = self.spec
+        if is_panel(spells):
+            return check_visits(spells, spec.transitions).map(lambda visits: encode_visits(visits.pairs, spec))
+        return encode(check_spells(spells, spec.transitions), spec)
+
+    def expected_cohorts(self, spells: pd.DataFrame) -> Parts[Cohort]:
+        """Encode them with the events and the exposure that the fit expects, where these were not seen exactly."""
+        spec, plan, rates = self.spec, self.plan, self._held_rates
+
+        def expected(cohort: Cohort) -> Cohort:
+            cohort = plan.checked(cohort, spec)
+            if cohort.seen is None:
+                return expected_cohort(cohort, rates)
+            pieces, _, smoothed = smooth_visits(cohort, rates)
+            return pieces.expected(smoothed)
+
+        return self.cohorts(spells).map(expected).keep()
+
+    def last_states(self, visits: pd.DataFrame, columns: Sequence[str], weighted: bool) -> tuple[Parts[Stays], bool]:
+        """Return where panel data leave each subject, and whether anybody's state is open.
+
+        If so, each possible state is a subject of its own, with its probability as a weight.
+        """
+        checked = check_visits(visits, self.spec.transitions).map(partial(Visits.with_covariates, names=columns))
+        parts = checked.map(partial(last_states, spec=self.spec, rates=self._held_rates)).keep()
+        if not any(parts.gather(lambda part: len(part[0]) > len(part[0].ids))):
+            return parts.map(itemgetter(0)), False
+        return parts.map(lambda part: as_mixture(*part, weighted)), True
+
+    def _held_rates(self, profiles: pd.DataFrame, transitions: Sequence[int]) -> FloatArray:
+        return hold_known(self.spec, self.source.rates(profiles, transitions))

@@ -10,7 +10,7 @@ The last term is the information that the rounding loses (Louis's identity). It 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import combinations_with_replacement
 
@@ -19,12 +19,10 @@ from scipy import sparse
 from scipy.linalg import LinAlgError, cholesky
 
 from pexreduce._runtime.arrays import membership
-from pexreduce._runtime.frames import side_by_side
 from pexreduce._runtime.parts import Parts
-from pexreduce.core.types import FloatArray, IntArray
+from pexreduce.core.types import FloatArray
 from pexreduce.learners.base import Task
-from pexreduce.regression.blocks import with_transition
-from pexreduce.regression.design import Design
+from pexreduce.learners.design_rows import DesignRows, Model, design_rows
 from pexreduce.regression.estimate import LEAST_STAYING, Estimate
 from pexreduce.regression.likelihood import Likelihood
 from pexreduce.regression.newton import maximise_jointly
@@ -39,7 +37,7 @@ def maximise_grouped(
     """Fit models jointly. Return them, their joint covariance, and the cohorts with the exposure that they expect."""
     models = [(each.design, each.transitions) for each in likelihoods]
     others = [each for each in range(len(task.spec.transitions)) if each not in task.transitions]
-    rivals = task.rivals and partial(Windows.loads, rates=task.rivals.rates, transitions=others)
+    rivals = partial(Windows.loads, rates=task.rivals.rates, transitions=others) if task.rivals else None
     parts = task.cohorts.map(partial(_Part, models=models, rivals=rivals)).keep()
 
     def objective(parameters: Sequence[Parameters]) -> Derivatives:
@@ -47,7 +45,7 @@ def maximise_grouped(
             [each.derivatives(*own) for each, own in zip(likelihoods, parameters, strict=True)]
         )
         sums = parts.gather(partial(_Part.sums, parameters=parameters))
-        return _corrected(poisson, *(sum(each) for each in zip(*sums, strict=True)))
+        return _corrected(poisson, *(np.sum(each, axis=0) for each in zip(*sums, strict=True)))
 
     totals = [task.totals[:, each.transitions] for each in likelihoods]
     estimates, joint = maximise_jointly(likelihoods, totals, objective, enough)
@@ -88,40 +86,10 @@ def _is_semidefinite(matrix: FloatArray, scale: FloatArray) -> bool:
     return True
 
 
-@dataclass(frozen=True, eq=False)
-class _Rows:
-    """A design's rows for one transition and the kinds of window in its state, never multiplied out.
-
-    They are ``features @ fixed + linked @ varying``, where `linked` has the features whose effects vary by cell.
-    """
-
-    model: int
-    state: int
-    features: FloatArray  # (kinds, features)
-    linked: sparse.csr_array  # (kinds, linked features x cells)
-    fixed: FloatArray  # (features, columns)
-    varying: FloatArray  # (linked features x cells, columns)
-    level: IntArray | None
-
-    def times(self, coefficients: FloatArray) -> FloatArray:
-        return np.asarray(self.features @ (self.fixed @ coefficients) + self.linked @ (self.varying @ coefficients))
-
-    def summed(self, weights: FloatArray) -> FloatArray:
-        """Return ``weights' X``, for weights of shape (kinds,) or (kinds, any), dense or sparse."""
-        return np.asarray((weights.T @ self.features) @ self.fixed + (self.linked.T @ weights).T @ self.varying)
-
-    def cross(self, weights: sparse.csr_array, other: "_Rows") -> FloatArray:
-        """Return ``X' weights X_other``."""
-        of_features, of_linked = self.summed(weights @ other.features), self.summed(weights @ other.linked)
-        return np.asarray(of_features.T @ other.fixed + of_linked.T @ other.varying)
-
-
 class _Part:
     """The windows of one part of the data, with the designs' rows there."""
 
-    def __init__(
-        self, cohort: Cohort, models: list[tuple[Design, list[int]]], rivals: partial[FloatArray] | None
-    ) -> None:
+    def __init__(self, cohort: Cohort, models: list[Model], rivals: partial[FloatArray] | None) -> None:
         self.windows = windows = Windows.of(cohort)
         spec = cohort.spec
         self.kinds = [np.flatnonzero(windows.state == state) for state in range(len(spec.states))]
@@ -131,19 +99,10 @@ class _Part:
         self.columns, self.levels = (
             [slice(*each[k : k + 2]) for k in range(len(models))] for each in (ends, level_ends)
         )
-        self.rows: list[_Rows] = []
-        encoded: dict[tuple[Design, int], tuple[FloatArray, sparse.csr_array, IntArray | None]] = {}
-        for number, (design, transitions) in enumerate(models):
-            for transition in transitions:
-                state = int(spec.sources[transition])
-                if len(kinds := self.kinds[state]):
-                    if design.is_mixed or (design, state) not in encoded:
-                        encoded[design, state] = _encode(design, transition, windows, kinds)
-                    features, linked, level = encoded[design, state]
-                    fixed, varying = design.effects(transition, np.eye(len(design)))
-                    self.rows.append(
-                        _Rows(number, state, features, linked, fixed.T, varying.reshape(len(design), -1).T, level)
-                    )
+        covariates = cohort.covariates.iloc[windows.spell]
+        self.rows = design_rows(
+            models, lambda state: (covariates.iloc[self.kinds[state]], windows.cell[self.kinds[state]])
+        )
 
     def loads(self, parameters: Sequence[Parameters]) -> tuple[list[FloatArray], FloatArray]:
         """Return the rate times the width for each of `rows`, and their sum by kind."""
@@ -195,9 +154,9 @@ class _Part:
                     entries.append(((values * paths.weight)[both], kinds[both], other[both]))
         values, rows, columns = map(np.concatenate, zip(*entries, strict=True))
         covariance = sparse.csr_array((values, (rows, columns)), (n_kinds, n_kinds))
-        return log_likelihood + windows.at_risk @ z, expected[1:] - windows.at_risk, covariance
+        return float(log_likelihood + windows.at_risk @ z), expected[1:] - windows.at_risk, covariance
 
-    def _add(self, information: FloatArray, first: _Rows, weights: sparse.csr_array, second: _Rows) -> None:
+    def _add(self, information: FloatArray, first: DesignRows, weights: sparse.csr_array, second: DesignRows) -> None:
         """Add ``X_first' weights X_second`` and, for two different rows, its transpose."""
         block = first.cross(weights, second)
         information[self.columns[first.model], self.columns[second.model]] += block
@@ -209,19 +168,3 @@ class _Part:
                 by_level = membership(own.level, levels.stop - levels.start) @ matrix
                 information[levels, self.columns[other.model]] += other.summed(by_level.T)
                 information[levels, -1] += by_level.sum(axis=1)
-
-
-def _encode(
-    design: Design, transition: int, windows: Windows, kinds: IntArray
-) -> tuple[FloatArray, sparse.csr_array, IntArray | None]:
-    spec, cell = design.spec, windows.cell[kinds]
-    frame = windows.cohort.covariates.iloc[windows.spell[kinds]].reset_index(drop=True)
-    if design.is_mixed:
-        frame = with_transition(side_by_side((spec.cell_frame, cell), (frame, np.arange(len(cell)))), spec, transition)
-    features, n_linked = np.ascontiguousarray(design.features(frame)), len(design.linked)
-    places = cell[:, None] + spec.n_cells * np.arange(n_linked)
-    linked = sparse.csr_array(
-        (features[:, design.linked].ravel(), places.ravel(), n_linked * np.arange(len(cell) + 1)),
-        (len(cell), n_linked * spec.n_cells),
-    )
-    return features, linked, None if design.frailty is None else design.frailty.codes(frame)

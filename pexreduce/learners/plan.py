@@ -21,10 +21,10 @@ from pexreduce.learners.wrappers.regressor import Regressor
 from pexreduce.prediction.profiles import Profiles
 from pexreduce.prediction.source import RateSource
 from pexreduce.table.cohort import Cohort
-from pexreduce.table.totals import cell_totals
 from pexreduce.table.windows import with_windows
 
 _TURNS = 3
+_MANY_PAIRS = 50_000
 
 
 @dataclass(frozen=True)
@@ -110,11 +110,7 @@ class Plan:
     def fit(self, spec: Spec, cohorts: Parts[Cohort]) -> Separate:
         """Fit all transitions."""
         cohorts = cohorts.map(partial(self.checked, spec=spec)).keep()
-        cohorts = cohorts if spec.is_exact else cohorts.map(with_windows).keep()
-        totals = np.asarray(sum(cohorts.gather(cell_totals)))[:, :, 0]
-        task = Task(spec, cohorts, tuple(range(len(spec.transitions))), (), self.stacked, totals)
-        if not spec.is_exact:
-            task = task.given(crude := CrudeRates.of(task))[0]
+        task, crude = self._first_task(spec, cohorts)
         events, exposure = task.totals.sum(axis=2)
         fits: dict[int, RateSource] = {}
         # Competing exits share their exposure, so where that is not exact, separate learners take turns too.
@@ -141,11 +137,25 @@ class Plan:
             task.totals / task.mean_weight,
         )
 
+    def _first_task(self, spec: Spec, cohorts: Parts[Cohort]) -> tuple[Task, RateSource]:
+        """Return the task of all transitions, with the exposure that crude rates expect, and those rates."""
+        task = Task(spec, cohorts, tuple(range(len(spec.transitions))), (), self.stacked, np.empty(0))
+        if spec.is_exact:
+            return task.with_cohorts(cohorts), Constant(np.nan, spec.n_cells)
+        if spec.at_visits:
+            crude = CrudeRates.at_visits(spec, cohorts)
+            # These spells only say where to begin, so on large data the likelier states are enough.
+            least = 0.1 if sum(cohorts.gather(len)) > _MANY_PAIRS else 1e-12
+            return replace(task, visits=cohorts).given_visits(crude, least)[0], crude
+        task = task.with_cohorts(cohorts.map(with_windows))
+        return task.given(crude := CrudeRates.of(task))[0], crude
+
     def checked(self, cohort: Cohort, spec: Spec) -> Cohort:
         """Drop the spells of weight 0, and refuse values that a learner would misread."""
         cohort = cohort.take(cohort.weights > 0)
         for each in self.assignments:
-            own = cohort.take(np.isin(cohort.state, spec.sources[each.transitions(spec)]))
+            is_at_risk = np.isin(cohort.state, spec.sources[each.transitions(spec)])
+            own = cohort if cohort.seen is not None else cohort.take(is_at_risk)  # between visits, any state may be
             check_values(
                 own.covariates[list(each.features)],
                 spec.covariates,

@@ -69,7 +69,7 @@ def _guide_rates(totals: FloatArray) -> FloatArray:
     events, exposure = totals
     overall = events.sum() / exposure.sum()
     at_least_one = np.divide(events + 1, exposure, out=np.zeros_like(events), where=exposure > 0)
-    return np.maximum((events + 5) / (exposure + 5 / overall), at_least_one)
+    return np.asarray(np.maximum((events + 5) / (exposure + 5 / overall), at_least_one))
 
 
 def _whole(segments: Segments, chosen: IntArray) -> tuple[IntArray, IntArray, FloatArray]:
@@ -126,9 +126,9 @@ def _systematic_sample(
     segment = (np.searchsorted(reached, points, side="right") - 1).clip(max=len(subject) - 1)
     interval = np.searchsorted(edges, begin[segment] + points - reached[segment], side="right") - 1 - shift[segment]
     interval = interval.clip(segments.first[segment], segments.last[segment])
-    sampled = segment, interval, spacing / flat[shift[segment] + interval]
-    segment, interval, exposure = map(np.append, sampled, _whole(segments, np.flatnonzero(is_whole[owner])))
-    return segment, interval, exposure
+    exposure = spacing / flat[shift[segment] + interval]
+    rest, rest_interval, rest_exposure = _whole(segments, np.flatnonzero(is_whole[owner]))
+    return np.append(segment, rest), np.append(interval, rest_interval), np.append(exposure, rest_exposure)
 
 
 def _calibrated(

@@ -9,7 +9,8 @@ from pexreduce._runtime.arrays import sum_by
 from pexreduce._runtime.frames import distinct_rows
 from pexreduce._runtime.threads import in_threads_lazily, progress
 from pexreduce.core.types import FloatArray, IntArray
-from pexreduce.errors import broken_rule
+from pexreduce.errors import DataError, broken_rule
+from pexreduce.panel.following_up import subject_totals
 from pexreduce.prediction.evaluation import BATCH_VALUES
 from pexreduce.prediction.source import RateSource, hold_known
 from pexreduce.table.cohort import Cohort
@@ -30,6 +31,13 @@ class Fit:
 def measure_fit(cohort: Cohort, source: RateSource) -> Fit:
     """Compare spells with the rates, holding the edge rates outside the cuts."""
     spec, n_subjects = cohort.spec, len(cohort.ids)
+    sizes = np.bincount(cohort.subject, minlength=n_subjects).clip(min=1)
+    weight = sum_by(cohort.subject, cohort.weights, n_subjects) / sizes
+    if cohort.seen is not None:
+        if source.jump_times is not None:
+            raise DataError("Step-function hazards give visits no likelihood. Use a learner of rates.")
+        by_subject, observed, expected = subject_totals(cohort, lambda *asked: hold_known(spec, source.rates(*asked)))
+        return Fit(cohort.ids, by_subject, weight, observed, expected)
     is_recorded = not spec.is_exact and cohort.window is None and source.jump_times is None  # and not yet expected
     cohort = with_windows(cohort) if is_recorded else cohort
     reach = 2 * max(
@@ -38,7 +46,7 @@ def measure_fit(cohort: Cohort, source: RateSource) -> Fit:
     )
     axes = (replace(axis, cuts=np.r_[0 if axis.restarts else -reach, axis.cuts[1:-1], reach]) for axis in spec.axes)
     wide = replace(cohort, spec=replace(spec, axes=tuple(axes)))
-    from_windows = np.zeros(len(cohort))
+    from_windows: FloatArray = np.zeros(len(cohort))
     if is_recorded:
         windows = Windows.of(wide)
         z = windows.loads(lambda *asked: hold_known(spec, source.rates(*asked)), range(len(spec.transitions)))
@@ -92,8 +100,5 @@ def measure_fit(cohort: Cohort, source: RateSource) -> Fit:
     ):
         by_spell[rows] = from_windows[rows] + log_rate - counts.sum(axis=0)
         expected[exits] += counts @ weights[rows]
-    weight = np.bincount(cohort.subject, weights, n_subjects) / np.bincount(cohort.subject, minlength=n_subjects).clip(
-        min=1
-    )
     observed = cohort.event_totals()
     return Fit(cohort.ids, sum_by(cohort.subject, by_spell * weights, n_subjects), weight, observed, expected)

@@ -4,7 +4,7 @@ from typing import Any
 
 from pexreduce._runtime.boundary import to_pandas
 from pexreduce._runtime.parts import Parts
-from pexreduce.core.stays import SPELL_COLUMNS, Stays
+from pexreduce.core.stays import PANEL_COLUMN, SPELL_COLUMNS, Stays
 from pexreduce.errors import DataError, column_hint
 from pexreduce.readers.draft import Censoring
 from pexreduce.readers.from_spells import stay_drafter
@@ -23,6 +23,11 @@ def check_spells(spells: Any, transitions: Any = None, *, closing: bool = False)
         raise DataError(
             f"These are not spells: they lack the columns {absent}. Read the data with px.from_spells or another "
             f"reader. {column_hint(absent, columns)}"
+        )
+    if PANEL_COLUMN in columns:
+        raise DataError(
+            "These are pairs of visits, and this call would read the times of the visits as the times of the moves. "
+            "Fit a px.HazardModel to them, and use its queries, score or expected_table."
         )
     entered, case_weight = (name if name in columns else None for name in ("entered", "case_weight"))
     drafter = stay_drafter("from_state", "to_state", "start", "stop", Censoring("to_state", [None], False), "event")

@@ -118,7 +118,7 @@ def _blocks(
             else DenseExposure(spans, own_features[:, design.linked])
         )
         cell = spec.cell(own.last, own.duration_interval)
-        events = {}
+        events: dict[int, tuple[IntArray, IntArray, FloatArray]] = {}
         for transition in transitions:
             counts = own.events[:, spec.exit_numbers[transition]]
             at = np.flatnonzero(counts)

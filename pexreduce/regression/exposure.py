@@ -59,7 +59,7 @@ class StratifiedExposure(Exposure):
     """
 
     def __init__(self, spans: Spans, stratum: IntArray, linked: FloatArray) -> None:
-        self.linked, self.widths = linked, spans.widths[:, None, None]
+        self.stratum, self.linked, self.widths = stratum, linked, spans.widths[:, None, None]
         self.shape = (len(linked), len(spans.widths), spans.n_durations)
         size, step = int(np.prod(self.shape)), spans.n_durations
         first, last = (
@@ -89,9 +89,14 @@ class StratifiedExposure(Exposure):
 
     def expected(self, fixed: FloatArray, varying: FloatArray) -> Expected:
         """Split each rate into a factor for the row and one for its stratum and cell."""
-        shift = fixed.max()
-        by_cell = np.exp(np.minimum(self.linked @ varying + shift, _LARGEST_EXPONENT))
-        return _FactoredExpected(self, np.exp(fixed - shift), by_cell.reshape(*self.shape, 1))
+        log_rates, shift = self.linked @ varying, fixed.max()
+        of_stratum = of_row = shift
+        if log_rates.max() + shift > _LARGEST_EXPONENT:  # huge effects of a stratum's rows and cells may cancel
+            of_stratum = np.full((len(log_rates), 1), -np.inf)
+            np.maximum.at(of_stratum[:, 0], self.stratum, fixed)
+            of_row = of_stratum[self.stratum, 0]
+        by_cell = np.exp(np.minimum(log_rates + of_stratum, _LARGEST_EXPONENT))
+        return _FactoredExpected(self, np.exp(fixed - of_row), by_cell.reshape(*self.shape, 1))
 
 
 class _FactoredExpected(Expected):

@@ -12,6 +12,7 @@ The *gain* of a step is score' step, which is twice the rise that the approximat
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -34,6 +35,8 @@ __all__ = ["Estimate", "maximise", "maximise_jointly"]
 _MOST_STEPS = 200
 _TUNED_STEPS = 60  # after these the smoothness is held, so that it cannot circle for ever
 _RECESSION_GAIN = 1e-6  # small enough for all else to have converged, and well above rounding error
+_APPROXIMATE_STEPS = 25  # after these, a stand-in for the information has proved too poor
+_STEP_DAMPING = 1e-4  # a share of the complete information, which keeps steps in flat directions short
 _LARGE_DESIGN = 500
 
 
@@ -99,6 +102,8 @@ class _Search:
             if not np.isfinite(self.here.information).all():
                 break
             own = self.coefficients[self.fitted]
+            if number >= _APPROXIMATE_STEPS:
+                self._use_observed(_STEP_DAMPING)
             local, score, level_score = self._approximate()
             if number < _TUNED_STEPS:
                 if self.posteriors:
@@ -116,6 +121,12 @@ class _Search:
                     for each in self.columns
                 ]
             if gain < enough or self._is_settled(step, gain, last_gain):
+                if self.here.observed:
+                    self._use_observed(_STEP_DAMPING)
+                    local, score, _ = self._approximate()
+                    step = self._widened(local.step(own, score))
+                    self._use_observed(0)
+                    local = self._approximate()[0]
                 self.coefficients, self.frailties = self.coefficients + step, self.frailties + level_step
                 # Newton's method converges only linearly towards a boundary, and quadratically otherwise.
                 return self._estimates(local, gain > 0.05 * last_gain or self.here.complete is not None)
@@ -126,6 +137,11 @@ class _Search:
         raise DataError(
             f"The GLM for {labels} did not converge. Look for extreme covariate values, or use fewer terms or s()."
         )
+
+    def _use_observed(self, damping: float) -> None:
+        """Put the observed information in place of any stand-in for it."""
+        if (here := self.here).observed and here.complete is not None:
+            self.here = replace(here, information=here.observed() + damping * here.complete)
 
     def _poisson(self, parameters: Sequence[Parameters]) -> Derivatives:
         return Derivatives.joined(

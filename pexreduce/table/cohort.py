@@ -8,6 +8,7 @@ Exact data have whole `events` and a `share` of 1. Where times are not exact, th
 values, so learners need not know how the data were recorded.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
@@ -41,6 +42,10 @@ class Cohort:
     window: FloatArray | None = None  # the width of the last stretch, somewhere in which a spell ended; 0 if exact
     spent: FloatArray | None = None  # the fraction of its window that lies before a spell's `stop`
     follows: BoolArray | None = None  # whether a spell shares its one step with the move before it
+    # Where each spell is a pair of visits, three sets of states as (spells, 3, states): those that the first visit and
+    # the second allow, and those whose entry would have been dated. `follows` then marks a first visit that is the
+    # second of the spell before.
+    seen: BoolArray | None = None
 
     def __len__(self) -> int:
         return len(self.subject)
@@ -56,9 +61,14 @@ class Cohort:
         return self.weight if self.share is None else self.weights * self.share
 
     @property
+    def moved(self) -> BoolArray:
+        """Whether each spell ends in an event."""
+        return np.asarray(np.logical_or.reduce([*self.events.T], dtype=bool))
+
+    @property
     def outcome(self) -> IntArray:
         """The transition that ends each spell, or -1, where events are whole."""
-        return np.where(self.events.any(axis=1), self.spec.exit_table[self.state, self.events.argmax(axis=1)], -1)
+        return np.where(self.moved, self.spec.exit_table[self.state, self.events.argmax(axis=1)], -1)
 
     def event_totals(self, weighted: bool = True) -> FloatArray:
         """Sum the events by transition."""
@@ -80,6 +90,15 @@ class Cohort:
         if "segments" in vars(self) and len(self.spec.axes) == 1:  # one for each spell, and costly to find again
             vars(taken)["segments"] = replace(self.segments.take(rows), spell=np.arange(len(taken)))
         return taken
+
+    @classmethod
+    def joined(cls, parts: Sequence["Cohort"]) -> "Cohort":
+        """Join runs of spells that were taken from one cohort."""
+        if len(parts) == 1:
+            return parts[0]
+        names = [name for name, values in vars(parts[0]).items() if isinstance(values, np.ndarray)]
+        arrays = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
+        return replace(parts[0], covariates=pd.concat([part.covariates for part in parts], ignore_index=True), **arrays)
 
     def with_spent(self, spent: FloatArray) -> "Cohort":
         """Move each stop within its window."""

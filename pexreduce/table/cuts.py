@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from pexreduce._runtime.arrays import runs
 from pexreduce.core.observation import Steps
 from pexreduce.core.times import snap, snap_to, tolerance
 from pexreduce.core.types import FloatArray
@@ -16,6 +17,7 @@ _LONGEST = 3  # times the width that equal intervals would have
 _MOST_SPIKES = 250
 _VOID = 30  # a gap between events is a void if it is so many times as long as those beside it
 _BESIDE = 10  # gaps
+_CROWD = 0.003  # of all events
 
 
 def given_cuts(cuts: Any, name: str) -> FloatArray | None:
@@ -69,11 +71,25 @@ def choose_cuts(
         if lattice:
             parts = np.minimum(parts, np.round(np.diff(cuts) / lattice.size).clip(min=1).astype(int))
         if parts.sum() <= rule:
+            inner = cuts[:-1].repeat(parts - 1) + (np.diff(cuts) / parts).repeat(parts - 1) * runs(
+                parts * 0 + 1, parts - 1
+            )
+            found = _unbunched(_distinct(np.concatenate([cuts, lattice.nearest(inner) if lattice else inner])), events)
+            if len(found) <= rule + 1:
+                return found
+    return _distinct(fixed)
+
+
+def _unbunched(cuts: FloatArray, events: FloatArray) -> FloatArray:
+    """Split, at their median, the events that crowd at the beginning of an interval, as in a heavy tail."""
+    while len(events):
+        ends = np.searchsorted(events, cuts, side="right")
+        medians = events.take((ends[:-1] + ends[1:]) // 2, mode="clip")
+        crowds = (np.diff(ends) >= max(_CROWD * len(events), 20)) & (medians - cuts[:-1] < np.diff(cuts) / 10)
+        if len(more := _distinct(np.append(cuts, medians[crowds]))) == len(cuts):
             break
-    inner = np.concatenate(
-        [np.linspace(left, right, n + 1)[1:-1] for left, right, n in zip(cuts[:-1], cuts[1:], parts, strict=True)]
-    )
-    return _distinct(np.concatenate([cuts, lattice.nearest(inner) if lattice else inner]))
+        cuts = more
+    return cuts
 
 
 def usable_cuts(clock: str, cuts: FloatArray, steps: Steps | None, needed: Sequence[float]) -> FloatArray:

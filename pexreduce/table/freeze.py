@@ -83,7 +83,8 @@ def _axis(
     rule, restarts = layout.rules[clock], clock == "duration"
     lattice = recording.lattice.of_durations() if recording.lattice and restarts else recording.lattice
     events = np.concatenate([part.events[clock] for part in parts])
-    spikes = heaps = fixed = np.empty(0)
+    none: FloatArray = np.empty(0)
+    spikes = heaps = fixed = none
     if len(events) and (recording.has_ties or (restarts and len(np.unique(snap(events)[0])) + 2 < len(events))):
         counts = tally(stays, transitions, clock)
         counts = counts.by_step(lattice) if lattice and recording.in_steps else counts

@@ -90,8 +90,9 @@ def _moves_of(stays: Stays) -> _Moves:
 
 
 def _joined(parts: list[_Moves]) -> _Moves:
-    time, entry, next_time, count, *least = zip(*(vars(part).values() for part in parts), strict=True)
-    return _Moves(*map(np.concatenate, (time, entry, next_time, count)), *map(min, least))
+    time, entry, next_time, count, first_entry, shortest = zip(*(vars(part).values() for part in parts), strict=True)
+    join = np.concatenate
+    return _Moves(join(time), join(entry), join(next_time), join(count), min(first_entry), min(shortest))
 
 
 def _candidates(moves: _Moves) -> list[FloatArray]:
@@ -116,7 +117,7 @@ def _misses(moves: _Moves, steps: Steps) -> BoolArray:
 def _found_lattice(moves: _Moves) -> Steps | None:
     if moves.count.sum() < 1.1 * len(pd.unique(moves.time)):  # too few ties to rule out an accident
         return None
-    span = np.ptp(np.quantile(moves.time[:: 1 + len(moves.time) // 5000], [0.01, 0.99]))
+    span = float(np.ptp(np.quantile(moves.time, [0.01, 0.99])))
     for times in _candidates(moves):
         if len(times) < 3:  # any two times lie on a lattice
             times = np.union1d(times, [moves.first_entry])

@@ -41,15 +41,15 @@ def _level_nearby(
     hazards = np.where(steps[place] == nearby, counts.increments[place, transition[:, None]], 0)
     first, last = lattice.count(span)
     is_followed = (nearby > first + lattice.slack) & (nearby < last + lattice.slack)
-    level: FloatArray = np.ma.median(np.ma.array(hazards, mask=~is_followed), axis=1).filled(np.inf)
-    return level
+    middle = is_followed.sum(axis=1, keepdims=True) // 2
+    return np.take_along_axis(np.sort(np.where(is_followed, hazards, np.inf), axis=1), middle, axis=1)[:, 0]
 
 
 def lead_in(spikes: FloatArray, times: FloatArray, first: float, lattice: Steps | None) -> FloatArray:
     """Return where the interval of each spike begins, given all the sorted event times and the first entry."""
     before = np.append(first, times)[np.searchsorted(times, spikes)]
     width = lattice.size if lattice else np.median(np.diff(times, prepend=first))
-    return np.maximum(before, spikes - width)
+    return np.asarray(np.maximum(before, spikes - width))
 
 
 def is_large(spikes: FloatArray, counts: Tally) -> BoolArray:

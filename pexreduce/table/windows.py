@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from pexreduce._runtime.arrays import as_before, following, previous, rows_by_group
+from pexreduce._runtime.arrays import as_before, following, previous, rows_by_group, sum_by
 from pexreduce._runtime.frames import distinct_rows
 from pexreduce.core.simplex import Shares, share_step
 from pexreduce.core.types import BoolArray, FloatArray, IntArray
@@ -29,7 +29,7 @@ _BATCH_VALUES = 2_000_000
 
 def with_windows(cohort: Cohort) -> Cohort:
     """Mark the last stretch of each spell, if its end is not exact. All of that stretch is at risk for now."""
-    spec, moved = cohort.spec, cohort.events.any(axis=1)
+    spec, moved = cohort.spec, cohort.moved
     if spec.steps:
         follows = np.zeros(len(cohort), dtype=bool) if cohort.follows is None else cohort.follows
         follows = follows & previous(moved, False) & as_before(cohort.stop) & as_before(cohort.subject)
@@ -80,9 +80,9 @@ class Windows:
             pd.concat([*keys, pd.Series(cell * len(cohort.spec.states) + cohort.state[spells])], axis=1)
         )
         weight = cohort.weights[spells]
-        at_risk = np.bincount(kind, weight * spent[spells], len(first))
+        at_risk = sum_by(kind, weight * spent[spells], len(first))
         leads = np.ones(len(spells), dtype=bool) if cohort.follows is None else ~cohort.follows[spells]
-        paths = _paths(spells, kind, leads, cohort.events.take(spells, axis=0).any(axis=1), weight)
+        paths = _paths(spells, kind, leads, cohort.moved[spells], weight)
         return cls(cohort, spells[first], cell[first], window[spells[first]], at_risk, paths)
 
     @property
@@ -158,6 +158,8 @@ def _paths(spells: IntArray, kind: IntArray, leads: BoolArray, moved: BoolArray,
         kinds = np.append(kind, -1)[rows]
         twin, distinct = distinct_rows(pd.DataFrame(kinds.T))
         found.append(
-            Passages(kinds[:, distinct], np.append(spells, -1)[rows], twin, np.bincount(twin, weight[rows[0]]))
+            Passages(
+                kinds[:, distinct], np.append(spells, -1)[rows], twin, sum_by(twin, weight[rows[0]], len(distinct))
+            )
         )
     return found

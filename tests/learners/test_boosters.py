@@ -212,3 +212,17 @@ def test_the_start_continues_on_other_exposure():
     learners = (kind(n_estimators=1, learning_rate=1e-6) for kind in (WithHalfTheExposure, px.LightGBM))
     doubled, usual = (fit(each, simulated()).predict(NEW).hazard([2]) for each in learners)
     assert_allclose(values(doubled), 2 * values(usual), rtol=0.03)
+
+
+@pytest.mark.parametrize("weight", [700, 148.4])
+def test_the_scale_of_survey_weights_does_not_matter(weight):
+    spells = simulated(150)
+    found, expected = (fit(None, spells.assign(case_weight=each)).predict(NEW).hazard([2]) for each in (weight, 1))
+    assert_allclose(values(found), values(expected), rtol=1e-6)
+
+
+def test_counts_in_tabulated_data_are_not_shrunk():
+    table = pd.DataFrame({"g": list("aabb"), "t": [0.5, 1] * 2, "e": [1, 0] * 2, "n": [1000, 9500, 3000, 8500]})
+    spells = px.from_competing_risks(table, time="t", event="e", case_weight="n")
+    found = fit(None, spells, features=["g"], cuts=[0, 1], step=0).predict(pd.DataFrame({"g": ["a", "b"]})).hazard([1])
+    assert_allclose(values(found), [0.1, 0.3], rtol=0.01)

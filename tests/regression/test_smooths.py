@@ -63,3 +63,12 @@ def test_a_baseline_by_two_numbers_is_that_by_a_category(levels):
     found, expected = number.predict(pd.DataFrame({"g": levels})), category.predict(pd.DataFrame({"g": ["a", "b"]}))
     assert_allclose(values(found.cif([1, 3])), values(expected.cif([1, 3])), rtol=1e-6)
     assert_allclose(*(values(each.term_effects("s(time, by=g)")) for each in (number, category)), atol=1e-5)
+
+
+def test_a_cause_whose_only_event_comes_first():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"t": np.sort(rng.exponential(3, 80)), "e": 1, "g": np.resize(list("cba"), 80)})
+    frame.loc[0, "e"] = 2
+    spells = px.from_competing_risks(frame, time="t", event="e", censored=[])
+    found = px.HazardModel(px.GLM("s(time, by=g)")).fit(spells).predict(frame.head(3)).cif([1]).query("cause == 2")
+    assert_allclose(values(found), [1 / 27, 0, 0], atol=0.005)

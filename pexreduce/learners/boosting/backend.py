@@ -43,6 +43,25 @@ class SavedBooster(ABC):
         """Return the library's object."""
 
 
+class Growing(ABC):
+    """A booster whose events and exposure may change between its rounds."""
+
+    booster: Any
+    damping: float  # what the library multiplies the Poisson Hessian by, for which its defaults allow
+    scores: FloatArray
+
+    def add_rounds(self, events: FloatArray, expected: FloatArray, rounds: int) -> FloatArray:
+        """Boost, where the rows would expect so many events without the trees. Return the sums of all trees."""
+        for _ in range(rounds):
+            mean = expected * np.exp(self.scores)
+            self.scores = self.add_round(mean - events, mean * self.damping)
+        return self.scores
+
+    @abstractmethod
+    def add_round(self, gradient: FloatArray, hessian: FloatArray) -> FloatArray:
+        """Add one tree, and return the sums of all."""
+
+
 class Backend(ABC):
     """One library, set up for one booster."""
 
@@ -69,6 +88,10 @@ class Backend(ABC):
     @abstractmethod
     def train(self, data: Matrix, rounds: int) -> Any:
         """Return a booster."""
+
+    @abstractmethod
+    def growing(self, X: np.ndarray) -> Growing:
+        """Return a booster without any trees yet."""
 
     @abstractmethod
     def train_on_cluster(self, data: Parts[Matrix], rounds: int) -> Any:

@@ -8,7 +8,7 @@ A fit has three stages. `Booster.prepare` fixes all that depends only on the fea
 penalised GLM to a risk set. `Preparation.grow_trees` fits the sum of trees f, with log e + start as the offset.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from operator import itemgetter
 from typing import Any, ClassVar, Self
@@ -16,7 +16,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 
-from pexreduce._runtime.parts import LocalParts
+from pexreduce._runtime.parts import LocalParts, local
 from pexreduce._runtime.threads import n_cores
 from pexreduce.learners.base import Learner, Task
 from pexreduce.learners.boosting.backend import Backend, Settings
@@ -29,6 +29,8 @@ from pexreduce.learners.boosting.rounds import choose_rounds
 from pexreduce.learners.boosting.start import Start
 from pexreduce.learners.boosting.start_fitting import StartTerms, refit_start
 from pexreduce.learners.boosting.trees import Trees
+from pexreduce.learners.boosting.turns import Turns
+from pexreduce.learners.boosting.weights import weights_are_counts
 from pexreduce.learners.level_check import check_level
 from pexreduce.learners.thinning import count_events_and_rows
 from pexreduce.prediction.source import RateSource
@@ -77,7 +79,7 @@ class Booster(Learner):
 
     def fit_rates(self, task: Task) -> RateSource:
         """Fit the starting model, and then one booster for each transition or one for all."""
-        task = task.with_whole_weights()
+        task = task.with_whole_weights(weights_are_counts(task))
         prepared = self.prepare(task)
 
         def start_alone(expected: Task, last: FittedBoosters | None) -> FittedBoosters:
@@ -85,6 +87,14 @@ class Booster(Learner):
 
         def with_trees(expected: Task, last: FittedBoosters | None) -> FittedBoosters:
             return prepared.grow_trees(expected, first.start if last is None else start_alone(expected, last).start)
+
+        if task.visits is not None:
+            visits = local(task.visits, "Boosting on panel data")
+            fitted = prepared.grow_at_visits(task, visits, prepared.fit_start(task, prepared.fit_start(task)))
+            check_level(
+                replace(task.given(fitted)[0], visits=None), fitted, "Lower the learning rate, or use the defaults."
+            )
+            return fitted
 
         # Where times are not exact, the cheap start settles the exposure first, and the trees seldom move it.
         task, first = task.alternate(start_alone)
@@ -118,6 +128,28 @@ class Preparation:
         grow = partial(self._grow, start=start, threads=1 if in_parallel else n_cores())
         return FittedBoosters(start, task.each(grow, stacked, in_parallel), self.ranges)
 
+    def grow_at_visits(self, task: Task, visits: Cohort, start: Start) -> FittedBoosters:
+        groups = [task.transitions] if task.stacked is True else [(each,) for each in task.transitions]
+        boosters = []
+        for group in groups:
+            columns, events = (
+                Columns.of(replace(task, transitions=group), self.sample),
+                task.totals[0, [*group]].sum(axis=1),
+            )
+            boosters.append(
+                (self._backend(columns, events / task.mean_weight, n_cores() if len(groups) == 1 else 1), columns)
+            )
+        turns = Turns(visits, start, task.rival_rates, boosters)
+        with boosters[0][0].reporting_errors():
+            grown = zip(boosters, turns.train(self.keywords), turns.matrices, strict=True)
+        ensembles = [self._ensemble(*pair, booster, np.isnan(X.sum(axis=0))) for pair, booster, X in grown]
+        return FittedBoosters(start, ensembles, self.ranges)
+
+    def _backend(self, columns: Columns, events: np.ndarray, threads: int) -> Backend:
+        keywords = self.keywords
+        params = keywords.library | keywords.constraints.params(columns.names, columns.features)
+        return self.backend(params, Settings.for_events(events, keywords.seed, threads), columns)
+
     def _grow(self, task: Task, start: Start, threads: int) -> Ensemble:
         keywords, columns = self.keywords, Columns.of(task, self.sample)
         counts = task.cohorts.gather(partial(count_events_and_rows, transitions=task.transitions))
@@ -127,8 +159,7 @@ class Preparation:
         build = partial(
             build_matrix, columns=columns, start=start, totals=task.totals, per_event=wanted, seed=keywords.seed
         )
-        params = keywords.library | keywords.constraints.params(columns.names, columns.features)
-        backend = self.backend(params, Settings.for_events(events, keywords.seed, threads), columns)
+        backend = self._backend(columns, events, threads)
         rounds = keywords.rounds
 
         with backend.reporting_errors():
@@ -145,7 +176,9 @@ class Preparation:
                     rounds = choose_rounds(backend, subsample(data, events.sum()), rounds, keywords.patience)
                 booster = backend.train_on_cluster(data, rounds)
                 incomplete = np.any(data.gather(Matrix.incomplete_columns), axis=0)
+        return self._ensemble(backend, columns, booster, incomplete)
 
+    def _ensemble(self, backend: Backend, columns: Columns, booster: Any, incomplete: np.ndarray) -> Ensemble:
         medians = pd.DataFrame(columns.of_subjects(self.sample).T).quantile(0.5, interpolation="lower")
         fill = np.where(incomplete[len(columns.cells) :], np.nan, medians.to_numpy(dtype=np.float32))
         trees = Trees.of(backend.trees(booster), columns.cells, len(columns.names))

@@ -11,7 +11,7 @@ from pexreduce._runtime.parts import Parts
 from pexreduce._runtime.threads import progress
 from pexreduce.core.types import BoolArray, FloatArray
 from pexreduce.errors import DataError
-from pexreduce.learners.boosting.backend import Backend, SavedBooster, Settings
+from pexreduce.learners.boosting.backend import Backend, Growing, SavedBooster, Settings
 from pexreduce.learners.boosting.booster import Booster
 from pexreduce.learners.boosting.cluster import as_dask_arrays
 from pexreduce.learners.boosting.matrix import Columns, Matrix
@@ -43,6 +43,24 @@ class SavedLightGBM(SavedBooster):
         return lightgbm.Booster(model_str=self.text)
 
 
+@dataclass
+class _GrowingLightGBM(Growing):
+    booster: Any
+    damping: float
+    scores: FloatArray
+
+    def add_round(self, gradient: FloatArray, hessian: FloatArray) -> FloatArray:
+        scores: list[FloatArray] = []
+
+        def keep(predicted: FloatArray, _: Any) -> tuple[str, float, bool]:
+            scores.append(predicted.copy())
+            return "kept", 0.0, False
+
+        self.booster.update(fobj=lambda *_: (gradient, hessian))
+        self.booster.eval_train(keep)
+        return scores[0]
+
+
 class _LightGBM(Backend):
     vocabulary = LIGHTGBM
 
@@ -50,7 +68,9 @@ class _LightGBM(Backend):
         from lightgbm.basic import LightGBMError
 
         self.library_error = LightGBMError
-        damping = float(np.exp(params.get("poisson_max_delta_step", 0.7)))  # what multiplies the Poisson Hessian
+        self.damping = damping = float(
+            np.exp(params.get("poisson_max_delta_step", 0.7))
+        )  # what multiplies the Poisson Hessian
         self.datasets = dict[Matrix, Any]()
         self.names = feature_names(columns.names)
         self.categories = np.flatnonzero(columns.is_category).tolist()
@@ -103,6 +123,16 @@ class _LightGBM(Backend):
         for _ in progress(range(rounds), "Boosting"):
             booster.update()
         return booster
+
+    def growing(self, X: np.ndarray) -> Growing:
+        import lightgbm
+
+        rows = Matrix(X, np.ones(len(X)), np.zeros(len(X)), None, np.empty(0))
+        return _GrowingLightGBM(
+            lightgbm.Booster(self.params | {"objective": "none", "metric": "none"}, self._dataset(rows)),
+            self.damping,
+            rows.offset,
+        )
 
     def train_on_cluster(self, data: Parts[Matrix], rounds: int) -> Any:
         from lightgbm import DaskLGBMRegressor

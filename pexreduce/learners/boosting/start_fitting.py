@@ -23,6 +23,7 @@ from pexreduce.learners.boosting.keywords import Keywords
 from pexreduce.learners.boosting.products import Candidates, Products
 from pexreduce.learners.boosting.ranges import Range
 from pexreduce.learners.boosting.start import Start
+from pexreduce.learners.visit_likelihood import maximise_at_visits
 from pexreduce.regression.blocks import Blocks
 from pexreduce.regression.design import Design
 from pexreduce.regression.encoders import Encoder
@@ -32,6 +33,7 @@ from pexreduce.regression.newton import Estimate, maximise
 from pexreduce.regression.splines import Spline
 
 _ENOUGH = 1e-2  # of gain in the log-likelihood; the trees do the rest
+_ENOUGH_AT_VISITS = 0.5
 _MOST_CURVES = 40
 _TIME_BASIS = 12
 _MOST_STEPS = 250
@@ -89,15 +91,21 @@ class StartTerms:
 
 
 def refit_start(task: Task, previous: Start) -> Start:
-    """Continue an earlier fit, with the same terms, on other events and exposure."""
-    estimates = {}
+    """Continue an earlier fit, with the same terms, on other events and exposure or on the task's visits."""
+    likelihoods = []
     for design in dict.fromkeys(each.design for each in previous.estimates.values()):
         blocks = task.cohorts.map(partial(Blocks, design=design)).keep()
-        for transition, earlier in previous.estimates.items():
-            if earlier.design is design:
-                likelihood = Likelihood(design, blocks, [transition])
-                estimates[transition] = maximise(likelihood, task.totals[:, [transition]], _ENOUGH, earlier)
-    return Start(estimates)
+        likelihoods += [
+            Likelihood(design, blocks, [k]) for k, each in previous.estimates.items() if each.design is design
+        ]
+    if task.visits is None:
+        estimates = [
+            maximise(each, task.totals[:, each.transitions], _ENOUGH, previous.estimates[each.transitions[0]])
+            for each in likelihoods
+        ]
+    else:  # taking turns would be slow, since visits hide much
+        estimates = maximise_at_visits(task, likelihoods, _ENOUGH_AT_VISITS, with_errors=False)[0]
+    return Start({each.transitions[0]: each for each in estimates})
 
 
 def _clocks(spec: Spec) -> dict[Factor, Encoder]:

@@ -12,7 +12,7 @@ from pexreduce._runtime.parts import Parts
 from pexreduce._runtime.threads import progress
 from pexreduce.core.types import BoolArray, FloatArray
 from pexreduce.errors import require
-from pexreduce.learners.boosting.backend import Backend, SavedBooster, Settings
+from pexreduce.learners.boosting.backend import Backend, Growing, SavedBooster, Settings
 from pexreduce.learners.boosting.booster import Booster
 from pexreduce.learners.boosting.cluster import as_dask_arrays
 from pexreduce.learners.boosting.matrix import Columns, Matrix
@@ -33,6 +33,18 @@ class SavedXGBoost(SavedBooster):
         return require("xgboost", "xgboost").Booster(model_file=bytearray(self.text, "utf-8"))
 
 
+@dataclass
+class _GrowingXGBoost(Growing):
+    booster: Any
+    damping: float
+    scores: FloatArray
+    matrix: Any
+
+    def add_round(self, gradient: FloatArray, hessian: FloatArray) -> FloatArray:
+        self.booster.update(self.matrix, self.booster.num_boosted_rounds(), lambda *_: (gradient, hessian))
+        return np.asarray(self.booster.predict(self.matrix, output_margin=True), dtype=float)
+
+
 class _XGBoost(Backend):
     vocabulary = XGBOOST
 
@@ -41,7 +53,7 @@ class _XGBoost(Backend):
         self.library_error = xgboost.core.XGBoostError
         version = tuple(map(int, xgboost.__version__.split(".")[:2]))
         # What multiplies the Poisson Hessian.
-        damping = np.exp(params.get("max_delta_step", _LARGEST_STEP)) if version < (3, 5) else 1.0
+        self.damping = damping = np.exp(params.get("max_delta_step", _LARGEST_STEP)) if version < (3, 5) else 1.0
         self.layout = {
             "feature_names": feature_names(columns.names),
             "feature_types": ["c" if each else "q" for each in columns.is_category],
@@ -86,6 +98,13 @@ class _XGBoost(Backend):
         for number in progress(range(rounds), "Boosting"):
             booster.update(training, number)
         return booster
+
+    def growing(self, X: np.ndarray) -> Growing:
+        import xgboost
+
+        rows = Matrix(X, np.ones(len(X)), np.zeros(len(X)), None, np.empty(0))
+        matrix = self._matrix(rows)
+        return _GrowingXGBoost(xgboost.Booster(self.params, [matrix]), self.damping, rows.offset, matrix)
 
     def train_on_cluster(self, data: Parts[Matrix], rounds: int) -> Any:
         from xgboost import dask

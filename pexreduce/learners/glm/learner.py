@@ -11,6 +11,7 @@ from pexreduce.learners.base import Learner, Task
 from pexreduce.learners.glm.fitted_glm import FittedGLM
 from pexreduce.learners.glm.prepared_glm import PreparedGLM
 from pexreduce.learners.grouped_likelihood import maximise_grouped
+from pexreduce.learners.visit_likelihood import maximise_at_visits, with_unidentified
 from pexreduce.regression.formula import Term, parse, variables_of
 from pexreduce.regression.newton import maximise
 from pexreduce.regression.thresholds import find_thresholds
@@ -85,8 +86,16 @@ class GLM(Learner):
         if task.spec.is_exact:
             return self.fit_rates(task)
         prepared = self.prepare(task)
-        estimates, joint, cohorts = maximise_grouped(prepared.task, list(prepared.likelihoods(prepared.task.cohorts)))
-        return replace(prepared, task=prepared.task.with_cohorts(cohorts)).finish(estimates, self.cluster, joint)
+        task = prepared.task
+        if task.visits is None:
+            estimates, joint, cohorts = maximise_grouped(task, list(prepared.likelihoods(task.cohorts)))
+            task = task.with_cohorts(cohorts)
+        else:
+            estimates, joint = maximise_at_visits(task, list(prepared.likelihoods(task.cohorts)))
+            if self.cluster or any(task.visits.gather(lambda part: part.weight is not None)):  # for the sandwich
+                task = task.given(FittedGLM(estimates, None, {}, 1.0))[0]
+            estimates = list(map(with_unidentified, estimates))
+        return replace(prepared, task=task).finish(estimates, self.cluster, joint)
 
     def prepare(self, task: Task) -> PreparedGLM:
         """Freeze the designs, with their knots and levels."""
