@@ -66,7 +66,8 @@ def _test(small: list[Estimate], large: list[Estimate], within: FloatArray, n_va
         change, weights = _with_penalties(small, large, within, restricted=n_variances > 0)
         statistic += change
     else:
-        weights = np.ones(max(round(sum(each.edf for each in large) - sum(each.edf for each in small)), 0))
+        ranks = [sum(each.edf - each.freedom.sum() for each in own) for own in (small, large)]  # without any frailty
+        weights = np.ones(max(round(ranks[1] - ranks[0]), 0))
     statistic = max(statistic, 0.0) if len(weights) + n_variances else 0.0
     p_value = sum(
         binom(n_variances, k) / 2**n_variances * upper_tail(statistic, np.append(weights, np.ones(k)))

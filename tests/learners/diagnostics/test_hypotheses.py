@@ -108,6 +108,9 @@ def test_a_frailty_is_tested_on_its_boundary():
     assert found["df"] == 0.5
     assert found["p_value"] == pytest.approx(stats.chi2.sf(found["lr_statistic"], 1) / 2)
     assert found["p_value"] < 0.01
+    beside = px.likelihood_ratio_test(fit("re(id)", spells), larger := fit("treat + re(id)", spells))
+    assert beside["df"] == 1
+    assert_allclose(beside["lr_statistic"], larger.summary()["z"].iloc[-1] ** 2, rtol=0.15)
 
 
 @pytest.mark.parametrize("cluster", [False, True])
