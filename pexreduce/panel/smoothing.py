@@ -106,6 +106,9 @@ class Pieces:
             *found,
             *work,
         )
+        loads = rates @ np.equal.outer(spec.sources, np.arange(n_states)) * (self.stop - self.start)[:, None]
+        if loads.max(initial=0) > _MOST_LOAD:  # the stays that were slowed down are shorter than they came out
+            found.share[:] /= np.maximum(loads / _MOST_LOAD, 1)
         return found
 
     def expected(self, smoothed: Smoothed, least: float = 1e-12) -> Cohort:

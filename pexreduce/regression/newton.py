@@ -37,6 +37,7 @@ _TUNED_STEPS = 60  # after these the smoothness is held, so that it cannot circl
 _RECESSION_GAIN = 1e-6  # small enough for all else to have converged, and well above rounding error
 _APPROXIMATE_STEPS = 25  # after these, a stand-in for the information has proved too poor
 _STEP_DAMPING = 1e-4  # a share of the complete information, which keeps steps in flat directions short
+_RIDGE_GAIN = 1e-3
 _LARGE_DESIGN = 500
 
 
@@ -97,7 +98,7 @@ class _Search:
         self.here = Derivatives.joined(known) if len(known) == len(models) else self._evaluate()
 
     def run(self, enough: float) -> tuple[list[Estimate], FloatArray]:
-        last_gain = np.inf
+        last_gain = rise = np.inf
         for number in progress(iter(range(_MOST_STEPS)), "Fitting"):
             if not np.isfinite(self.here.information).all():
                 break
@@ -120,18 +121,21 @@ class _Search:
                     Recession(self.coefficients[each], step[each], float(score[each] @ step[each]))
                     for each in self.columns
                 ]
-            if gain < enough or self._is_settled(step, gain, last_gain):
+            # Panel data may leave a ridge, along which steps promise more than they gain.
+            is_on_ridge = self.here.observed and (rise < enough or (number > _TUNED_STEPS and rise < _RIDGE_GAIN))
+            if gain < enough or is_on_ridge or self._is_settled(step, gain, last_gain):
                 if self.here.observed:
                     self._use_observed(_STEP_DAMPING)
                     local, score, _ = self._approximate()
-                    step = self._widened(local.step(own, score))
+                    step = self._widened(local.step(own, score)) * (gain < _RIDGE_GAIN)
                     self._use_observed(0)
                     local = self._approximate()[0]
                 self.coefficients, self.frailties = self.coefficients + step, self.frailties + level_step
                 # Newton's method converges only linearly towards a boundary, and quadratically otherwise.
                 return self._estimates(local, gain > 0.05 * last_gain or self.here.complete is not None)
+            before = self._penalised()
             self._advance(step, level_step)
-            last_gain = gain
+            last_gain, rise = gain, 2 * (self._penalised() - before) / self.unit
         spec = self.models[0].likelihood.design.spec
         labels = ", ".join(spec.labels[each] for model in self.models for each in model.likelihood.transitions)
         raise DataError(
