@@ -30,9 +30,11 @@ class DesignRows:
     fixed: FloatArray  # (features, columns)
     varying: FloatArray  # (linked features x cells, columns)
     level: IntArray | None
+    offset: FloatArray | float  # of each row; its columns are 0 above
 
     def times(self, coefficients: FloatArray) -> FloatArray:
-        return np.asarray(self.features @ (self.fixed @ coefficients) + self.linked @ (self.varying @ coefficients))
+        fitted = self.features @ (self.fixed @ coefficients) + self.linked @ (self.varying @ coefficients)
+        return np.asarray(fitted + self.offset)
 
     def summed(self, weights: FloatArray) -> FloatArray:
         """Return ``weights' X``, for weights of shape (rows,) or (rows, any), dense or sparse."""
@@ -58,7 +60,11 @@ def design_rows(models: Sequence[Model], at_risk: Callable[[int], tuple[pd.DataF
             features, linked, level = encoded[design, state]
             fixed, varying = design.effects(transition, np.eye(len(design)))
             by_cell = varying.reshape(len(design), -1)
-            found.append(DesignRows(number, transition, state, features, linked, fixed.T, by_cell.T, level))
+            offset: FloatArray | float = 0.0
+            if (is_offset := design.is_offset).any():
+                offset = features @ fixed[is_offset].sum(axis=0) + linked @ by_cell[is_offset].sum(axis=0)
+                fixed[is_offset], by_cell[is_offset] = 0, 0
+            found.append(DesignRows(number, transition, state, features, linked, fixed.T, by_cell.T, level, offset))
     return found
 
 

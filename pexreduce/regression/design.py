@@ -5,7 +5,8 @@ feature, that is
 
     features[i] @ fixed + features[i, linked] @ varying[:, c],
 
-where the *linked* features are the constant and those whose effect changes over time.
+where the *linked* features are the constant and those whose effect changes over time. An offset is a column whose
+coefficient is held at 1.
 """
 
 from collections.abc import Mapping, Sequence
@@ -91,6 +92,12 @@ class Design:
         """Whether each subject is a level of the frailty."""
         return self.frailty is not None and self.frailty.factor.variables == ("id",)
 
+    @property
+    def is_offset(self) -> BoolArray:
+        """Whether each column is an offset."""
+        offsets = [columns[0] for term, columns in self.terms.items() if term and term[0].is_offset]
+        return np.isin(np.arange(len(self)), offsets)
+
     def features(self, frame: pd.DataFrame, only: Term | None = None) -> FloatArray:
         """Return the functions of the subject, the first being 1, or those of one term: (rows, features)."""
         features = np.zeros((self.n_features, len(frame)))
@@ -104,11 +111,13 @@ class Design:
 
     def conditioned(self, sample: pd.DataFrame, exposed: BoolArray) -> "Design":
         """Return the same model in columns that are far from collinear on these subjects and cells."""
-        by_cell, to_written, is_free = self._by_cell(), np.eye(len(self)), np.ones(len(self), dtype=bool)
+        by_cell, to_written, is_free = self._by_cell(), np.eye(len(self)), ~self.is_offset
         for penalty in self.penalties:
             is_free[penalty.shrunk] = False
         cells_changed = reduce_cells(by_cell, self.feature, is_free, exposed, to_written)
-        steps = reduce_features(self.features(sample), self._is_data(), by_cell, self.feature, is_free, to_written)
+        features = self.features(sample)
+        features[:, np.setdiff1d(self.feature[self.is_offset], 0)] = 0  # so that offsets stay as they are
+        steps = reduce_features(features, self._is_data(), by_cell, self.feature, is_free, to_written)
         if not (cells_changed or steps):
             return self
         working = copy(self)

@@ -8,6 +8,7 @@ import pandas as pd
 
 from pexreduce._runtime.frames import level_codes
 from pexreduce.core.types import FloatArray, IntArray
+from pexreduce.errors import DataError
 from pexreduce.regression.formula import Factor
 from pexreduce.regression.penalties import Penalty
 
@@ -21,6 +22,11 @@ class Encoder(ABC):
     def spans_intercept(self) -> bool:
         """Whether its full coding sums to 1."""
         return False
+
+    @property
+    def is_number(self) -> bool:
+        """Whether it is one column, and no category."""
+        return not self.spans_intercept and len(self.names(False)) == 1
 
     @abstractmethod
     def names(self, reduced: bool) -> list[str]:
@@ -67,6 +73,26 @@ class Centred(Encoder):
     def __call__(self, frame: pd.DataFrame, reduced: bool) -> FloatArray:
         """Return the column."""
         return self.inner(frame, reduced) - self.centre
+
+
+@dataclass(frozen=True, eq=False)
+class Offset(Encoder):
+    """One number that is added to the log-rate as it is."""
+
+    name: str
+    inner: Encoder
+
+    def __post_init__(self) -> None:
+        if not self.inner.is_number:
+            raise DataError(f"{self.name} needs one number. Use 'time' for the clock, and a category as a term.")
+
+    def names(self, reduced: bool) -> list[str]:
+        """Use the term's name."""
+        return [self.name]
+
+    def __call__(self, frame: pd.DataFrame, reduced: bool) -> FloatArray:
+        """Return the column."""
+        return self.inner(frame, False)
 
 
 @dataclass(frozen=True, eq=False)

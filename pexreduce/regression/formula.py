@@ -13,6 +13,7 @@ from pexreduce.core.spec import CLOCK_COLUMNS, OUTCOME_COLUMNS, TRANSITION_COLUM
 from pexreduce.errors import DataError, column_hint, ensure_fits, listing
 
 BASIS_SIZE = 10
+_SPECIALS = ("s", "re", "offset")
 _SMOOTH = "Write s(x) for a penalised spline, and s(x, by=z) for one that varies with z."
 _CATEGORY = "Write C(x), or C(x, contr.treatment('a')) to choose the reference level."
 _FROM_R = {
@@ -25,7 +26,6 @@ _FROM_R = {
     "strata": "Write s(time, by=g), or C(g) * interval, for a baseline in each stratum of g.",
     "cluster": "Pass cluster=True to GLM for robust standard errors by subject, or write re(group).",
     "tt": "Write s(time, by=x) or x:np.log(time) for an effect that varies with time.",
-    "offset": "The exposure is the offset already, and no other can be added.",
     "Surv": "Give the right side of the formula alone; the spells hold the times and events.",
     "interaction": "Write a:b, or a * b with the main effects.",
     "cut": "Write pd.cut(x, [0, 5, np.inf]).",
@@ -40,10 +40,10 @@ _FROM_R = {
 
 @dataclass(frozen=True)
 class Factor:
-    """A column, a transform of columns, a smooth ``s()`` or a random effect ``re()``."""
+    """A column, a transform of columns, a smooth ``s()``, a random effect ``re()`` or an ``offset()``."""
 
     name: str
-    kind: Literal["column", "transform", "smooth", "random", "centred", "groups"]
+    kind: Literal["column", "transform", "smooth", "random", "offset", "centred", "groups"]
     variables: tuple[str, ...]
     code: str = ""  # Python in which variable i is called `_i`; empty for a bare column
     size: int = BASIS_SIZE
@@ -52,6 +52,11 @@ class Factor:
     def is_penalised(self) -> bool:
         """Whether its coefficients are shrunk."""
         return self.kind in ("smooth", "random")
+
+    @property
+    def is_offset(self) -> bool:
+        """Whether its coefficient is held at 1."""
+        return self.kind == "offset"
 
     @property
     def is_by_cell(self) -> bool:
@@ -81,6 +86,8 @@ def parse(formula: str, columns: Collection[str]) -> list[Term]:
     for each in _read(formula):
         term = tuple(dict.fromkeys(factor for part in each.factors for factor in _factors(part, columns)))
         penalised = [factor for factor in term if factor.is_penalised]
+        if len(term) > 1 and any(factor.is_offset for factor in term):
+            raise DataError(f"{term_name(term)} multiplies an offset. Put the product inside offset().")
         if len(penalised) > 1:
             raise DataError(f"{term_name(term)} multiplies two smooths or random effects. Use bs() for one of them.")
         if penalised and penalised[0].kind == "smooth" and len(term) > 1:
@@ -132,8 +139,12 @@ def _factors(part: Any, columns: Collection[str]) -> list[Factor]:
         return [Factor(part.expr, "column", (_checked(part.expr, columns),))]
 
     call = ast.parse(part.expr, mode="eval").body
-    if not (isinstance(call, ast.Call) and isinstance(call.func, ast.Name) and call.func.id in ("s", "re")):
+    if not (isinstance(call, ast.Call) and isinstance(call.func, ast.Name) and call.func.id in _SPECIALS):
         return [_expression(call, _text(call), "transform", columns)]
+    if call.func.id == "offset":
+        if len(call.args) != 1 or call.keywords:
+            raise DataError(f"{part.expr} is not understood. Write offset(np.log(x)) to multiply the rate by x.")
+        return [_expression(call.args[0], _text(call), "offset", columns)]
     is_smooth, options = call.func.id == "s", {keyword.arg: keyword.value for keyword in call.keywords}
     size = getattr(options.get("k"), "value", None if "k" in options else BASIS_SIZE)
     if (
@@ -191,8 +202,8 @@ class _Renamer(ast.NodeTransformer):
         if isinstance(node.func, ast.Name):
             if node.func.id == "Q" and len(node.args) == 1 and isinstance(node.args[0], ast.Constant):
                 return self._alias(str(node.args[0].value))
-            if node.func.id in ("s", "re"):
-                raise DataError("s() and re() cannot stand inside another function. Make them terms of their own.")
+            if node.func.id in _SPECIALS:
+                raise DataError(f"{node.func.id}() cannot stand inside another function. Make it a term of its own.")
             refuse_outcomes([node.func.id])
             function, node.func = node.func, ast.Constant(None)
             self.generic_visit(node)

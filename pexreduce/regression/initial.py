@@ -4,11 +4,14 @@ As in iteratively reweighted least squares, the first weights come from the data
 transition and cell gets its crude rate, and the first coefficients are the weighted regression on the columns of
 
     log(crude rate) + (events - expected events) / expected events.
+
+With an offset o, the crude rate is the events over the sum of exposure times exp(o).
 """
 
 import numpy as np
 
 from pexreduce.core.types import FloatArray
+from pexreduce.errors import DataError, listing
 from pexreduce.regression.estimability import independent_columns
 from pexreduce.regression.estimate import Estimate
 from pexreduce.regression.frailty import FIRST_VARIANCE
@@ -33,6 +36,8 @@ class Initial:
         self.coefficients: FloatArray = np.zeros(len(design))
         self.frailties: FloatArray = np.zeros(likelihood.n_levels)
         self.crude = likelihood.moments(self.coefficients, self.frailties, self._log_rates)
+        if design.is_offset.any():
+            self._include_offsets()
 
         # A smooth's penalty begins as a small share of its columns' information, and a random effect's at an sd of 0.3.
         information = self.crude.second.diagonal()
@@ -53,12 +58,35 @@ class Initial:
         else:
             self._leave_crude_rates()
 
+    def _include_offsets(self) -> None:
+        """Set their coefficients to 1, and lower the crude rates until each cell expects as many events as before."""
+        likelihood, plain, design = self.likelihood, self.crude, self.likelihood.design
+        self.coefficients[design.is_offset] = 1
+        exposed = self.totals[1] > 0
+        sums = np.array(
+            [
+                moments @ self.coefficients[design.slices[transition].columns]
+                for transition, moments in zip(likelihood.transitions, plain.by_cell, strict=True)
+            ]
+        )
+        # The mean offset comes off first, so that a large one cannot overflow.
+        means = np.full(exposed.shape, sums.sum() / plain.total)
+        self._log_rates -= np.divide(sums, plain.cell_totals, out=means, where=exposed)
+        expected = likelihood.moments(self.coefficients, self.frailties, self._log_rates).cell_totals[exposed]
+        if not (expected > 0).all() or not (expected < 1e30 * plain.total).all():
+            raise DataError(
+                f"{listing(np.array(design.names)[design.is_offset])} spans too wide a range for the log of a rate. "
+                "To multiply the rate by x, write offset(np.log(x))."
+            )
+        self._log_rates[exposed] -= np.log(expected / plain.cell_totals[exposed])
+        self.crude = likelihood.moments(self.coefficients, self.frailties, self._log_rates)
+
     def _choose_columns(self) -> None:
         """Set aside the aliased columns, the indicators without events, and what only their rows told apart."""
         likelihood, crude = self.likelihood, self.crude
-        every = np.ones(len(self.coefficients), dtype=bool)
+        every, moves = np.ones(len(self.coefficients), dtype=bool), ~likelihood.design.is_offset
         penalties = PenaltyMatrices.of(likelihood.design.penalties, every)
-        self.fitted, self.aliased = independent_columns(penalties.added_to(crude.second, self.guess), every)
+        self.fitted, self.aliased = independent_columns(penalties.added_to(crude.second, self.guess), moves)
         self.n_unpenalised = int((self.fitted & ~penalties.is_shrunk).sum())
         self.vanished: FloatArray = np.zeros(len(every))
         self.eventless = likelihood.is_indicator & (likelihood.observed == 0) & (crude.first > 0) & ~penalties.is_shrunk
@@ -66,9 +94,9 @@ class Initial:
             self.coefficients[self.eventless] = _NEVER
             self.crude = likelihood.moments(self.coefficients, self.frailties, self._log_rates)
             information = penalties.added_to(self.crude.second, self.guess)
-            remains = ~self.eventless & (information.diagonal() > 1e-40 * crude.second.diagonal())
+            remains = moves & ~self.eventless & (information.diagonal() > 1e-40 * crude.second.diagonal())
             self.fitted, self.vanished = independent_columns(information, remains)
-            self.vanished[~self.eventless & ~remains] = 1
+            self.vanished[moves & ~self.eventless & ~remains] = 1
 
     def _leave_crude_rates(self) -> None:
         """Take the first step, without the residuals if a covariate with a strong effect makes it overshoot."""

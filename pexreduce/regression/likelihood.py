@@ -35,6 +35,7 @@ class Moments:
     second: FloatArray
     by_level: FloatArray
     cross: FloatArray  # (levels, columns)
+    cell_totals: FloatArray  # (transitions, cells)
     by_cell: list[FloatArray]  # for each transition, the first moments of its own columns: (cells, columns)
 
 
@@ -93,7 +94,7 @@ class Likelihood:
                 self.observed[design.slices[transition].columns] += sums
             self.observed_by_level += by_level
             binary_features &= binary
-        self.is_indicator = binary_features[design.feature]
+        self.is_indicator = binary_features[design.feature] & ~design.is_offset
         for own in map(design.slices.__getitem__, transitions):
             self.is_indicator[own.columns] &= is_binary(own.by_cell)
 
@@ -112,15 +113,15 @@ class Likelihood:
         return point if with_slices or self.n_levels else replace(point, slices={})
 
     def derivatives(self, coefficients: FloatArray, frailties: FloatArray) -> Derivatives:
-        """Return the log-likelihood, score and information."""
-        moments = self.moments(coefficients, frailties)
+        """Return the log-likelihood, score and information. Those of an offset are 0, since it cannot move."""
+        moments, moves = self.moments(coefficients, frailties), ~self.design.is_offset
         return Derivatives(
             np.array([self.observed @ coefficients + self.observed_by_level @ frailties - moments.total]),
-            self.observed - moments.first,
-            moments.second,
+            (self.observed - moments.first) * moves,
+            moments.second * np.outer(moves, moves),
             self.observed_by_level - moments.by_level,
             moments.by_level,
-            moments.cross,
+            moments.cross * moves,
             moments.first,
             moments.total,
         )
@@ -130,7 +131,7 @@ class Likelihood:
         design, size = self.design, len(self.design)
         parts = self.blocks.gather(partial(_sums, point=self.point(coefficients, frailties, offsets)))
         total, first, second, cell_moments = 0.0, np.zeros(size), np.zeros((size, size)), []
-        by_level = np.zeros((self.n_levels, 1 + size))
+        by_level, cell_totals = np.zeros((self.n_levels, 1 + size)), []
         for transition in self.transitions:
             own = design.slices[transition]
             products, by_cell, levels = (
@@ -148,9 +149,10 @@ class Likelihood:
                 first[own.columns] += means.sum(axis=0)
                 second[np.ix_(own.columns, own.columns)] += block
             cell_moments.append(means)
+            cell_totals.append(by_cell[0, :, 0])
             if self.n_levels:
                 by_level[:, np.append(0, 1 + own.columns)] += levels
-        return Moments(total, first, second, by_level[:, 0], by_level[:, 1:], cell_moments)
+        return Moments(total, first, second, by_level[:, 0], by_level[:, 1:], np.array(cell_totals), cell_moments)
 
 
 def _sums(blocks: Blocks, point: Point) -> dict[int, list[FloatArray]]:

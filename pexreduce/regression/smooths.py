@@ -39,7 +39,7 @@ class Smooth(Encoder):
     @classmethod
     def of(cls, factor: Factor, inner: Encoder, distinct: pd.DataFrame) -> "Smooth":
         """Place the knots among the distinct values."""
-        if inner.spans_intercept or len(inner.names(False)) != 1:
+        if not inner.is_number:
             raise DataError(
                 f"{factor.name} needs one number. Use 'time' for the clock, and a category as a term or in by=."
             )

@@ -115,9 +115,12 @@ def _evaluate(factor: Factor, spec: Any, frame: pd.DataFrame) -> Any:
             "s(x) takes any number."
         ) from error
     if not np.isfinite(np.asarray(matrix, dtype=float)).all():
-        raise DataError(
-            f"{factor.name} is infinite for some rows, as the log of 0 is. Correct the values or the formula."
+        repair = (
+            "An offset of -inf allows no event: drop these rows, or give them a small positive rate."
+            if factor.is_offset
+            else "Correct the values or the formula."
         )
+        raise DataError(f"{factor.name} is infinite for some rows, as the log of 0 is. {repair}")
     return matrix
 
 

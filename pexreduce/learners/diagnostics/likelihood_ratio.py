@@ -12,6 +12,7 @@ ones, as in REML, with which that holds for few groups too.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -91,6 +92,8 @@ def _with_penalties(
     """Return what the Newton steps and any restriction add to the statistic, and the weights of its chi-squares."""
     model = WorkingModel.joined([WorkingModel.at_maximum(each) for each in large])
     random = np.concatenate([random_columns(each.design) for each in large])
+    within, shift = within[:, :-1], model.root @ within[:, -1]
+    model = replace(model, response=model.response - shift, fitted=model.fitted - shift)
     hypothesis = np.hstack([within, np.eye(len(random))[:, random]])
     directions, weights, residual = model.components(hypothesis)
     unpenalised_gain = np.sum((model.response - model.fitted) ** 2)

@@ -57,12 +57,15 @@ def extra_variances(small: Sequence[FittedGLM], large: Sequence[FittedGLM]) -> i
 
 
 def embedding(small: Sequence[FittedGLM], large: Sequence[FittedGLM]) -> FloatArray:
-    """Return the matrix that turns the smaller model's coefficients into the larger's, random effects aside."""
+    """Return the matrix that turns the smaller model's coefficients into the larger's, random effects aside.
+
+    A further, last column has the coefficients that make up for the difference of their offsets.
+    """
     inner = estimates_of(small)
     spec = inner[0].design.spec
     firsts = np.cumsum([0, *(len(each.design) for each in inner)])
     number = {spec.labels[transition]: k for k, each in enumerate(inner) for transition in each.transitions}
-    names = np.array([name for each in inner for name in each.design.names])
+    names = np.array([*(name for each in inner for name in each.design.names), "the difference of the offsets"])
     is_wanted = np.concatenate([(each.fitted | each.eventless) & ~random_columns(each.design) for each in inner])
     blocks = []
     for outer in estimates_of(large):
@@ -73,10 +76,14 @@ def embedding(small: Sequence[FittedGLM], large: Sequence[FittedGLM]) -> FloatAr
             own, k = spec.labels.index(label), number[label]
             frame = _covariates(_sample(small, label), _sample(large, label))
             cell, row = _pairs(frame, (design, transition, np.arange(len(cells))), (inner[k].design, own, cells))
-            spanning.append(_rows(design, transition, frame, cell, row) * ~random_columns(design))
+            outer_rows = _rows(design, transition, frame, cell, row)
+            inner_rows = _rows(inner[k].design, own, frame, cells[cell], row)
+            spanning.append(outer_rows * ~(random_columns(design) | design.is_offset))
             spanned.append(np.zeros((len(cell), len(names))))
-            spanned[-1][:, firsts[k] : firsts[k + 1]] = _rows(inner[k].design, own, frame, cells[cell], row)
-        blocks.append(_solve(np.vstack(spanning), np.vstack(spanned) * is_wanted, design.names, names))
+            spanned[-1][:, firsts[k] : firsts[k + 1]] = inner_rows * is_wanted[firsts[k] : firsts[k + 1]]
+            difference = inner_rows @ inner[k].design.is_offset - outer_rows @ design.is_offset
+            spanned[-1][:, -1] = difference * (np.abs(difference).max() > 1e-10)
+        blocks.append(_solve(np.vstack(spanning), np.vstack(spanned), design.names, names))
     return np.vstack(blocks)
 
 

@@ -82,7 +82,7 @@ def _constant_terms(design: Design) -> list[Term]:
         term
         for term in design.terms
         if not all(factor.is_by_cell for factor in term)
-        and not any(factor.kind == "random" for factor in term)
+        and not any(factor.kind in ("random", "offset") for factor in term)
         and not any({factor.name for factor in term} <= each for each in with_clocks)
     ]
 

@@ -48,7 +48,7 @@ def score_residuals(cohort: Cohort, estimate: Estimate) -> pd.DataFrame:
     is_baseline = design.feature == 0
     baseline = is_baseline & estimate.fitted
     in_smooth = np.isin(np.arange(len(design)), [column for each in design.penalties for column in each.columns])
-    shown = ~is_baseline & ~in_smooth
+    shown = ~is_baseline & ~in_smooth & ~design.is_offset
     precision = (estimate.information + estimate.penalty)[baseline]
     scale = np.sqrt(precision[:, baseline].diagonal())[:, None]
     means = np.linalg.lstsq(precision[:, baseline] / scale / scale.T, precision / scale, rcond=None)[0] / scale

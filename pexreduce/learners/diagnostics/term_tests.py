@@ -23,7 +23,7 @@ def term_tests(fit: FittedGLM) -> pd.DataFrame:
         model = WorkingModel.at_maximum(estimate, None if is_plain else fit.covariance(number))
         is_finite = ~estimate.eventless & (estimate.as_written().vanished == 0)
         for term, columns in estimate.design.terms.items():
-            if term and not any(factor.kind == "random" for factor in term):
+            if term and not any(factor.kind in ("random", "offset") for factor in term):
                 for label, own in by_transition(estimate, columns):
                     hypothesis = _without(estimate.design, (own | ~estimate.fitted) & is_finite)
                     rows.append((label, term_name(term), *model.test(hypothesis)))

@@ -11,7 +11,7 @@ from pexreduce.learners.base import Task
 from pexreduce.learners.glm.table_sample import TableSample
 from pexreduce.learners.glm.varying_effects import free_of_origins
 from pexreduce.regression.design import Design, cell_table
-from pexreduce.regression.encoders import Encoder, Levels, Number
+from pexreduce.regression.encoders import Encoder, Levels, Number, Offset
 from pexreduce.regression.formula import Factor, Term
 from pexreduce.regression.smooths import Smooth
 from pexreduce.regression.transforms import Transform
@@ -47,6 +47,8 @@ def _encoder(factor: Factor, task: Task, transitions: list[int], sample: TableSa
         inner = Transform.of(factor, cell_table(spec, transitions))
     else:
         inner = Transform.of(factor, sample.repeated(factor))
+    if factor.is_offset:
+        return Offset(factor.name, inner)
     if factor.kind != "smooth":
         return inner
     smooth = Smooth.of(factor, inner, sample.distinct(factor)[0])

@@ -16,7 +16,7 @@ _RATIO, _BASELINE, _CENTRING = "log hazard ratio", "log baseline rate", "centrin
 
 
 def coefficient_table(fit: FittedGLM, ci: float) -> pd.DataFrame:
-    """Tabulate the coefficients that are not part of a smooth or a random effect."""
+    """Tabulate the coefficients that are not part of a smooth, a random effect or an offset."""
     fit, tables = as_written(fit), []
     for number, estimate in enumerate(fit.estimates):
         note = np.select(
@@ -46,7 +46,8 @@ def coefficient_table(fit: FittedGLM, ci: float) -> pd.DataFrame:
                     "estimate_upper": value + margin,
                 }
             )
-        tables.append(table.drop(index=[column for each in estimate.design.penalties for column in each.columns]))
+        penalised = [column for each in estimate.design.penalties for column in each.columns]
+        tables.append(table[~estimate.design.is_offset].drop(index=penalised))
     return pd.concat(tables, ignore_index=True)
 
 
@@ -100,7 +101,8 @@ def statsmodels_results(fit: FittedGLM) -> Any:
     table = coefficient_table(fit, 0.95)
     kept = (table["note"] == "").to_numpy()
     names = table["term"] if len(fit.estimates) == 1 else "transition[" + table["transition"] + "]:" + table["term"]
-    covariance = as_written(fit).full_covariance
+    listed = ~np.concatenate([each.design.is_offset for each in fit.estimates])
+    covariance = as_written(fit).full_covariance[np.ix_(listed, listed)]
     return Results(
         pd.Series(table["estimate"].to_numpy(), list(names))[kept],
         covariance[np.ix_(kept, kept)],

@@ -38,7 +38,7 @@ def term_effects(fit: FittedGLM, name: str, ci: float) -> pd.DataFrame:
             varies = any(variable in TRANSITION_COLUMNS for variable in variables_of([term]))
             for transition in estimate.transitions if varies else estimate.transitions[:1]:
                 frame, rows = _term_rows(fit, estimate, term, transition)
-                unknown = rows[:, ~estimate.fitted | (estimate.vanished != 0)].any(axis=1)
+                unknown = rows[:, ~(estimate.fitted | design.is_offset) | (estimate.vanished != 0)].any(axis=1)
                 values = np.where(
                     unknown & (not any(factor.is_penalised for factor in term)), np.nan, rows @ estimate.coefficients
                 )

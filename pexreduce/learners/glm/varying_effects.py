@@ -10,8 +10,9 @@ from pexreduce.regression.formula import Factor, Term, variables_of
 
 def free_of_origins(terms: list[Term], encoders: dict[Factor, Encoder], sample: TableSample) -> list[Term]:
     """Rewrite the terms, and add the encoders of any new factors."""
-    terms = _with_baselines(terms, encoders, sample)
-    return [tuple(_centred(factor, term, terms, encoders, sample) for factor in term) for term in terms]
+    offsets = [term for term in terms if term and term[0].is_offset]
+    terms = _with_baselines([term for term in terms if term not in offsets], encoders, sample)
+    return [tuple(_centred(factor, term, terms, encoders, sample) for factor in term) for term in terms] + offsets
 
 
 def _with_baselines(terms: list[Term], encoders: dict[Factor, Encoder], sample: TableSample) -> list[Term]:
@@ -79,6 +80,4 @@ def _smooth_of(term: Term) -> Factor | None:
 
 def _is_number(factor: Factor, encoders: dict[Factor, Encoder]) -> bool:
     """Tell whether a factor is one number that belongs to the subject."""
-    if factor.is_penalised or factor.is_by_cell:
-        return False
-    return not encoders[factor].spans_intercept and len(encoders[factor].names(False)) == 1
+    return not factor.is_penalised and not factor.is_by_cell and encoders[factor].is_number
