@@ -41,7 +41,8 @@ def brier_score(
     ----------
     predicted : HazardModel or DataFrame
         A fitted model, which predicts from each subject's first state and covariates. Or a frame from any source, with
-        `id`, `time`, `estimate`, and `state` for occupation or `cause` for the first exit.
+        `id`, `time`, `estimate`, and `state` for occupation or `cause` for the first exit. Or the `forecast` of
+        records that all end at `start`.
     spells : DataFrame
         Held-out spells.
     times : array-like, optional
@@ -69,7 +70,10 @@ def brier_score(
        cause  time  estimate
     0      1   2.0       0.1
     """
-    held_out = HeldOut.of(predicted, spells, times, start, strata, censoring)
+    return brier_of(HeldOut.of(predicted, spells, times, start, strata, censoring), ci)
+
+
+def brier_of(held_out: HeldOut, ci: float | None) -> pd.DataFrame:
     return held_out.report(partial(_squared_errors, held_out), ci)
 
 

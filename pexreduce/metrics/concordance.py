@@ -98,7 +98,11 @@ def auc(
     0      0  120.0       0.8
     1      1  120.0       0.8
     """
-    return _by_rank(_auc, HeldOut.of(predicted, spells, times, start, strata, censoring), ci)
+    return auc_of(HeldOut.of(predicted, spells, times, start, strata, censoring), ci)
+
+
+def auc_of(held_out: HeldOut, ci: float | None) -> pd.DataFrame:
+    return _by_rank(_auc, held_out, ci)
 
 
 def concordance_scorer(

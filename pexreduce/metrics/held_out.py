@@ -56,6 +56,8 @@ class HeldOut:
         if strata is not None and censoring is not None:
             raise DataError("strata= fixes the strata, and censoring= has them found. Pass only one of the two.")
         model = predicted.fitted_ if isinstance(predicted, HazardModel) else None
+        if "horizon" in (columns := getattr(predicted, "columns", ())) and "time" not in columns:
+            predicted = _dated(predicted, start, times)
         key = "state" if model else _key_of(predicted)
         if times is None and model:
             raise DataError("Pass times=, the times at which to judge the model's probabilities.")
@@ -115,6 +117,17 @@ class HeldOut:
             columns |= {"se": se, "lower": np.minimum(lower, estimate), "upper": np.maximum(upper, estimate)}
         keys = state_keys(self.states).rename(columns={"state": self.key})
         return long_frame(pd.DataFrame(index=[0]), keys, self.times, columns)
+
+
+def _dated(forecast: pd.DataFrame, start: float | None, times: ArrayLike | None) -> pd.DataFrame:
+    """Put a forecast's horizons on the forward clock."""
+    if start is None:
+        raise DataError(
+            "A forecast's horizons count from the end of each record, which these spells do not show. If all the "
+            "records ended at one time, pass it as start=. Otherwise use px.backtest."
+        )
+    reached = read_times(start, "start")[0] + forecast["horizon"].to_numpy(dtype=float)
+    return forecast.assign(time=reached if times is None else snap_to(reached, np.unique(read_times(times))))
 
 
 def _key_of(frame: Any) -> str:
