@@ -35,7 +35,7 @@ _UNIDENTIFIED = 1e-4  # the share of a direction's complete information below wh
 
 
 def maximise_at_visits(
-    task: Task, likelihoods: Sequence[Likelihood], enough: float = 1e-6, with_errors: bool = True
+    task: Task, likelihoods: Sequence[Likelihood], enough: float = 1e-8, with_errors: bool = True
 ) -> tuple[list[Estimate], FloatArray]:
     """Fit models jointly, and return them with their joint covariance. `likelihoods` give the first values."""
     assert task.visits is not None
