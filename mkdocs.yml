@@ -36,6 +36,8 @@ nav:
       - tests.md
       - order.md
       - queries.md
+      - treatment-effects.md
+      - fine-gray.md
       - nonparametric.md
       - evaluation.md
       - plots.md

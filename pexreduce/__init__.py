@@ -6,11 +6,13 @@ from pexreduce.errors import DataError, DataWarning, TooLargeError
 from pexreduce.expander import Expander, expand, stack
 from pexreduce.inference.bootstrap import bootstrap
 from pexreduce.inference.crude_rates import transition_summary
+from pexreduce.inference.fine_gray import fine_gray
 from pexreduce.inference.folds import SubjectKFold
 from pexreduce.inference.group_tests import compare_groups
 from pexreduce.inference.nonparametric import aalen_johansen, nelson_aalen, numbers_at_risk, time_in_state
 from pexreduce.inference.order_effect import OrderEffect, order_effect
 from pexreduce.inference.specifications import compare_specifications
+from pexreduce.inference.treatment.treatment_effect import treatment_effect
 from pexreduce.inspection import likelihood_ratio_test
 from pexreduce.io.parquet import read_parquet, to_parquet
 from pexreduce.learners.boosting import LightGBM, XGBoost
@@ -55,6 +57,7 @@ __all__ = [
     "datasets",
     "expand",
     "find_problems",
+    "fine_gray",
     "from_competing_risks",
     "from_event_log",
     "from_intervals",
@@ -80,4 +83,5 @@ __all__ = [
     "time_in_state",
     "to_parquet",
     "transition_summary",
+    "treatment_effect",
 ]

@@ -1,0 +1,98 @@
+"""Bias and coverage of `treatment_effect` under confounding, with censoring that depends on the state."""
+
+import sys
+
+import numpy as np
+import pandas as pd
+from harness import show
+
+import pexreduce as px
+
+TIME = 3.0
+EDGES = [(0, 1), (0, 2), (1, 0), (1, 2)]
+
+
+def draw(rng, n, treat=None, shape=1.0, step=None, weighted=False):
+    """Illness and death with recovery. Stays are Weibull with this shape. A given `treat` means no censoring."""
+    x, z = rng.normal(size=(2, n))
+    is_observed = treat is None
+    treat = (rng.random(n) < 1 / (1 + np.exp(0.3 - 0.8 * x + 0.4 * z))) * 1 if is_observed else np.full(n, treat)
+    risk = np.exp(0.5 * x - 0.2 * z - 0.4 * treat)
+    rates = np.array([[0.4 * risk, 0.08 * risk], [np.full(n, 0.4), 0.35 * risk]])  # (state, exit, subjects)
+    dropout = np.array([[0.08], [0.3]]) * np.exp(0.4 * x + 0.3 * treat) * is_observed + 1e-12
+    alive, state, now, stays = np.arange(n), np.zeros(n, dtype=int), np.zeros(n), []
+    while len(alive):
+        own = rates[state, :, alive]
+        move = rng.exponential(1 / own.sum(axis=1)) ** (1 / shape)
+        lost = rng.exponential(1 / dropout[state, alive])
+        if step:
+            move, lost = np.ceil(move / step) * step, np.floor(lost / step + (now == 0)) * step
+        end = np.minimum(now + lost, TIME + 1)
+        target = np.where(rng.random(len(alive)) * own.sum(axis=1) < own[:, 0], 1 - state, 2)
+        target, stop = np.where(now + move <= end, target, np.nan), np.minimum(now + move, end)
+        stays.append(pd.DataFrame({"id": alive, "from_state": state, "to_state": target, "start": now, "stop": stop}))
+        alive, state, now = alive[target < 2], target[target < 2].astype(int), stop[target < 2]
+    subjects = pd.DataFrame({"x": x, "z": z, "treat": treat})
+    if weighted:  # half of those with a high x are sampled
+        subjects = subjects.assign(case_weight=1 + (x > 0))[(x <= 0) | (rng.random(n) < 0.5)]
+    return pd.concat(stays).query("start < stop").merge(subjects, left_on="id", right_index=True)
+
+
+def truth(outcome, n=1_000_000, **design):
+    """Return the differences for the ill and the dead, from uncensored subjects under each arm."""
+    means = []
+    for treat in (0, 1):
+        stays = draw(np.random.default_rng(1), n, treat, **design | {"weighted": False})
+        ill, deaths = stays.query("from_state == 1"), stays.query("to_state == 2 and stop <= @TIME")["stop"]
+        if outcome == "probability":
+            means.append([((ill["start"] <= TIME) & (ill["stop"] > TIME)).sum(), len(deaths)])
+        else:
+            means.append([(ill["stop"].clip(upper=TIME) - ill["start"].clip(upper=TIME)).sum(), (TIME - deaths).sum()])
+    return np.diff(means, axis=0)[0] / n
+
+
+def glm(formula, **expander):
+    return px.HazardModel(px.GLM(formula), px.Expander(**{"cuts": 8, "transitions": EDGES} | expander))
+
+
+RIGHT, BOTH = "time + treat + x + z", {"covariates": ["x", "z"]}
+WRONG_WEIGHTS = {"treatment_model": 0.5, "censoring_model": px.GLM("1")}
+BOOSTER = px.HazardModel(px.LightGBM(), px.Expander(15, transitions=EDGES), features=["treat", "x", "z"])
+DESIGNS = {  # the model, the options of treatment_effect, and those of the data
+    "GLM": (glm(RIGHT), {}, {}),
+    "LightGBM": (BOOSTER, {}, {}),
+    "Wrong rates": (glm("treat"), BOTH, {}),
+    "Wrong treatment and censoring": (glm(RIGHT), WRONG_WEIGHTS, {}),
+    "All wrong": (glm("treat"), WRONG_WEIGHTS, {}),
+    "Reset clock, time in state": (
+        glm("np.log(duration) + treat + x + z", clock="reset"),
+        {"outcome": "time_in_state"},
+        {"shape": 1.5},
+    ),
+    "Steps, case weights": (glm(RIGHT), {}, {"step": 0.5, "weighted": True}),
+}
+
+
+def measure(name, repeats, n=1500):
+    model, options, design = DESIGNS[name]
+    expected = truth(options.get("outcome", "probability"), **design)
+    samples = (draw(np.random.default_rng(seed), n, **design) for seed in range(repeats))
+    found = [px.treatment_effect(model, spells, "treat", TIME, **options) for spells in samples]
+    for state, true in zip((1, 2), expected, strict=True):
+        own = pd.concat(found).query("state == @state")
+        yield {
+            "Design": name,
+            "State": ("ill", "dead")[state - 1],
+            "Truth": true,
+            "Bias": own["estimate"].mean() - true,
+            "Its error": own["estimate"].sem(),
+            "Spread": own["estimate"].std(),
+            "Mean se": own["se"].mean(),
+            "Coverage, %": 100 * ((own["lower"] <= true) & (true <= own["upper"])).mean(),
+        }
+
+
+if __name__ == "__main__":
+    repeats, names = int(sys.argv[1]) if sys.argv[1:] else 200, sys.argv[2:] or DESIGNS
+    rows = [row for name in names for row in measure(name, repeats)]
+    show(f"Differences at time {TIME:g}: {repeats} samples of 1,500 subjects", rows)

@@ -1,0 +1,1 @@
+"""The effect of a baseline treatment, by cross-fitted and doubly robust estimation."""
