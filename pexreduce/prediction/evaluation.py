@@ -74,8 +74,8 @@ class Evaluation:
             pass
         return result if len(distinct) == len(profiles) else result.take(twin, axis=1)
 
-    def averaged(self, parts: Parts[Profiles], by: Sequence[str]) -> tuple[pd.DataFrame, FloatArray]:
-        """Return the groups, and their estimates and any limits: (1 or 3, groups, keys, times)."""
+    def averaged(self, parts: Parts[Profiles], by: Sequence[str]) -> tuple["Evaluation", GroupMeans]:
+        """Return the evaluation in its form for groups, and their pooled solutions."""
 
         def means(own: Evaluation) -> GroupMeans:
             return own.merge(parts.gather(lambda profiles: own.group_means(profiles, by)))
@@ -85,8 +85,8 @@ class Evaluation:
             lambda trial: means(Evaluation(trial, self.source)).values,
             None if jumps is None else jumps - self.predictor.clock_at_start,
         )
-        labels, _, values = means(replace(self, quantity=quantity))
-        return labels, self.summarise(quantity.finish(values))
+        for_groups = replace(self, quantity=quantity)
+        return for_groups, means(for_groups)
 
     def group_means(self, profiles: Profiles, by: Sequence[str]) -> GroupMeans:
         """Pool the subjects of each group, in proportion to their case weights. Those of weight 0 are left out."""
@@ -137,12 +137,24 @@ class Evaluation:
             return batch.estimate[None]
         return np.concatenate([batch.estimate[None], *self.uncertainty.replicates(batch, self.ci)])
 
-    def summarise(self, values: FloatArray) -> FloatArray:
-        """Turn an estimate and its replicates into the estimate and any limits: (1 or 3, columns, keys, times)."""
-        bound = self.quantity.bound
+    def summarise(self, values: FloatArray, sampling: FloatArray | float = 0.0) -> FloatArray:
+        """Turn an estimate and its replicates into the estimate and any limits: (1 or 3, columns, keys, times).
+
+        `sampling` is a further standard error, independent of the fit's.
+        """
+        bound, is_signed = self.quantity.bound, self.quantity.is_signed
         if self.uncertainty is not None and self.ci is not None:
-            values = np.concatenate([values[:1], self.uncertainty.limits(values[0], values[1:], self.ci, bound)])
-        return np.clip(values, 0, bound, out=values).transpose(0, 3, 1, 2)
+            if is_signed:
+                limits = self.uncertainty.signed_limits(values, self.ci, sampling)
+            else:
+                limits = self.uncertainty.limits(values, self.ci, bound, sampling)
+            values = np.concatenate([values[:1], limits])
+        return (values if is_signed else np.clip(values, 0, bound, out=values)).transpose(0, 3, 1, 2)
+
+    def batches(self, profiles: Profiles, n: int, copies: int) -> list[slice]:
+        """Divide n subjects into batches, where each is solved so many times."""
+        size = max(self._batch_size(profiles, n * copies + FEW_GROUPS) // copies, 1)
+        return [slice(first, first + size) for first in range(0, n, size)]
 
     def _pool(self, group: IntArray, weights: FloatArray, values: FloatArray) -> tuple[FloatArray, FloatArray]:
         columns = np.flatnonzero(weights)

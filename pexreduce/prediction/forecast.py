@@ -14,7 +14,9 @@ from pexreduce.core.spec import Spec
 from pexreduce.core.stays import Stays
 from pexreduce.core.types import BoolArray, FloatArray, IntArray
 from pexreduce.errors import broken_rule, ensure_fits, listing
+from pexreduce.prediction.averages import Averages
 from pexreduce.prediction.condition import Condition, in_steps
+from pexreduce.prediction.contrasts import Contrast
 from pexreduce.prediction.evaluation import Evaluation, GroupMeans
 from pexreduce.prediction.future import along_future
 from pexreduce.prediction.long_frames import long_frame, named, state_keys
@@ -63,9 +65,9 @@ class Forecaster:
         extrapolated = np.zeros(shape[::2], dtype=bool)
         for own, evaluation, profiles, outside in self._queries(stays):
             values[:, own], extrapolated[own] = evaluation.per_subject(profiles), outside
-        return self._frame(pd.DataFrame({"id": stays.ids}), values, extrapolated)
+        return self._frame(pd.DataFrame({"id": stays.ids}), named(values), extrapolated)
 
-    def averaged(self, parts: Parts[Stays], by: Sequence[str]) -> pd.DataFrame:
+    def averaged(self, parts: Parts[Stays], by: Sequence[str], contrast: Contrast | None = None) -> pd.DataFrame:
         """Average within groups of the latest covariates. A horizon is extrapolated if it is for any member."""
 
         def of_part(stays: Stays) -> list[tuple[GroupMeans, GroupMeans]]:
@@ -76,14 +78,16 @@ class Forecaster:
 
         means, outside = zip(*(each for part in parts.gather(of_part) for each in part), strict=True)
         evaluation = self._evaluation(Condition.of(self.spec), np.unique(self.horizons))
-        labels, _, values = evaluation.merge(means)
-        return self._frame(labels, evaluation.summarise(values), evaluation.merge(outside).values[0, 0].T > 0)
+        averages = Averages(evaluation, evaluation.merge(means))
+        extrapolated = evaluation.merge(outside).values[0, 0].T > 0
+        if contrast is not None:
+            extrapolated = extrapolated[averages.pairs.own] | extrapolated[averages.pairs.reference]
+        return self._frame(*averages.results(contrast), extrapolated)
 
-    def _frame(self, subjects: pd.DataFrame, values: FloatArray, extrapolated: BoolArray) -> pd.DataFrame:
+    def _frame(self, subjects: pd.DataFrame, values: dict[str, FloatArray], extrapolated: BoolArray) -> pd.DataFrame:
         place = np.searchsorted(np.unique(self.horizons), self.horizons)
-        columns = named(values[..., place]) | {
-            "extrapolated": np.broadcast_to(extrapolated[:, None], values.shape[1:])[..., place]
-        }
+        flags = np.broadcast_to(extrapolated[:, None], values["estimate"].shape)
+        columns = {name: each[..., place] for name, each in (values | {"extrapolated": flags}).items()}
         return long_frame(subjects, state_keys(self.spec.states), self.horizons, columns, "horizon")
 
     def _evaluation(self, condition: Condition, elapsed: FloatArray) -> Evaluation:

@@ -15,7 +15,9 @@ from pexreduce.core.spec import Spec
 from pexreduce.core.times import snap_to
 from pexreduce.core.types import ColumnNames, FloatArray, State
 from pexreduce.errors import DataError, broken_rule, counted
+from pexreduce.prediction.averages import Averages
 from pexreduce.prediction.condition import Condition, read_times
+from pexreduce.prediction.contrasts import Contrast
 from pexreduce.prediction.evaluation import Evaluation
 from pexreduce.prediction.hazard_quantities import CumulativeHazard, Hazard
 from pexreduce.prediction.long_frames import Columns, long_frame, named
@@ -25,7 +27,10 @@ from pexreduce.prediction.quantities import TOLERANCE, CumulativeIncidence, Quan
 from pexreduce.prediction.reachable import whole_graph
 from pexreduce.prediction.sampling import sample_paths
 from pexreduce.prediction.source import RateSource
+from pexreduce.prediction.standardisation import Arms
 from pexreduce.prediction.uncertainty import Uncertainty
+
+_NOT_CONDITIONS = ("by", "contrast", "ci", "tolerance")
 
 
 class Keywords(TypedDict, total=False):
@@ -36,6 +41,7 @@ class Keywords(TypedDict, total=False):
     duration: float
     path: Sequence[State] | None
     by: ColumnNames
+    contrast: str | None
     ci: float | None
     extrapolate: bool
     method: str
@@ -43,7 +49,7 @@ class Keywords(TypedDict, total=False):
 
 
 class Hazards:
-    """Rates for some subjects, from `HazardModel.predict` or `Expander.to_hazards`.
+    """Rates for some subjects, from `HazardModel.predict`, `HazardModel.standardize` or `Expander.to_hazards`.
 
     Rates are predicted in batches when a query needs them. Each query takes `times` on the forward clock and the
     keywords below, and returns a long frame with the value in `estimate`.
@@ -61,8 +67,11 @@ class Hazards:
     by : str or list of str, optional
         Average over the subjects within these columns of `newdata`, which replace `id`. ``[]`` averages over all.
         A `case_weight` column counts. A group's hazard and cumulative hazard are those of its survival curve.
+    contrast : {"difference", "ratio"}, optional
+        Compare each value of the standardised, or else the last `by`, column with the first, which gets no row.
     ci : float, optional
-        Add `lower` and `upper` at this level, from a GLM's covariance or the refits of `bootstrap`.
+        Add `lower` and `upper` at this level, from a GLM's covariance or the refits of `bootstrap`. A contrast also
+        gets `se` and `p_value`.
     extrapolate : bool, default False
         Hold the edge rates outside the cuts, instead of raising an error.
     method : {"auto", "exact", "product"}, default "auto"
@@ -89,13 +98,19 @@ class Hazards:
         profiles: Parts[Profiles],
         uncertainty: Uncertainty | None = None,
         frame_kind: str | None = None,
+        arms: Arms | None = None,
     ) -> None:
         whole_graph(spec)  # refuses unbounded order summaries at once
         self._spec, self._source, self._profiles, self._uncertainty = spec, source, profiles, uncertainty
         self._frame_kind = frame_kind  # of `newdata`, and so of the results, if not pandas
+        self._arms = arms  # if `profiles` hold a copy of the subjects for each
 
     def __repr__(self) -> str:
-        return f"Hazards for {counted(sum(self._profiles.gather(len)), 'subject')}: {self._spec.describe()}"
+        n, arms = sum(self._profiles.gather(len)), self._arms
+        who = (
+            f"for {counted(n, 'subject')}" if arms is None else f"standardised to {counted(n // len(arms), 'subject')}"
+        )
+        return f"Hazards {who}: {self._spec.describe()}"
 
     def hazard(self, times: ArrayLike, **keywords: Unpack[Keywords]) -> pd.DataFrame:
         """Return the rate of each transition for a subject still in its state: ``id, transition, time, estimate``."""
@@ -150,6 +165,8 @@ class Hazards:
         >>> px.transition_summary(hazards.sample(10, random_state=0))["rate"].round(2).item()
         0.1
         """
+        if self._arms is not None:
+            raise DataError("Standardised hazards are averages. Sample from model.predict(newdata.assign(...)).")
         spec = self._spec
         condition = Condition.of(spec, start, from_state, duration, path, extrapolate).single(
             spec, "sample", prefer_initial=True
@@ -179,21 +196,32 @@ class Hazards:
         asked = read_times(times)
         distinct, place = np.unique(asked, return_inverse=True)
         evaluation = self._evaluation(kind, distinct, keywords)
+        by, contrast = self._grouping(keywords)
 
-        def to_frame(subjects: Columns, values: FloatArray) -> pd.DataFrame:
-            in_order = values if np.array_equal(asked, distinct) else values[..., place]
-            return long_frame(subjects, evaluation.quantity.keys, asked, named(in_order))
+        def to_frame(subjects: Columns, columns: dict[str, FloatArray]) -> pd.DataFrame:
+            if not np.array_equal(asked, distinct):
+                columns = {name: values[..., place] for name, values in columns.items()}
+            return long_frame(subjects, evaluation.quantity.keys, asked, columns)
 
-        if (by := keywords.get("by")) is not None:
-            frame = to_frame(*evaluation.averaged(self._profiles, column_names(by)))
-        else:
-            frame = self._profiles.map(lambda part: to_frame({"id": part.ids}, evaluation.per_subject(part))).frame()
-        return in_kind(frame, self._frame_kind)
+        if by is None:
+            parts = self._profiles.map(lambda part: to_frame({"id": part.ids}, named(evaluation.per_subject(part))))
+            return in_kind(parts.frame(), self._frame_kind)
+        averages = Averages.of(evaluation, self._profiles, by, self._arms)
+        return in_kind(to_frame(*averages.results(contrast)), self._frame_kind)
+
+    def _grouping(self, keywords: Keywords) -> tuple[list[str] | None, Contrast | None]:
+        """Return the columns to average within, or None for each subject's own results, and any contrast."""
+        by, arms = column_names(keywords.get("by")), self._arms
+        if arms is None:
+            return None if keywords.get("by") is None else by, Contrast.named(keywords.get("contrast"), by)
+        if keywords.get("contrast") is not None and (not arms.shown or arms.values[arms.shown[-1]].nunique(False) < 2):
+            raise DataError("contrast= compares the values of the last standardised column. List two or more.")
+        return by, Contrast.named(keywords.get("contrast"), arms.shown)
 
     def _evaluation(self, kind: type[Quantity], times: FloatArray, keywords: Keywords) -> Evaluation:
         if unknown := set(keywords) - set(Keywords.__annotations__):
             raise TypeError(f"Unknown keywords {sorted(unknown)}. Queries take {list(Keywords.__annotations__)}.")
-        own: dict[str, Any] = {name: value for name, value in keywords.items() if name not in ("by", "ci", "tolerance")}
+        own: dict[str, Any] = {name: value for name, value in keywords.items() if name not in _NOT_CONDITIONS}
         condition = kind.narrow(Condition.of(self._spec, **own), self._spec)
         quantity = self._quantity(kind, condition, times, keywords.get("tolerance", TOLERANCE))
         return Evaluation(quantity, self._source, self._uncertainty, keywords.get("ci"))

@@ -101,8 +101,13 @@ class Quantity(ABC):
 
     @property
     def bound(self) -> FloatArray | None:
-        """The largest possible value, if there is one: (times or 1, 1). The smallest is 0."""
+        """The largest possible value, if there is one: (times or 1, 1)."""
         return None
+
+    @property
+    def is_signed(self) -> bool:
+        """Whether values may be negative."""
+        return False
 
     @property
     def is_exact(self) -> bool:

@@ -20,9 +20,9 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit, logit, ndtri
+from scipy.special import expit, logit, ndtr, ndtri
 
-from pexreduce.core.types import FloatArray
+from pexreduce.core.types import BoolArray, FloatArray
 from pexreduce.errors import DataError
 from pexreduce.prediction.batch import Batch
 from pexreduce.prediction.gradients import derivatives
@@ -34,6 +34,7 @@ _STEP = 1e-6  # h
 _COARSE_STEP = 1e-2  # for differences between solutions that are themselves approximate
 _RESULTS_PER_ERROR = 3  # that cost as much to differentiate
 _WEAK = 3.0  # se / q
+_SIDES = np.array([-1, 1]).reshape(2, 1, 1, 1)
 
 
 def check_level(ci: float) -> None:
@@ -49,7 +50,12 @@ def normal_quantile(ci: float) -> float:
 
 
 class Uncertainty(ABC):
-    """A way to put confidence limits on any quantity."""
+    """A way to put confidence limits on any quantity.
+
+    `values` are an estimate and then its replicates, and `sampling` is a further, independent standard error.
+    """
+
+    unseen: UnseenEvents
 
     @property
     @abstractmethod
@@ -60,8 +66,27 @@ class Uncertainty(ABC):
         """Return the replicates in runs, each of shape (some, keys, times, columns)."""
 
     @abstractmethod
-    def limits(self, estimate: FloatArray, replicates: FloatArray, ci: float, bound: FloatArray | None) -> FloatArray:
-        """Stack the lower and the upper limit."""
+    def standard_error(self, values: FloatArray) -> FloatArray:
+        """Return the standard error that comes from the fit."""
+
+    @abstractmethod
+    def limits(
+        self, values: FloatArray, ci: float, bound: FloatArray | None, sampling: FloatArray | float
+    ) -> FloatArray:
+        """Stack the lower and the upper limit of a result that is never negative."""
+
+    def signed_limits(self, values: FloatArray, ci: float, sampling: FloatArray | float) -> FloatArray:
+        """Stack those of a result of either sign."""
+        margin = normal_quantile(ci) * np.hypot(self.standard_error(values), sampling)
+        return self.widen(values, np.stack([values[0] - margin, values[0] + margin]), ci)
+
+    def widen(self, values: FloatArray, limits: FloatArray, ci: float, is_weak: BoolArray | bool = False) -> FloatArray:
+        """Allow for unseen events."""
+        return self.unseen.widen(values[0], limits, values[-self.unseen.n_replicates :], ci, is_weak)
+
+    def _of_fit(self, values: FloatArray) -> FloatArray:
+        """Return the replicates but for those of the unseen events."""
+        return values[1 : -self.unseen.n_replicates]
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,19 +110,23 @@ class DeltaMethod(Uncertainty):
                 runs.append(moved if step == _STEP else batch.estimate + (moved - batch.estimate) * (_STEP / step))
         return runs + self.unseen.replicates(batch, ci)
 
-    def limits(self, estimate: FloatArray, replicates: FloatArray, ci: float, bound: FloatArray | None) -> FloatArray:
-        moved, unseen = np.split(replicates, [len(replicates) - self.unseen.n_replicates])
-        sides = normal_quantile(ci) * np.array([-1, 1]).reshape(2, 1, 1, 1)
+    def standard_error(self, values: FloatArray) -> FloatArray:
+        se: FloatArray = np.linalg.norm(self._of_fit(values) - values[0], axis=0) / _STEP
+        return se
+
+    def limits(
+        self, values: FloatArray, ci: float, bound: FloatArray | None, sampling: FloatArray | float
+    ) -> FloatArray:
+        estimate, sides = values[0], normal_quantile(ci) * _SIDES
         with np.errstate(all="ignore"):
             if bound is None:
-                relative = np.linalg.norm(moved / estimate - 1, axis=0) / _STEP
+                relative = np.hypot(self.standard_error(values / estimate), sampling / estimate)
                 factor = np.exp(sides[1] * relative.clip(max=_WEAK)) * (relative / _WEAK).clip(min=1) ** 2
-                limits = np.stack([estimate / factor, estimate * factor])
-                return self.unseen.widen(estimate, limits, unseen, ci, is_weak=relative > _WEAK)
-            margins, share = sides * np.linalg.norm(moved - estimate, axis=0) / _STEP, (estimate / bound).clip(0, 1)
+                return self.widen(values, np.stack([estimate / factor, estimate * factor]), ci, relative > _WEAK)
+            margins, share = sides * np.hypot(self.standard_error(values), sampling), (estimate / bound).clip(0, 1)
             limits = bound * expit(logit(share) + margins / bound / (share * (1 - share)))
             limits = limits.clip(*(estimate + 10 * margins))  # at the bounds, the logit magnifies rounding error
-        return self.unseen.widen(estimate, limits, unseen, ci, is_weak=False)
+        return self.widen(values, limits, ci)
 
     def _prefers_adjoint(self, batch: Batch) -> bool:
         """Tell whether a pass backwards for each result is possible, and beats a pass forwards for each error."""
@@ -129,13 +158,33 @@ class Bootstrap(Uncertainty):
         runs = [batch.under(Draws(len(run), partial(rates, chosen=run))) for run in batch.chunks(len(self.refits))]
         return runs + self.unseen.replicates(batch, ci)
 
-    def limits(self, estimate: FloatArray, replicates: FloatArray, ci: float, bound: FloatArray | None) -> FloatArray:
-        refits, unseen = np.split(replicates, [len(self.refits)])
+    def standard_error(self, values: FloatArray) -> FloatArray:
+        refits = self._known_refits(values)
+        with np.errstate(invalid="ignore"):
+            se: FloatArray = np.nanstd(refits, axis=0, ddof=1)
+            if (is_infinite := np.isinf(refits).any(axis=0)).any():  # the logarithm of a ratio, for want of events
+                lower, upper = np.nanquantile(refits, ndtr([-1, 1]), axis=0, method="nearest")
+                se = np.where(is_infinite, np.nan_to_num((upper - lower) / 2, nan=np.inf, posinf=np.inf), se)
+        return np.where(np.isfinite(values[0]), se, np.nan)
+
+    def limits(
+        self, values: FloatArray, ci: float, bound: FloatArray | None, sampling: FloatArray | float
+    ) -> FloatArray:
+        refits, estimate = self._known_refits(values), values[0]
+        with np.errstate(invalid="ignore"):  # a ratio may be infinite
+            quantile = np.nanquantile if np.isnan(refits).any() else np.quantile
+            limits = quantile(refits, [(1 - ci) / 2, (1 + ci) / 2], axis=0)
+        if np.any(sampling):  # the margins of independent errors add in squares
+            margins = (_SIDES * (limits - estimate)).clip(min=0)
+            limits = estimate + _SIDES * np.hypot(margins, normal_quantile(ci) * sampling)
+        return self.widen(values, limits, ci)
+
+    def _known_refits(self, values: FloatArray) -> FloatArray:
+        """Return the refits' results, or refuse if too many are unknown. They are 0 where there is no estimate."""
+        refits = np.where(np.isnan(values[0]), 0, self._of_fit(values))
         if (failed := np.isnan(refits).mean(axis=0).max(initial=0)) > 0.1:
             raise DataError(
                 f"{failed:.0%} of the refits cannot estimate a rate that this query needs. Use fewer cuts or a simpler "
                 "model."
             )
-        with np.errstate(invalid="ignore"):  # a ratio may be infinite
-            limits = (np.nanquantile if failed else np.quantile)(refits, [(1 - ci) / 2, (1 + ci) / 2], axis=0)
-        return self.unseen.widen(estimate, limits, unseen, ci, is_weak=False)
+        return refits
