@@ -2,6 +2,7 @@
 
 from pexreduce import datasets, history, metrics
 from pexreduce.competing_risks import CompetingRisks
+from pexreduce.core.scales import Scale
 from pexreduce.errors import DataError, DataWarning, TooLargeError
 from pexreduce.expander import Expander, expand, stack
 from pexreduce.inference.bootstrap import bootstrap
@@ -44,6 +45,7 @@ __all__ = [
     "Hazards",
     "LightGBM",
     "OrderEffect",
+    "Scale",
     "SingleEvent",
     "SubjectKFold",
     "TooLargeError",

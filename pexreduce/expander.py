@@ -12,9 +12,11 @@ from pexreduce._runtime.boundary import any_frame, in_kind, kind_of, to_pandas
 from pexreduce._runtime.frames import column_names
 from pexreduce._runtime.parts import Parts, local
 from pexreduce._runtime.threads import progress
+from pexreduce.core.lexis import Lexis
 from pexreduce.core.observation import Moves
+from pexreduce.core.scales import Scale
 from pexreduce.core.spec import Spec
-from pexreduce.core.stays import Stays
+from pexreduce.core.stays import SPELL_COLUMNS, Stays
 from pexreduce.core.types import Clock, FloatArray, State, Transition
 from pexreduce.errors import DataError
 from pexreduce.history import Summary
@@ -23,12 +25,14 @@ from pexreduce.panel.visits import Visits
 from pexreduce.prediction.given_rates import read_grid
 from pexreduce.prediction.grid import build_grid
 from pexreduce.prediction.hazards import Hazards
+from pexreduce.prediction.uncertainty import check_level
 from pexreduce.readers.check_spells import check_spells
 from pexreduce.table.cohort import Cohort
 from pexreduce.table.encode import encode
 from pexreduce.table.expansion import build_stack, build_table
 from pexreduce.table.freeze import freeze
 from pexreduce.table.layout import Layout, Thresholds
+from pexreduce.table.splitting import read_lexis, with_lexis
 from pexreduce.table.totals import person_time
 
 
@@ -56,6 +60,12 @@ class Expander(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # 
         uses it where that changes the results.
     moves : {"auto", "one", "any"}, default "auto"
         Whether a subject makes at most one move in a step, as in snapshots, or any number, as in a rounded log.
+    scales : mapping from str to Scale, optional
+        Further time scales, such as attained age, as columns of the table.
+    lookups : list of DataFrame, optional
+        Tables keyed by scales and covariates, such as a life table. Their other columns join the table, which is split
+        exactly at their edges. A key on a scale is the left edge of a band, and the last band has no end. A missing key
+        or value raises an error.
 
     Attributes
     ----------
@@ -87,6 +97,8 @@ class Expander(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # 
         history: Mapping[str, Summary] | None = None,
         step: float | Literal["auto"] = "auto",
         moves: Moves | Literal["auto"] = "auto",
+        scales: Mapping[str, Scale] | None = None,
+        lookups: Sequence[pd.DataFrame] | None = None,
     ) -> None:
         self.cuts = cuts
         self.clock = clock
@@ -95,11 +107,14 @@ class Expander(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # 
         self.history = history
         self.step = step
         self.moves = moves
+        self.scales = scales
+        self.lookups = lookups
 
     @any_frame
     def fit(self, spells: pd.DataFrame, y: None = None) -> Self:
         """Freeze the spec from spells, in a pandas or Dask frame. `y` is ignored."""
-        return self._freeze(check_spells(spells, self.transitions))
+        stays = check_spells(spells, self.transitions)
+        return self._freeze_table(stays, spells)
 
     @any_frame
     def transform(self, spells: pd.DataFrame) -> pd.DataFrame:
@@ -128,10 +143,31 @@ class Expander(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # 
         return (in_kind(build_table(cohort.take(batch)), kind) for batch in progress(batches, "Expanding"))
 
     @any_frame
-    def person_time(self, spells: pd.DataFrame, by: Sequence[str] | str = ("interval",)) -> pd.DataFrame:
+    def person_time(
+        self,
+        spells: pd.DataFrame,
+        by: Sequence[str] | str = ("interval",),
+        *,
+        expected: str | None = None,
+        ci: float = 0.95,
+    ) -> pd.DataFrame:
         """Sum `event` and `exposure` by transition and other columns of the table, without building it.
 
         Case weights multiply both. A Poisson model of these columns has the same fit on the sums as on the table.
+
+        Parameters
+        ----------
+        spells : DataFrame
+            From any reader, in a pandas or Dask frame.
+        by : str or list of str, default "interval"
+            Columns of the table. A scale is summed by band, between its cuts or else the keys of its lookups, and shown
+            by the middle of each.
+        expected : str, optional
+            A looked-up column or a covariate with reference rates, per unit of time. It adds the `expected` events, the
+            `ratio` of observed to expected (the SMR or SIR), and its exact Poisson limits `lower` and `upper`. Case
+            weights that are not whole numbers count by their effective size.
+        ci : float, default 0.95
+            The level of those limits.
 
         Examples
         --------
@@ -141,15 +177,20 @@ class Expander(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # 
         0           0     30    5955.5
         1           1     45   25998.5
         """
-        return person_time(self._encode(spells), self._fitted_spec(), column_names(by))
+        check_level(ci)
+        return person_time(self._encode(spells), self._fitted_spec(), column_names(by), expected, ci)
 
     @any_frame
     def grid(self, newdata: pd.DataFrame | None = None) -> pd.DataFrame:
         """Return the rows to predict rates for: every subject, transition, interval and reachable order summary.
 
         `exposure` is 1 and `offset` 0, so a predicted count is a rate. Without `newdata` there is one subject.
+        With scales or lookups, each subject's time is split as in the table, into rows with a `start` and a `stop`.
         """
-        return build_grid(self._usable_spec(), newdata)
+        spec = self._usable_spec()
+        if not hasattr(self, "spec_") and (lexis := self._read_lexis(newdata)):
+            spec = with_lexis(spec, lexis)
+        return build_grid(spec, newdata)
 
     def to_hazards(self, grid: pd.DataFrame) -> Hazards:
         """Read the `rate` column of a grid, in any row order.
@@ -161,7 +202,8 @@ class Expander(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # 
            id  time  estimate
         0   0  10.0  0.367879
         """
-        return Hazards(*read_grid(self._usable_spec(), grid))
+        is_split = bool(self.scales) or self.lookups is not None
+        return Hazards(*read_grid(self._usable_spec(), grid, is_split))
 
     @property
     def cuts_(self) -> FloatArray:
@@ -210,13 +252,24 @@ class Expander(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # 
         self.spec_: Spec = freeze(stays, replace(self._layout, thresholds=thresholds))
         return self
 
+    def _freeze_table(self, stays: Parts[Stays], spells: pd.DataFrame) -> Self:
+        lexis = self._read_lexis(spells)
+        self._freeze(stays)
+        if lexis:
+            self.spec_ = with_lexis(self.spec_, lexis, stays)
+        return self
+
+    def _read_lexis(self, frame: pd.DataFrame | None) -> Lexis | None:
+        covariates = [name for name in getattr(frame, "columns", ()) if name not in SPELL_COLUMNS]
+        return read_lexis(self.scales, self.lookups, covariates, list(self.history or ()))
+
     def _freeze_visits(self, visits: Parts[Visits], thresholds: Thresholds) -> Self:
         self.spec_ = freeze_visits(visits, replace(self._layout, thresholds=thresholds))
         return self
 
     def _fit_encode(self, spells: pd.DataFrame) -> Parts[Cohort]:
         stays = check_spells(spells, self.transitions).keep()
-        return encode(stays, self._freeze(stays).spec_, for_table=True)
+        return encode(stays, self._freeze_table(stays, spells).spec_, for_table=True)
 
     def _encode(self, spells: pd.DataFrame) -> Parts[Cohort]:
         spec = self._fitted_spec()

@@ -1,5 +1,7 @@
 """`HazardModel`: spells in, hazards out."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from operator import attrgetter, methodcaller
 from typing import Any, Literal, Self
@@ -15,15 +17,16 @@ from pexreduce._runtime.frames import column_names
 from pexreduce._runtime.parts import LocalParts, Parts
 from pexreduce.core.stays import PANEL_COLUMN, SPELL_COLUMNS, Stays
 from pexreduce.core.types import ColumnNames
-from pexreduce.errors import DataError
+from pexreduce.errors import DataError, column_hint, listing
 from pexreduce.expander import Expander
 from pexreduce.inspection import Inspection
 from pexreduce.learners.boosting import LightGBM
-from pexreduce.learners.fitted_model import FittedModel
+from pexreduce.learners.fitted_model import FittedModel, refuse_at_visits
 from pexreduce.learners.plan import Plan
 from pexreduce.panel.encoding_visits import encode_visits
 from pexreduce.panel.following_up import SUBJECT
 from pexreduce.panel.visits import check_visits, is_panel
+from pexreduce.prediction.background import with_background
 from pexreduce.prediction.condition import read_times
 from pexreduce.prediction.future import check_future
 from pexreduce.prediction.hazards import Hazards
@@ -31,6 +34,9 @@ from pexreduce.prediction.quantities import TOLERANCE
 from pexreduce.readers.check_spells import check_spells
 from pexreduce.table.encode import encode
 from pexreduce.table.expansion import build_table
+from pexreduce.table.splitting import read_lexis, with_lexis
+
+Background = Literal["total", "crude", "net"]
 
 
 class HazardModel(Inspection, BaseEstimator):  # type: ignore[misc]
@@ -44,10 +50,13 @@ class HazardModel(Inspection, BaseEstimator):  # type: ignore[misc]
         The cuts, clocks, transitions and order summaries.
     features : list of str or "all", optional
         The covariates to use. A learner without a formula needs this whenever there are any, so that a column such as
-        a death date cannot leak in. The clocks, the transition and the order summaries are always used.
+        a death date cannot leak in. The clocks, scales, transition and order summaries are always used.
     stacked : bool or "auto", default "auto"
         One model for all transitions, or one for each. "auto" fits one for each, unless a formula or a Pipeline names
         `transition`, `cause` or `from_state`.
+    background : mapping from transition to str, optional
+        A looked-up column or a covariate with a known rate, per unit of time, such as the population's mortality. The
+        learner then fits the excess over it, which is what `summary` and the other reports describe.
 
     Attributes
     ----------
@@ -73,11 +82,13 @@ class HazardModel(Inspection, BaseEstimator):  # type: ignore[misc]
         expander: Expander | None = None,
         features: ColumnNames = None,
         stacked: bool | Literal["auto"] = "auto",
+        background: Mapping[Any, str] | None = None,
     ) -> None:
         self.learner = learner
         self.expander = expander
         self.features = features
         self.stacked = stacked
+        self.background = background
 
     def set_params(self, **params: Any) -> Self:
         """Set parameters, also those of the default learner and expander, as in ``expander__cuts``."""
@@ -95,29 +106,59 @@ class HazardModel(Inspection, BaseEstimator):  # type: ignore[misc]
         expander = Expander() if self.expander is None else clone(self.expander)
         covariates = [name for name in getattr(spells, "columns", ()) if name not in (*SPELL_COLUMNS, PANEL_COLUMN)]
         checked = (check_visits if is_panel(spells) else check_spells)(spells, expander.transitions)
-        plan = Plan.of(self.learner, self.features, self.stacked, covariates, list(expander.history or ()))
-        parts: Parts[Any] = checked.map(methodcaller("with_covariates", plan.features))
+        summaries = list(expander.history or ())
+        lexis = read_lexis(expander.scales, expander.lookups, covariates, summaries)
+        scales = list(lexis.scales) if lexis else []
+        covariates += lexis.columns[len(scales) :] if lexis else ()
+        plan = Plan.of(self.learner, self.features, self.stacked, covariates, [*summaries, *scales])
+        used = [*plan.features, *self._background_columns(covariates)]
+        lexis = lexis and lexis.only(used)
+        parts: Parts[Any] = checked.map(methodcaller("with_covariates", [*used, *(lexis.inputs if lexis else ())]))
         if is_panel(spells):
+            refuse_at_visits(lexis, self.background)
             parts = parts.map(attrgetter("pairs")).keep()
             spec = plan.adapt(expander._freeze_visits(parts, plan.thresholds).spec_)
             cohorts = parts.map(partial(encode_visits, spec=spec))
         else:
-            spec = plan.adapt(expander._freeze(parts := parts.keep(), plan.thresholds).spec_)
+            spec = expander._freeze(parts := parts.keep(), plan.thresholds).spec_
+            if lexis:
+                expander.spec_ = spec = with_lexis(spec, lexis, parts, for_table=False)
+                kept = {name: each for name, each in spec.covariates.items() if name in (*used, *summaries)}
+                spec = replace(spec, covariates=kept)
+            spec = with_background(plan.adapt(spec), self.background or {})
             cohorts = encode(parts, spec)
         self.fitted_ = FittedModel(spec, plan, plan.fit(spec, cohorts))
         self.expander_, self.features_ = expander, plan.features
         return self
 
-    def predict(self, newdata: pd.DataFrame | None = None) -> Hazards:
+    def _background_columns(self, covariates: list[str]) -> list[str]:
+        background = {} if self.background is None else self.background
+        if not isinstance(background, Mapping) or not all(isinstance(name, str) for name in background.values()):
+            raise DataError("background must map transitions to names of columns, as in {(0, 1): 'population'}.")
+        if absent := [name for name in background.values() if name not in covariates]:
+            raise DataError(
+                f"background names {listing(absent)}, which neither a lookup nor the spells have. "
+                f"{column_hint(absent, covariates)}"
+            )
+        return list(background.values())
+
+    def predict(
+        self, newdata: pd.DataFrame | None = None, *, lookups: Any = None, background: Background = "total"
+    ) -> Hazards:
         """Return the hazards of some subjects, to be queried.
 
         Parameters
         ----------
         newdata : DataFrame, optional
             One row a subject, named by its `id` column or else its index. Repeated ids with `start` and `stop`
-            columns are a covariate path. A model without covariates needs none.
+            columns are a covariate path. A model without covariates needs none. A scale needs its value at time 0.
+        lookups : list of DataFrame, optional
+            Another scenario. Each takes the place of the fit's lookup with the same columns of values.
+        background : {"total", "crude", "net"}, default "total"
+            Add the background to the learner's rate; keep it apart, as an exit to the state "<state> (background)",
+            for crude probabilities; or leave it out, for net survival.
         """
-        return self.fitted_.hazards(newdata)
+        return self.fitted_.under(lookups, background).hazards(newdata)
 
     @any_frame
     def forecast(
@@ -127,6 +168,8 @@ class HazardModel(Inspection, BaseEstimator):  # type: ignore[misc]
         extrapolate: bool = False,
         *,
         future: pd.DataFrame | None = None,
+        lookups: Any = None,
+        background: Background = "total",
         by: ColumnNames = None,
         ci: float | None = None,
         tolerance: float = TOLERANCE,
@@ -143,6 +186,8 @@ class HazardModel(Inspection, BaseEstimator):  # type: ignore[misc]
             Hold the last rates beyond the cuts, instead of raising an error.
         future : DataFrame, optional
             Changes of covariates to come: `id`, `start` on the forward clock, and the new values.
+        lookups, background : optional
+            As in `predict`.
         by, ci, tolerance : optional
             As in `Hazards`. `by` reads each subject's latest covariates.
 
@@ -160,11 +205,12 @@ class HazardModel(Inspection, BaseEstimator):  # type: ignore[misc]
         0   3     0      3.0  0.740818         False
         1   3     1      3.0  0.259182         False
         """
+        fitted = self.fitted_.under(lookups, background)
         spec, ahead, groups = self.fitted_.spec, read_times(horizons, "horizons"), column_names(by)
         if ahead.min() < 0:
             raise DataError("horizons count from the end of each record, so they must be 0 or more.")
-        used = [*self.features_, *groups]
-        forecaster = self.fitted_.forecaster(ahead, future=future, ci=ci, extrapolate=extrapolate, tolerance=tolerance)
+        used = [*fitted.inputs, *groups]
+        forecaster = fitted.forecaster(ahead, future=future, ci=ci, extrapolate=extrapolate, tolerance=tolerance)
         if is_panel(spells):
             stays, is_mixture = self.fitted_.last_states(spells, used, weighted=by is not None)
         else:
@@ -175,7 +221,7 @@ class HazardModel(Inspection, BaseEstimator):  # type: ignore[misc]
                 raise DataError(
                     "future= needs each subject's last state. Leave out those whose last visit is censored."
                 )
-            check_future(future, stays, self.features_)
+            check_future(future, stays, fitted.inputs)
         if by is not None:
             return forecaster.averaged(stays, groups)
         if is_mixture:

@@ -10,6 +10,7 @@ import pandas as pd
 from pexreduce._runtime.caching import cached
 from pexreduce.core.axes import Axis
 from pexreduce.core.covariates import Covariate
+from pexreduce.core.lexis import Lexis
 from pexreduce.core.observation import Steps
 from pexreduce.core.states import find_state, find_transition, transition_label
 from pexreduce.core.types import FloatArray, IntArray, State, Transition
@@ -38,6 +39,8 @@ class Spec:
     initial_states: tuple[State, ...] = ()  # where a path can begin
     steps: Steps | None = None  # None for exact times; otherwise all cuts lie on the lattice
     at_visits: bool = False  # whether states were seen only at visits
+    lexis: Lexis | None = None  # further time scales and lookups, whose columns are among the covariates
+    background: Mapping[int, str] = field(default_factory=dict)  # by transition, the covariate that adds to its rate
 
     @cached
     def sources(self) -> IntArray:
@@ -121,7 +124,14 @@ class Spec:
         clocks = [axis.describe() for axis in self.axes]
         steps = [self.steps.describe()] if self.steps else ["states seen at visits"] * self.at_visits
         summaries = [f"order summaries {listing(self.history)}"] if self.history else []
-        return "; ".join([f"transitions {listing(self.labels, 8)}", *clocks, *steps, *summaries])
+        moving = [f"scales and lookups {listing(self.lexis.columns)}"] if self.lexis else []
+        return "; ".join([f"transitions {listing(self.labels, 8)}", *clocks, *steps, *summaries, *moving])
+
+    @cached
+    def given_covariates(self) -> dict[str, Covariate]:
+        """The covariates that no scale or lookup supplies."""
+        supplied = self.lexis.columns if self.lexis else ()
+        return {name: each for name, each in self.covariates.items() if name not in supplied}
 
     @cached
     def exit_table(self) -> IntArray:

@@ -8,6 +8,16 @@ from pexreduce.datasets.loaders import (
     load_heart,
     load_mgus2,
     load_prothr,
+    load_survexp_us,
 )
 
-__all__ = ["load_abortion", "load_cav", "load_cgd", "load_ebmt4", "load_heart", "load_mgus2", "load_prothr"]
+__all__ = [
+    "load_abortion",
+    "load_cav",
+    "load_cgd",
+    "load_ebmt4",
+    "load_heart",
+    "load_mgus2",
+    "load_prothr",
+    "load_survexp_us",
+]

@@ -137,3 +137,21 @@ def load_cav() -> pd.DataFrame:
     (2846, 8)
     """
     return _load("cav")
+
+
+def load_survexp_us() -> pd.DataFrame:
+    """Load the mortality of the population of the United States, for every fifth year from 1960 to 2010.
+
+    From the R package survival, LGPL (>= 2).
+
+    Returns
+    -------
+    DataFrame
+        One row for each `age` (0 to 109), `year` and `sex` ("F" or "M"), with the `rate` of death per day.
+
+    Examples
+    --------
+    >>> px.datasets.load_survexp_us().shape
+    (2420, 4)
+    """
+    return _load("survexp_us")

@@ -6,9 +6,10 @@ have no width. The exact limits for a count among n subjects stand in: Clopper a
 """
 
 import numpy as np
-from scipy.special import betaincinv, gammaincinv
+from scipy.special import betaincinv
 
 from pexreduce.core.counting import ratio
+from pexreduce.core.poisson import poisson_limits
 from pexreduce.core.types import FloatArray
 from pexreduce.prediction.uncertainty import normal_quantile
 
@@ -32,9 +33,3 @@ def rate_limits(estimate: FloatArray, se: FloatArray, n: FloatArray, ci: float) 
     factor = np.exp(normal_quantile(ci) * ratio(se, estimate))
     lower, upper = poisson_limits(n * estimate, ci)
     return np.where(is_regular, estimate / factor, lower / n), np.where(is_regular, estimate * factor, upper / n)
-
-
-def poisson_limits(count: FloatArray, ci: float) -> tuple[FloatArray, FloatArray]:
-    """Return the exact limits for the mean of a Poisson count."""
-    lower = gammaincinv(count.clip(min=_ROUNDING), (1 - ci) / 2)
-    return lower, gammaincinv(count + 1, (1 + ci) / 2)

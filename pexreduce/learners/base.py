@@ -18,6 +18,7 @@ from pexreduce.learners.separate import Constant, Separate
 from pexreduce.panel.following_up import smooth_visits
 from pexreduce.prediction.source import RateSource
 from pexreduce.table.cohort import Cohort
+from pexreduce.table.excess_events import with_excess_events
 from pexreduce.table.totals import cell_totals
 from pexreduce.table.windows import Rates, Windows
 
@@ -44,21 +45,27 @@ class Task:
     log_likelihood: float = -np.inf  # of the visits, under the rates that gave that expectation
 
     @property
+    def has_background(self) -> bool:
+        """Whether any rate to be fitted is an excess over a known one."""
+        return any(each in self.spec.background for each in self.transitions)
+
+    @property
     def rival_rates(self) -> Rates | None:
         """The rates of `rivals`, if there are any."""
         return self.rivals.rates if self.rivals else None
 
     def given(self, source: RateSource) -> tuple["Task", float]:
-        """Return the task with the exposure that these rates expect, and the relative change that makes."""
+        """Return the task with the exposure and events that these rates expect, and the relative change that makes."""
         if self.visits is not None:
             return self.given_visits(source)
         every, own, rivals = range(len(self.spec.transitions)), self.transitions, self.rivals
 
         def expect(cohort: Cohort) -> tuple[Cohort, float]:
             windows = Windows.of(cohort)
-            z = windows.loads(source.rates, own)
+            z = windows.loads(source.rates, own) + windows.background_loads
             z += windows.loads(rivals.rates, [each for each in every if each not in own]) if rivals else 0
-            return windows.expected(z), windows.change(z)
+            expected, change = with_excess_events(windows.expected(z), source.rates, own)
+            return expected, change + windows.change(z)
 
         parts = self.cohorts.map(expect).keep()
         change = sum(parts.gather(itemgetter(1))) / self.totals[0].sum()
@@ -96,7 +103,7 @@ class Task:
         `fit` also gets its last result. Return the task that it was last given, and that result.
         """
         task, fitted = self, fit(self, None)
-        for _ in range(0 if self.spec.is_exact else _MOST_TURNS):
+        for _ in range(0 if self.spec.is_exact and not self.has_background else _MOST_TURNS):
             expected, change = task.given(fitted)
             if change < enough:
                 break

@@ -1,30 +1,33 @@
 """What a fit leaves behind, and all that the rest of the package may ask of it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from operator import itemgetter
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
 from pexreduce._runtime.boundary import kind_of, to_pandas
 from pexreduce._runtime.parts import Parts, by_subject
+from pexreduce.core.lookups import lookup_frames
 from pexreduce.core.spec import Spec
 from pexreduce.core.stays import Stays
 from pexreduce.core.types import FloatArray
 from pexreduce.errors import DataError
 from pexreduce.learners.plan import Plan
-from pexreduce.learners.separate import Separate
+from pexreduce.learners.separate import Constant, Separate
 from pexreduce.panel.encoding_visits import encode_visits
 from pexreduce.panel.following_up import as_mixture, last_states, smooth_visits
 from pexreduce.panel.visits import Visits, check_visits, is_panel
+from pexreduce.prediction.background import TotalRates, background_apart, without_background
 from pexreduce.prediction.forecast import Forecaster
 from pexreduce.prediction.hazards import Hazards
 from pexreduce.prediction.profiles import Profiles
 from pexreduce.prediction.scoring import Fit, measure_fit
-from pexreduce.prediction.source import RateSource, hold_known
+from pexreduce.prediction.source import hold_known
 from pexreduce.prediction.uncertainty import Bootstrap, DeltaMethod, Uncertainty
 from pexreduce.prediction.unseen_events import UnseenEvents
 from pexreduce.readers.check_spells import check_spells
@@ -40,7 +43,7 @@ class FittedModel:
     spec: Spec
     plan: Plan  # the learners' settings and features
     source: Separate  # the fit of each transition
-    refits: Sequence[RateSource] = ()  # to resampled subjects
+    refits: Sequence[Separate] = ()  # to resampled subjects
 
     @property
     def uncertainty(self) -> Uncertainty | None:
@@ -55,6 +58,35 @@ class FittedModel:
     def has_intervals(self) -> bool:
         """Whether queries take `ci=`."""
         return self.uncertainty is not None
+
+    @property
+    def inputs(self) -> list[str]:
+        """The columns that new subjects need, or may have."""
+        spec = self.spec
+        given = [name for name in spec.given_covariates if name not in spec.history]
+        return list(dict.fromkeys([*given, *(spec.lexis.inputs if spec.lexis else ())]))
+
+    def under(self, lookups: Any, background: str) -> "FittedModel":
+        """Return the model with other lookups, and with its background added, apart or left out."""
+        if background not in ("total", "crude", "net"):
+            raise DataError(f"background={background!r} is unknown. Use 'total', 'crude' or 'net'.")
+        if background != "total" and not self.spec.background:
+            raise DataError(f"background={background!r} needs a model fitted with HazardModel(background=).")
+        spec = without_background(self.spec, self.plan.features) if background == "net" else self.spec
+        if frames := lookup_frames(lookups):
+            if spec.lexis is None:
+                raise DataError("These rates use nothing that is looked up, so lookups= would change nothing.")
+            spec = replace(spec, lexis=spec.lexis.with_scenario(frames))
+        if background != "crude":
+            return self if spec is self.spec else replace(self, spec=spec)
+        spec = background_apart(spec)
+
+        def widened(source: Separate) -> Separate:
+            assert source.totals is not None
+            totals = np.pad(source.totals, [(0, 0), (0, len(spec.background)), (0, 0)])
+            return Separate({**source.fits, **dict.fromkeys(spec.background, Constant(0.0, spec.n_cells))}, totals)
+
+        return replace(self, spec=spec, source=widened(self.source), refits=[*map(widened, self.refits)])
 
     def hazards(self, newdata: pd.DataFrame | None) -> Hazards:
         """Return the hazards of the subjects in `newdata`."""
@@ -82,7 +114,8 @@ class FittedModel:
 
     def measure(self, spells: pd.DataFrame) -> Parts[Fit]:
         """Compare spells with the rates: their log-likelihood, and observed and expected events."""
-        spec, plan, source = self.spec, self.plan, self.source
+        spec, plan = self.spec, self.plan
+        source = TotalRates(spec, self.source) if spec.background else self.source
         if is_panel(spells):
             return self.cohorts(spells).map(lambda cohort: measure_fit(plan.checked(cohort, spec), source))
         return check_spells(spells, spec.transitions).map(
@@ -93,6 +126,7 @@ class FittedModel:
         """Encode spells or panel data as the fit did."""
         spec = self.spec
         if is_panel(spells):
+            refuse_at_visits(spec.lexis, spec.background)
             return check_visits(spells, spec.transitions).map(lambda visits: encode_visits(visits.pairs, spec))
         return encode(check_spells(spells, spec.transitions), spec)
 
@@ -114,6 +148,7 @@ class FittedModel:
 
         If so, each possible state is a subject of its own, with its probability as a weight.
         """
+        refuse_at_visits(self.spec.lexis, self.spec.background)
         checked = check_visits(visits, self.spec.transitions).map(partial(Visits.with_covariates, names=columns))
         parts = checked.map(partial(last_states, spec=self.spec, rates=self._held_rates)).keep()
         if not any(parts.gather(lambda part: len(part[0]) > len(part[0].ids))):
@@ -122,3 +157,12 @@ class FittedModel:
 
     def _held_rates(self, profiles: pd.DataFrame, transitions: Sequence[int]) -> FloatArray:
         return hold_known(self.spec, self.source.rates(profiles, transitions))
+
+
+def refuse_at_visits(lexis: Any, background: Any) -> None:
+    """Refuse what needs to know when each spell is at risk."""
+    if lexis or background:
+        raise DataError(
+            "Scales, lookups and background= need spells, and these are panel data. Give such values as covariates at "
+            "each visit, or use age as the time."
+        )

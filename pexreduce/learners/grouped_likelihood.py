@@ -93,7 +93,7 @@ class _Part:
         self.windows = windows = Windows.of(cohort)
         spec = cohort.spec
         self.kinds = [np.flatnonzero(windows.state == state) for state in range(len(spec.states))]
-        self.rival_loads = rivals(windows) if rivals else np.zeros(len(windows.cell))
+        self.rival_loads = windows.background_loads + (rivals(windows) if rivals else 0)
         ends = np.cumsum([0, *(len(design) for design, _ in models)])
         level_ends = ends[-1] + np.cumsum([0, *(len(each.frailty.levels) if each.frailty else 0 for each, _ in models)])
         self.columns, self.levels = (

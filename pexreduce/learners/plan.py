@@ -12,7 +12,7 @@ from pexreduce._runtime.parts import Parts
 from pexreduce.core.covariates import Covariate, cast_covariates
 from pexreduce.core.features import check_values
 from pexreduce.core.spec import Spec
-from pexreduce.errors import DataError, listing
+from pexreduce.errors import DataError, listing, warn
 from pexreduce.learners.base import Learner, Task
 from pexreduce.learners.boosting import LightGBM
 from pexreduce.learners.crude_start import CrudeRates
@@ -21,6 +21,7 @@ from pexreduce.learners.wrappers.regressor import Regressor
 from pexreduce.prediction.profiles import Profiles
 from pexreduce.prediction.source import RateSource
 from pexreduce.table.cohort import Cohort
+from pexreduce.table.excess_events import expected_background
 from pexreduce.table.windows import with_windows
 
 _TURNS = 3
@@ -110,6 +111,7 @@ class Plan:
     def fit(self, spec: Spec, cohorts: Parts[Cohort]) -> Separate:
         """Fit all transitions."""
         cohorts = cohorts.map(partial(self.checked, spec=spec)).keep()
+        _check_background(spec, cohorts)
         task, crude = self._first_task(spec, cohorts)
         events, exposure = task.totals.sum(axis=2)
         fits: dict[int, RateSource] = {}
@@ -166,7 +168,7 @@ class Plan:
 
     def encode(self, profiles: Profiles, spec: Spec) -> Profiles:
         """Attach the checked features of new subjects."""
-        known = {name: each for name, each in spec.covariates.items() if name not in spec.history}
+        known = {name: each for name, each in spec.given_covariates.items() if name not in spec.history}
         features: pd.DataFrame = cast_covariates(profiles.frame, known, profiles.row_ids)
         for each in self.assignments:
             check_values(
@@ -175,7 +177,21 @@ class Plan:
                 profiles.row_ids,
                 each.learner.accepts_missing,
             )
+        if spec.lexis:
+            features = spec.lexis.with_inputs(features, profiles.frame, profiles.row_ids)
         return profiles.with_features(features)
+
+
+def _check_background(spec: Spec, cohorts: Parts[Cohort]) -> None:
+    """Warn of a background that expects far more events than there are, as one in the wrong unit does."""
+    for transition, name in spec.background.items():
+        expected = sum(cohorts.gather(partial(expected_background, transition=transition)))
+        observed = sum(cohorts.gather(Cohort.event_totals))[transition]
+        if expected > 2 * observed:
+            warn(
+                f"The background {name!r} alone expects {expected:,.4g} events of {spec.labels[transition]}, and "
+                f"there are {observed:,.4g}. An excess cannot be negative. Give rates per unit of the spells' time."
+            )
 
 
 def _as_learner(learner: Any) -> Learner:

@@ -47,7 +47,7 @@ class Batch:
     def follows_cells(self) -> bool:
         """Whether each rate in the schedule is the source's own for a cell, held only beyond the span of the data."""
         predictor = self.predictor
-        if self.profiles.subject is not None or predictor.jumps:
+        if self.profiles.subject is not None or predictor.jumps or not predictor.is_plain:
             return False
         if not predictor.condition.extrapolate or predictor.is_factored:
             return True

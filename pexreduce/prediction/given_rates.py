@@ -1,7 +1,7 @@
 """A grid with the rates of the user's own model, as a source of rates."""
 
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,9 +12,9 @@ from pexreduce._runtime.frames import as_floats, distinct_rows, sorted_rows, val
 from pexreduce._runtime.parts import LocalParts, Parts
 from pexreduce.core.spec import Spec
 from pexreduce.core.states import canonical_state
-from pexreduce.core.types import FloatArray, IntArray
+from pexreduce.core.types import BoolArray, FloatArray, IntArray
 from pexreduce.errors import DataError, broken_rule, column_hint, listing
-from pexreduce.prediction.grid import OWN_COLUMNS, grid_slots
+from pexreduce.prediction.grid import OWN_COLUMNS, cells_within, grid_slots
 from pexreduce.prediction.profiles import Profiles
 from pexreduce.prediction.source import RateSource
 from pexreduce.solvers.graph import Slot
@@ -44,9 +44,12 @@ class GivenRates(RateSource):
         return rates
 
 
-def read_grid(spec: Spec, grid: pd.DataFrame) -> tuple[Spec, RateSource, Parts[Profiles]]:
-    """Check a grid's rates, and return what `Hazards` is made of."""
-    numbers = list(spec.cell_frame)[: len(spec.axes)]
+def read_grid(spec: Spec, grid: pd.DataFrame, is_split: bool = False) -> tuple[Spec, RateSource, Parts[Profiles]]:
+    """Check a grid's rates, and return what `Hazards` is made of.
+
+    In a grid that `is_split` by scales or lookups, each piece of a subject's time has only the cells that it reaches.
+    """
+    numbers = [*list(spec.cell_frame)[: len(spec.axes)], *(("start", "stop") if is_split else ())]
     if absent := [name for name in ("id", "transition", *numbers, *spec.history, "rate") if name not in grid]:
         raise DataError(f"The grid lacks {listing(absent)}. {_REBUILD} {column_hint(absent, grid.columns)}")
     if "event" in grid or grid.empty:
@@ -65,7 +68,7 @@ def read_grid(spec: Spec, grid: pd.DataFrame) -> tuple[Spec, RateSource, Parts[P
         found = [(slot[row], *(canonical_state(grid[name].iloc[row]) for name in spec.history)) for row in first]
         slot = np.array([named.index(each) if each in named else -1 for each in found])[combination]
     place, is_known = slot.astype(np.int64), slot.min() >= 0
-    for name, axis in zip(numbers, spec.axes, strict=True):
+    for name, axis in zip(numbers, spec.axes, strict=False):
         interval = _positions(grid[name], range(axis.n_intervals))
         place *= axis.n_intervals
         place += interval
@@ -74,13 +77,23 @@ def read_grid(spec: Spec, grid: pd.DataFrame) -> tuple[Spec, RateSource, Parts[P
         raise DataError(f"The grid has transitions, intervals or summaries that this expander lacks. {_REBUILD}")
 
     keys = ["id", "start"] if "start" in grid and "stop" in grid else ["id"]
-    values, first = _arrange(grid[keys], place, rate, len(slots) * spec.n_cells)
-    own = [name for name in grid if name in (*keys, "stop") or name not in (*OWN_COLUMNS, *spec.history, "rate")]
+
+    def wanted(rows: IntArray) -> BoolArray | bool:
+        ends = (as_floats(grid[name].iloc[rows]) for name in ("start", "stop"))
+        return np.tile(cells_within(spec, *ends), len(slots)) if is_split else True
+
+    values, first = _arrange(grid[keys], place, rate, len(slots) * spec.n_cells, wanted)
+    derived = (*OWN_COLUMNS, *spec.history, *(spec.lexis.columns if spec.lexis else ()), "rate")
+    own = [name for name in grid if name in (*keys, "stop") or name not in derived]
     order = sorted_rows(pd.DataFrame({name: values_of(grid[name]).take(first) for name in keys}, copy=False))
     # Profiles sorts paths by id and start too, so its rows keep this order.
     profiles = Profiles.of(pd.DataFrame({name: values_of(grid[name]).take(first[order]) for name in own}, copy=False))
     source = GivenRates(slots, _as_rates(spec, slots, values.reshape(len(first), len(slots), spec.n_cells)))
-    return spec, source, LocalParts([profiles.with_features(pd.DataFrame(order))])
+    return (
+        replace(spec, lexis=None) if spec.lexis else spec,
+        source,
+        LocalParts([profiles.with_features(pd.DataFrame(order))]),
+    )
 
 
 def _as_rates(spec: Spec, slots: list[Slot], values: FloatArray) -> FloatArray:
@@ -103,7 +116,13 @@ def _as_rates(spec: Spec, slots: list[Slot], values: FloatArray) -> FloatArray:
     return values
 
 
-def _arrange(keys: pd.DataFrame, place: IntArray, rate: FloatArray, per_profile: int) -> tuple[FloatArray, IntArray]:
+def _arrange(
+    keys: pd.DataFrame,
+    place: IntArray,
+    rate: FloatArray,
+    per_profile: int,
+    wanted: Callable[[IntArray], BoolArray | bool],
+) -> tuple[FloatArray, IntArray]:
     """Order the rates by profile and place. Return them, with one row of the grid for each profile."""
     if len(place) % per_profile == 0 and (place.reshape(-1, per_profile) == np.arange(per_profile)).all():
         blocks = (np.asarray(values_of(column)).reshape(-1, per_profile) for _, column in keys.items())
@@ -112,10 +131,10 @@ def _arrange(keys: pd.DataFrame, place: IntArray, rate: FloatArray, per_profile:
             return rate.copy(), np.arange(0, len(place), per_profile)
     profile, first = distinct_rows(keys)
     flat = profile * per_profile + place
-    if (wrong := (np.bincount(flat, minlength=len(first) * per_profile) != 1).reshape(len(first), -1)).any():
+    if (wrong := np.bincount(flat, minlength=len(first) * per_profile).reshape(len(first), -1) != wanted(first)).any():
         ids = keys["id"].iloc[first[np.nonzero(wrong)[0]]]
         raise broken_rule("Rows of the grid are missing or repeated", ids, _REBUILD)
-    values = np.empty_like(rate)
+    values = np.full(len(first) * per_profile, np.nan)
     values[flat] = rate
     return values, first
 

@@ -13,6 +13,8 @@ from pexreduce.core.spec import Spec
 from pexreduce.core.times import snap_to
 from pexreduce.core.types import FloatArray, IntArray
 from pexreduce.errors import DataError
+from pexreduce.prediction.ageing import along_scales
+from pexreduce.prediction.background import plus_background
 from pexreduce.prediction.condition import Condition
 from pexreduce.prediction.profiles import Profiles
 from pexreduce.prediction.source import RateSource, hold_known
@@ -71,17 +73,31 @@ class Predictor:
     @property
     def values_per_subject(self) -> int:
         """The size of one subject's schedule."""
-        return len(self.graph.source) * self._n_cells
+        n_rows = self.spec.lexis.most_pieces(self.elapsed[-1]) if self.spec.lexis else 1
+        return len(self.graph.source) * self._n_cells * n_rows
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the rates are the source's own, for covariates as they were given."""
+        return self.spec.lexis is None and not self.spec.background
 
     @cached
     def is_factored(self) -> bool:
         """Whether the fitted rates can reach the solver as baselines and risks, for subjects without paths."""
         knows_summaries = all(self._summary_columns(values, 1) is not None for values in self._edges_by_summary)
-        return self.source.is_factored and not self.jumps and knows_summaries and bool(self.graph.slots)
+        is_factored = self.source.is_factored and self.is_plain
+        return is_factored and not self.jumps and knows_summaries and bool(self.graph.slots)
 
     def schedule(self, profiles: Profiles, subjects: IntArray, draws: Draws | None = None) -> Schedule:
         """Return the subjects' rates, with NaN where they are unknown. Draws repeat the subjects, draw by draw."""
-        spec, features, copies = self.spec, profiles.features_of(subjects), 1 if draws is None else draws.size
+        spec, copies = self.spec, 1 if draws is None else draws.size
+        start, duration = (
+            each[subjects] if len(each) > 1 else each for each in (self.condition.start, self.condition.duration)
+        )
+        if spec.lexis and self.graph.slots:
+            profiles = along_scales(spec, profiles, subjects, start, start + self.elapsed[-1])
+            subjects = np.arange(len(subjects))
+        features = profiles.features_of(subjects)
         has_paths, risk = len(features) > len(subjects), None
         if self.is_factored and draws is None and not has_paths:
             values, risk = self._factors(features)
@@ -93,10 +109,7 @@ class Predictor:
         if self.jump_times is not None:
             cuts, values = self.jump_times, self._as_jumps(values, self.jump_times)
 
-        start, duration = (
-            np.tile(each[subjects], copies) if len(each) > 1 else each
-            for each in (self.condition.start, self.condition.duration)
-        )
+        start, duration = (np.tile(each, copies) if len(each) > 1 else each for each in (start, duration))
         forward: FloatArray
         duration_cuts: FloatArray
         if not spec.forward:
@@ -149,7 +162,11 @@ class Predictor:
 
     def _rates(self, features: pd.DataFrame, draws: Draws | None) -> FloatArray:
         """Return the source's values: (edges, cells, draws x rows)."""
-        size, predict = Draws(1, self.source.rates) if draws is None else draws
+        size, learned = Draws(1, self.source.rates) if draws is None else draws
+
+        def predict(profiles: pd.DataFrame, transitions: list[int]) -> FloatArray:
+            return plus_background(self.spec, learned(profiles, transitions), profiles, transitions)
+
         values = np.empty((len(self.graph.slots), self._n_cells, size * len(features)))
         for edges, profiles in self.by_summary(features):
             transitions, position = self._transitions(edges)

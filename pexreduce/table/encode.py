@@ -13,6 +13,7 @@ from pexreduce.core.times import snap_to
 from pexreduce.errors import DataError, counted, warn
 from pexreduce.table.cohort import Cohort
 from pexreduce.table.paths import with_summaries
+from pexreduce.table.splitting import split_cohort
 from pexreduce.table.timing import timed
 
 
@@ -54,6 +55,10 @@ def encode(stays: Parts[Stays], spec: Spec, for_table: bool = False) -> Parts[Co
 
 def encode_whole(stays: Stays, spec: Spec, for_table: bool = False) -> Cohort:
     """Encode all follow-up, wherever the cuts lie."""
+    return split_cohort(_unsplit(stays, spec, for_table), for_table)
+
+
+def _unsplit(stays: Stays, spec: Spec, for_table: bool) -> Cohort:
     state = np.array([spec.states.index(each) if each in spec.states else -1 for each in stays.states])
     exit = np.full((len(spec.states) + 1, len(spec.states) + 1), -1)
     exit[spec.sources, spec.targets] = spec.exit_numbers
@@ -65,7 +70,9 @@ def encode_whole(stays: Stays, spec: Spec, for_table: bool = False) -> Cohort:
     columns = with_summaries(stays, spec.transitions, spec.history)
     if "id" in spec.covariates:  # for a frailty
         columns = columns.assign(id=stays.ids.take(stays.subject))
-    covariates = cast_covariates(columns, spec.covariates, stays.row_ids)
+    covariates = cast_covariates(columns, spec.given_covariates, stays.row_ids)
+    if spec.lexis:
+        covariates = spec.lexis.with_inputs(covariates, columns, stays.row_ids)
     if spec.steps:
         covariates = covariates.iloc[times.row].reset_index(drop=True)
     n_exits = spec.exit_table.shape[1]
@@ -78,7 +85,7 @@ def encode_whole(stays: Stays, spec: Spec, for_table: bool = False) -> Cohort:
 
 
 def _encode_inside(stays: Stays, spec: Spec, for_table: bool) -> _Encoded:
-    whole = cohort = encode_whole(stays, spec, for_table)
+    whole = cohort = _unsplit(stays, spec, for_table)
     for axis in spec.axes:
         cuts, origin = axis.cuts, axis.origin(cohort.entered)
         start, stop = cohort.on(axis)
@@ -94,4 +101,5 @@ def _encode_inside(stays: Stays, spec: Spec, for_table: bool) -> _Encoded:
     lost_time = 0.0 if cohort is whole else float((whole.stop - whole.start).sum() - (cohort.stop - cohort.start).sum())
     stranded = np.count_nonzero(~stays.at_risk(spec.transitions))
     unwatched = np.count_nonzero(stays.target >= 0) - np.count_nonzero(whole.events)
+    cohort = split_cohort(cohort, for_table)
     return _Encoded(cohort, len(cohort), int(lost_events), lost_time, int(stranded), int(unwatched))

@@ -9,22 +9,21 @@ recorded data is the Poisson one with any shares u, plus for each path
 where z is each spell's total exit rate times the width. Its score is the Poisson score with the expected shares.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from pexreduce._runtime.arrays import as_before, following, previous, rows_by_group, sum_by
+from pexreduce._runtime.arrays import as_before, following, previous, sum_by
 from pexreduce._runtime.frames import distinct_rows
 from pexreduce.core.simplex import Shares, share_step
 from pexreduce.core.types import BoolArray, FloatArray, IntArray
+from pexreduce.table.cell_rates import Rates as Rates
+from pexreduce.table.cell_rates import total_rates
 from pexreduce.table.cohort import Cohort
-
-Rates = Callable[[pd.DataFrame, Sequence[int]], FloatArray]  # as `RateSource.rates`
-
-_BATCH_VALUES = 2_000_000
+from pexreduce.table.excess_events import background_of_state, with_excess_events
 
 
 def with_windows(cohort: Cohort) -> Cohort:
@@ -99,12 +98,15 @@ class Windows:
                 np.flatnonzero(self.state == state),
             )
             covariates = self.cohort.covariates.iloc[self.spell[kinds]]
-            profile, first = distinct_rows(covariates)
-            size = max(_BATCH_VALUES // (len(exits) * spec.n_cells), 1)
-            for batch, own in enumerate(rows_by_group(profile // size) if len(kinds) else ()):
-                values = rates(covariates.iloc[first[batch * size : (batch + 1) * size]].reset_index(drop=True), exits)
-                z[kinds[own]] = values[:, self.cell[kinds[own]], profile[own] % size].sum(axis=0)
+            z[kinds] = total_rates(rates, exits, covariates, self.cell[kinds], spec.n_cells)
         return z * self.width
+
+    @property
+    def background_loads(self) -> FloatArray:
+        """What the known background rates add to z."""
+        if not self.cohort.spec.background:
+            return np.zeros(len(self.spell))
+        return background_of_state(self.cohort.spec, self.cohort.covariates.iloc[self.spell], self.state) * self.width
 
     def shares(self, z: FloatArray) -> list[Shares]:
         """Share out the window of each distinct path."""
@@ -140,11 +142,12 @@ class Windows:
 
 
 def expected_cohort(cohort: Cohort, rates: Rates) -> Cohort:
-    """Return spells as they were recorded with the exposure that some rates expect."""
-    if cohort.spec.is_exact:
-        return cohort
-    windows = Windows.of(with_windows(cohort))
-    return windows.expected(windows.loads(rates, range(len(cohort.spec.transitions))))
+    """Return spells as they were recorded with the exposure, and the excess events, that some rates expect."""
+    every = range(len(cohort.spec.transitions))
+    if not cohort.spec.is_exact:
+        windows = Windows.of(with_windows(cohort))
+        cohort = windows.expected(windows.loads(rates, every) + windows.background_loads)
+    return with_excess_events(cohort, rates, every)[0]
 
 
 def _paths(spells: IntArray, kind: IntArray, leads: BoolArray, moved: BoolArray, weight: FloatArray) -> list[Passages]:

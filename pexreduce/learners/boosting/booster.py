@@ -77,9 +77,16 @@ class Booster(Learner):
         ranges = training_ranges(task, sample)
         return Preparation(self.backend, keywords, sample, ranges, StartTerms.of(task, sample, ranges, keywords))
 
+    def with_first_shares(self, task: Task) -> Task:
+        """Share out the events between any background and its excess, as the starting model does."""
+        if not task.has_background:
+            return task
+        prepared = self.prepare(task)
+        return task.given(FittedBoosters(prepared.fit_start(task), [], prepared.ranges))[0]
+
     def fit_rates(self, task: Task) -> RateSource:
         """Fit the starting model, and then one booster for each transition or one for all."""
-        task = task.with_whole_weights(weights_are_counts(task))
+        task = self.with_first_shares(task.with_whole_weights(weights_are_counts(task)))
         prepared = self.prepare(task)
 
         def start_alone(expected: Task, last: FittedBoosters | None) -> FittedBoosters:

@@ -23,6 +23,7 @@ from pexreduce.learners.boosting.keywords import Keywords
 from pexreduce.learners.boosting.products import Candidates, Products
 from pexreduce.learners.boosting.ranges import Range
 from pexreduce.learners.boosting.start import Start
+from pexreduce.learners.excess import over_background
 from pexreduce.learners.visit_likelihood import maximise_at_visits
 from pexreduce.regression.blocks import Blocks
 from pexreduce.regression.design import Design
@@ -96,7 +97,9 @@ def refit_start(task: Task, previous: Start) -> Start:
     for design in dict.fromkeys(each.design for each in previous.estimates.values()):
         blocks = task.cohorts.map(partial(Blocks, design=design)).keep()
         likelihoods += [
-            Likelihood(design, blocks, [k]) for k, each in previous.estimates.items() if each.design is design
+            over_background(Likelihood(design, blocks, [k]), task.cohorts)
+            for k, each in previous.estimates.items()
+            if each.design is design
         ]
     if task.visits is None:
         estimates = [
@@ -157,5 +160,5 @@ def _fit_each(task: Task, terms: list[Term], encoders: dict[Factor, Encoder]) ->
                 design.split_penalty([columns[group] for group in products.groups])
         blocks = task.cohorts.map(partial(Blocks, design=design)).keep()
         for each in exits:
-            likelihood = Likelihood(design, blocks, [each])
+            likelihood = over_background(Likelihood(design, blocks, [each]), task.cohorts)
             yield likelihood, maximise(likelihood, task.totals[:, [each]], _ENOUGH)

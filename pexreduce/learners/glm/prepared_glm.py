@@ -11,6 +11,7 @@ from pexreduce._runtime.parts import Parts
 from pexreduce.core.spec import TRANSITION_COLUMNS
 from pexreduce.core.types import FloatArray, IntArray
 from pexreduce.learners.base import Task
+from pexreduce.learners.excess import over_background
 from pexreduce.learners.glm.fitted_glm import FittedGLM
 from pexreduce.learners.glm.freeze_design import freeze_design
 from pexreduce.learners.glm.sandwich import sandwich
@@ -21,6 +22,7 @@ from pexreduce.regression.estimate import Estimate
 from pexreduce.regression.formula import Term, variables_of
 from pexreduce.regression.likelihood import Likelihood
 from pexreduce.table.cohort import Cohort
+from pexreduce.table.excess_events import with_excess_events
 
 _SAMPLED_SPELLS = 300
 
@@ -48,12 +50,12 @@ class PreparedGLM:
         return cls(task, [freeze_design(task, each, terms, each[:1]) for each in sharing.values()], False)
 
     def likelihoods(self, cohorts: Parts[Cohort]) -> Iterator[Likelihood]:
-        """Yield the Poisson likelihood of each model on these data."""
+        """Yield the likelihood of each model on these data."""
         for design in self.designs:
             blocks = cohorts.map(partial(Blocks, design=design)).keep()
             copies = self._subject_weights(design.frailty) if design.frailty and design.has_subject_frailty else None
             for transitions in [list(design.slices)] if self.stacked else [[each] for each in design.slices]:
-                yield Likelihood(design, blocks, transitions, copies)
+                yield over_background(Likelihood(design, blocks, transitions, copies), cohorts)
 
     def finish(self, estimates: list[Estimate], cluster: bool, joint: FloatArray | None = None) -> FittedGLM:
         """Make the fitted GLM. `joint` is the covariance of estimates that were fitted jointly."""
@@ -63,8 +65,13 @@ class PreparedGLM:
         ]
         is_weighted, lows, highs = zip(*task.cohorts.gather(partial(_survey, numeric=numeric)), strict=True)
         ranges = dict(zip(numeric, zip(np.min(lows, axis=0), np.max(highs, axis=0), strict=True), strict=True))
-        robust = sandwich(task.cohorts, estimates, joint) if cluster or any(is_weighted) else None
+        robust = sandwich(self._scored(estimates), estimates, joint) if cluster or any(is_weighted) else None
         return FittedGLM(estimates, robust, ranges, task.mean_weight, joint, self._sample())
+
+    def _scored(self, estimates: list[Estimate]) -> Parts[Cohort]:
+        """Return the data whose Poisson scores are those of the fit."""
+        rates, transitions = FittedGLM(estimates, None, {}, 1.0).rates, self.task.transitions
+        return self.task.cohorts.map(lambda cohort: with_excess_events(cohort, rates, transitions)[0])
 
     def _sample(self) -> dict[int, pd.DataFrame]:
         """Take the covariates of some spells in each state. They are chosen by position, so alike for any formula."""

@@ -18,6 +18,7 @@ from pexreduce.core.spec import TRANSITION_COLUMNS, Spec
 from pexreduce.core.types import FloatArray, IntArray
 from pexreduce.errors import DataError
 from pexreduce.learners.base import Learner, Task
+from pexreduce.learners.boosting import LightGBM
 from pexreduce.learners.level_check import check_level
 from pexreduce.learners.thinning import training_rows
 from pexreduce.learners.wrappers.bagging import SubjectBagging
@@ -42,6 +43,10 @@ class Regressor(Learner):
     def accepts_missing(self) -> bool:
         """A pipeline may impute; a bare estimator says whether it can cope."""
         return isinstance(self.estimator, Pipeline) or bool(get_tags(self.estimator).input_tags.allow_nan)
+
+    def fit_observed(self, task: Task) -> RateSource:
+        """Begin an excess rate from an additive model, since turns alone settle slowly where the excess is small."""
+        return super().fit_observed(LightGBM().with_first_shares(task))
 
     def fit_rates(self, task: Task) -> RateSource:
         """Fit one model for each transition, unless told otherwise or the pipeline names the transition."""

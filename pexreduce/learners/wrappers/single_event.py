@@ -61,6 +61,11 @@ class SingleEvent(Learner):
 
     def fit_observed(self, task: Task) -> RateSource:
         """Fit a step function to the recorded times: its jumps are chances of moving, however coarse these are."""
+        if task.spec.background:
+            raise DataError(
+                "SingleEvent takes only whole events, which background= divides. Use px.GLM, px.LightGBM or a "
+                "scikit-learn regressor."
+            )
         if is_continuous(self.estimator):
             return super().fit_observed(task)
         recorded = task.cohorts.map(lambda each: each if each.window is None else each.with_spent(np.ones(len(each))))

@@ -1,0 +1,87 @@
+"""Tables to look values up in, such as a life table or an economic series."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pexreduce._runtime.boundary import to_pandas
+from pexreduce._runtime.frames import level_codes
+from pexreduce.core.covariates import plain_column
+from pexreduce.core.scales import Scale, scale_values
+from pexreduce.core.types import IntArray
+from pexreduce.errors import DataError, listing
+
+
+@dataclass(frozen=True, eq=False)
+class Lookup:
+    """Values by band of some scales and by level of some covariates. The last band of a scale has no end."""
+
+    edges: Mapping[str, np.ndarray]  # by scale, the sorted left edges
+    levels: Mapping[str, pd.Index]  # by covariate
+    places: pd.Index  # of each row, among all combinations of bands and levels
+    values: pd.DataFrame
+
+    @classmethod
+    def of(cls, frame: pd.DataFrame, scales: Mapping[str, Scale], covariates: Collection[str]) -> "Lookup":
+        """Take the columns named like scales or covariates as keys, and the others as values."""
+        on_scales = {name: scale_values(frame[name]) for name in frame if name in scales}
+        keys = pd.DataFrame(on_scales | {name: plain_column(frame[name]) for name in frame if name in covariates})
+        values = pd.DataFrame({name: plain_column(frame[name]) for name in frame if name not in keys})
+        if keys.empty or values.empty:
+            raise DataError(
+                f"A lookup needs rows, keys named like scales ({listing(scales)}) or covariates, and other columns "
+                f"with values. This one has {len(frame):,} rows, the keys [{listing(keys)}] and the values "
+                f"[{listing(values)}]. Rename its columns, or drop from the spells what is to be looked up."
+            )
+        for name, scale in scales.items():
+            if scale.column in keys and name not in keys:
+                raise DataError(
+                    f"A lookup is keyed by {scale.column!r}, which stays at its value at time 0. Rename that column "
+                    f"of the lookup to {name!r}, the scale that moves on, or merge it into the spells."
+                )
+        if gaps := [name for name in keys if keys[name].hasnans]:
+            raise DataError(f"The key {listing(gaps)} of a lookup has missing values. Drop those rows.")
+        if (repeated := keys.duplicated()).any():
+            raise DataError(
+                f"A lookup has several rows for {keys[repeated].iloc[:1].to_dict('records')[0]}. Its keys are the "
+                f"columns named like scales or covariates: {listing(keys)}. Should one of {listing(values)} be too?"
+            )
+        numbered = {name: pd.factorize(keys[name], sort=name in scales) for name in keys}
+        if prod(sizes := [len(levels) for _, levels in numbered.values()]) > 2**62:
+            raise DataError(f"A lookup has too many keys ({listing(keys)}). Drop those that the others determine.")
+        return cls(
+            {name: np.asarray(numbered[name][1]) for name in on_scales},
+            {name: levels.astype(object) for name, (_, levels) in numbered.items() if name not in scales},
+            pd.Index(np.ravel_multi_index([codes for codes, _ in numbered.values()], sizes)),
+            values,
+        )
+
+    def find(self, bands: Mapping[str, IntArray], frame: pd.DataFrame, row: IntArray) -> IntArray:
+        """Return the row of the values, or -1, for some bands (-1 before the first) and rows of covariates."""
+        codes = [(bands[name], len(edges)) for name, edges in self.edges.items()]
+        codes += [(level_codes(frame[name], levels)[row], len(levels)) for name, levels in self.levels.items()]
+        place = np.zeros(len(row), dtype=np.int64)
+        for code, size in codes:
+            place *= size
+            place += code
+        found: IntArray = self.places.get_indexer(place)
+        for code, _ in codes:
+            if code.min(initial=0) < 0:
+                found[code < 0] = -1
+        return found
+
+
+def lookup_frames(lookups: Any) -> list[pd.DataFrame]:
+    """Read the argument `lookups`: one frame, a list of them, or none."""
+    given = [] if lookups is None else lookups if isinstance(lookups, list | tuple) else [lookups]
+    frames = [to_pandas(each) for each in given]
+    for frame in frames:
+        if not isinstance(frame, pd.DataFrame):
+            raise DataError(f"lookups must be a list of frames in memory, not of {type(frame).__name__}.")
+        if frame.columns.has_duplicates:
+            raise DataError(f"A lookup repeats the column {listing(frame.columns[frame.columns.duplicated()])}.")
+    return [frame.reset_index(drop=not any(frame.index.names) or frame.index.name in frame) for frame in frames]
