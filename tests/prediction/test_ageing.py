@@ -142,6 +142,12 @@ def test_what_would_be_ignored_or_is_missing_is_refused():
         model.predict(new, lookups=[SERIES.rename(columns={"jobless": "Jobless"})])
     with pytest.raises(px.DataError, match="would change nothing"):
         px.HazardModel(px.GLM("1")).fit(spells(500)).predict(lookups=[SERIES])
-    visits = px.from_visits(px.datasets.load_cav(), id="PTNUM", time="years", state="state")
+    visits = px.from_visits(
+        px.datasets.load_cav(),
+        id="PTNUM",
+        time="years",
+        state="state",
+        transitions=[(a, b) for a in (1, 2, 3) for b in (1, 2, 3, 4) if a != b],
+    )
     with pytest.raises(px.DataError, match="panel data"):
         px.HazardModel(px.GLM("attained"), px.Expander(scales={"attained": px.Scale("dage")})).fit(visits)
