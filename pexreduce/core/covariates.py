@@ -19,6 +19,8 @@ from pexreduce.errors import DataError, broken_rule, column_hint, listing
 # Digits with separators, a sign or a currency symbol. Bands such as "<=20" and "20-40" are not numbers.
 _NUMBER = re.compile(r"[-+(\s$\u20ac\u00a3\u2212]*[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?[\s%)$\u20ac\u00a3]*")
 
+NEW_LEVEL = "(a level that the fit never saw)"
+
 
 @dataclass(frozen=True)
 class Covariate:
@@ -28,6 +30,9 @@ class Covariate:
     has_missing: bool
     declared: pd.Index | None = None  # all the categories, if the user made it a categorical
     is_grouping: bool = False  # a random effect's column, which may be absent or have new levels
+    refuses_new: bool = False  # whether a random effect's new level is an error all the same
+    takes_new: bool = False  # whether a category's new levels become one more, `NEW_LEVEL`
+    fill: Any = None  # what a missing value becomes, if anything
 
     @property
     def levels(self) -> pd.Index | None:
@@ -95,19 +100,13 @@ class Covariate:
 
     def cast(self, column: pd.Series, ids: Callable[[BoolArray], Any]) -> Any:
         """Give new values the type they had at fit. `ids` names the subjects of the marked rows."""
-        if self.is_grouping:
+        if self.is_grouping and not self.refuses_new:
             return column
-        column = unpacked(column)
         if self.levels is not None:
-            if column.dtype == self.dtype and column.cat.categories.equals(self.levels):
-                return column
-            codes = level_codes(column, self.levels.astype(object))
-            if (unseen := (codes < 0) & column.notna().to_numpy()).any():
-                rule = f"Column {column.name!r} has levels that the fit never saw ({listing(column[unseen])})"
-                repair = f"Recode them to one of {listing(self.levels, 10)}, or fit on data that include them."
-                raise broken_rule(rule, ids(unseen), repair)
-            return pd.Categorical.from_codes(codes, dtype=self.dtype, validate=False)
+            return self._cast_levels(unpacked(column), self.levels, ids)
         column = plain_column(column)
+        if self.fill is not None and column.hasnans:
+            column = column.astype(object).where(column.notna(), self.fill).infer_objects()
         if self.dtype.kind in "iufb" and column.dtype.kind not in "iufb":
             numbers = pd.to_numeric(column.astype(object), errors="coerce")
             if (bad := (numbers.isna() & column.notna()).to_numpy()).any():
@@ -125,6 +124,22 @@ class Covariate:
         if self.dtype.kind in "iuf" and column.dtype.kind == "b":
             return column.astype(float)
         return column
+
+    def _cast_levels(self, column: pd.Series, levels: pd.Index, ids: Callable[[BoolArray], Any]) -> Any:
+        if self.fill is None and column.dtype == self.dtype and column.cat.categories.equals(levels):
+            return column
+        codes = level_codes(column, levels.astype(object))
+        unseen = (codes < 0) & (column.notna().to_numpy() | (self.fill is not None))
+        if not unseen.any():
+            return pd.Categorical.from_codes(codes, dtype=self.dtype, validate=False)
+        if not self.takes_new:
+            rule = f"Column {column.name!r} has levels that the fit never saw ({listing(column[unseen])})"
+            repair = (
+                f"Recode them to one of {listing(levels, 10)}, or fit on data that include them. Predictions of a "
+                "HazardModel(unseen='typical') give them the typical effect."
+            )
+            raise broken_rule(rule, ids(unseen), repair)
+        return pd.Categorical.from_codes(np.where(unseen, len(levels), codes), [*levels, NEW_LEVEL])
 
 
 def plain_column(column: pd.Series) -> pd.Series:

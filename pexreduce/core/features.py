@@ -60,6 +60,8 @@ def check_values(
         if column.hasnans and not (accepts_missing and covariates[name].has_missing):
             reason = "the fit saw none" if accepts_missing else "this learner cannot take them"
             repair = "Fill them in or drop these subjects" + ("." if accepts_missing else ", or use px.LightGBM.")
+            if not covariates[name].has_missing:
+                repair += " A HazardModel(unseen='typical') predicts with the typical value."
             raise broken_rule(
                 f"Column {name!r} has missing values, and {reason}", ids(column.isna().to_numpy()), repair
             )

@@ -84,7 +84,8 @@ class FittedModel:
         def widened(source: Separate) -> Separate:
             assert source.totals is not None
             totals = np.pad(source.totals, [(0, 0), (0, len(spec.background)), (0, 0)])
-            return Separate({**source.fits, **dict.fromkeys(spec.background, Constant(0.0, spec.n_cells))}, totals)
+            fits = {**source.fits, **dict.fromkeys(spec.background, Constant(0.0, spec.n_cells))}
+            return replace(source, fits=fits, totals=totals)
 
         return replace(self, spec=spec, source=widened(self.source), refits=[*map(widened, self.refits)])
 
@@ -114,10 +115,11 @@ class FittedModel:
 
     def measure(self, spells: pd.DataFrame) -> Parts[Fit]:
         """Compare spells with the rates: their log-likelihood, and observed and expected events."""
-        spec, plan = self.spec, self.plan
+        spec, plan = self.plan.predicting(self.spec), self.plan
         source = TotalRates(spec, self.source) if spec.background else self.source
         if is_panel(spells):
-            return self.cohorts(spells).map(lambda cohort: measure_fit(plan.checked(cohort, spec), source))
+            cohorts = replace(self, spec=spec).cohorts(spells)
+            return cohorts.map(lambda cohort: measure_fit(plan.checked(cohort, spec), source))
         return check_spells(spells, spec.transitions).map(
             lambda stays: measure_fit(plan.checked(encode_whole(stays, spec), spec), source)
         )
@@ -150,7 +152,7 @@ class FittedModel:
         """
         refuse_at_visits(self.spec.lexis, self.spec.background)
         checked = check_visits(visits, self.spec.transitions).map(partial(Visits.with_covariates, names=columns))
-        parts = checked.map(partial(last_states, spec=self.spec, rates=self._held_rates)).keep()
+        parts = checked.map(partial(last_states, spec=self.plan.predicting(self.spec), rates=self._held_rates)).keep()
         if not any(parts.gather(lambda part: len(part[0]) > len(part[0].ids))):
             return parts.map(itemgetter(0)), False
         return parts.map(lambda part: as_mixture(*part, weighted)), True

@@ -1,7 +1,7 @@
 """Which learner fits which transitions, on which features."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Literal
 
@@ -17,6 +17,7 @@ from pexreduce.learners.base import Learner, Task
 from pexreduce.learners.boosting import LightGBM
 from pexreduce.learners.crude_start import CrudeRates
 from pexreduce.learners.separate import Constant, Separate
+from pexreduce.learners.typical import NewLevels, Unseen, mixtures, with_unseen
 from pexreduce.learners.wrappers.regressor import Regressor
 from pexreduce.prediction.profiles import Profiles
 from pexreduce.prediction.source import RateSource
@@ -51,6 +52,8 @@ class Plan:
 
     assignments: list[Assignment]
     stacked: bool | Literal["auto"]
+    typical: Mapping[str, Any] = field(default_factory=dict)  # the covariates of the typical subject
+    at_prediction: Mapping[str, Covariate] = field(default_factory=dict)  # those that `unseen` gives another rule
 
     @classmethod
     def of(
@@ -108,6 +111,16 @@ class Plan:
             },
         )
 
+    def expecting(self, unseen: Unseen, spec: Spec, cohorts: Parts[Cohort], typical: Mapping[str, Any]) -> "Plan":
+        """Decide what becomes of values that these data do not have."""
+        names = [name for name in self.features if name in typical and name not in spec.background.values()]
+        covariates = {name: spec.covariates[name] for name in names}
+        return replace(self, typical=typical, at_prediction=with_unseen(unseen, covariates, cohorts, typical))
+
+    def predicting(self, spec: Spec) -> Spec:
+        """Return the spec that reads new data for predictions."""
+        return replace(spec, covariates={**spec.covariates, **self.at_prediction}) if self.at_prediction else spec
+
     def fit(self, spec: Spec, cohorts: Parts[Cohort]) -> Separate:
         """Fit all transitions."""
         cohorts = cohorts.map(partial(self.checked, spec=spec)).keep()
@@ -134,9 +147,11 @@ class Plan:
                 fits |= fitted.fits if isinstance(fitted, Separate) else dict.fromkeys(transitions, fitted)
         jump_times = Separate(fits).jump_times
         size = spec.n_cells if jump_times is None else len(jump_times)
+        open_names = [name for name, each in self.at_prediction.items() if each.takes_new]
         return Separate(
             {k: fits.get(k) or Constant(0.0 if exposure[k] else np.nan, size) for k in range(len(events))},
             task.totals / task.mean_weight,
+            NewLevels(mixtures(spec, task.cohorts, open_names)) if open_names else None,
         )
 
     def _first_task(self, spec: Spec, cohorts: Parts[Cohort]) -> tuple[Task, RateSource]:
@@ -169,6 +184,7 @@ class Plan:
     def encode(self, profiles: Profiles, spec: Spec) -> Profiles:
         """Attach the checked features of new subjects."""
         known = {name: each for name, each in spec.given_covariates.items() if name not in spec.history}
+        known |= self.at_prediction
         features: pd.DataFrame = cast_covariates(profiles.frame, known, profiles.row_ids)
         for each in self.assignments:
             check_values(

@@ -9,6 +9,7 @@ import pandas as pd
 from pexreduce._runtime.caching import cached
 from pexreduce.core.types import FloatArray
 from pexreduce.errors import DataError
+from pexreduce.learners.typical import MixedErrors, NewLevels
 from pexreduce.prediction.source import Linearisation, RateSource, move_jumps
 
 
@@ -36,6 +37,7 @@ class Separate(RateSource):
 
     fits: Mapping[int, RateSource]  # by transition; several may share one fit
     totals: FloatArray | None = None  # events and exposure in units of the mean case weight: (2, transitions, cells)
+    new_levels: NewLevels | None = None  # if any category takes them
 
     def __post_init__(self) -> None:
         if len({fit.jump_times is None for fit in self.distinct}) > 1:
@@ -51,6 +53,11 @@ class Separate(RateSource):
         return np.unique(np.concatenate(times)) if times else None
 
     def rates(self, profiles: pd.DataFrame, transitions: Sequence[int]) -> FloatArray:
+        if self.new_levels:
+            return self.new_levels.averaged(self._rates, profiles, transitions)
+        return self._rates(profiles, transitions)
+
+    def _rates(self, profiles: pd.DataFrame, transitions: Sequence[int]) -> FloatArray:
         answers: dict[int, FloatArray] = {}
         for fit, own in self._share_out(transitions):
             values = move_jumps(fit.rates(profiles, own), fit.jump_times, self.jump_times)
@@ -64,6 +71,9 @@ class Separate(RateSource):
         return all(fit.is_factored for fit in self.fits.values())
 
     def factors(self, profiles: pd.DataFrame, transitions: Sequence[int]) -> tuple[FloatArray, FloatArray]:
+        if self.new_levels and self.new_levels.are_in(profiles):
+            risks = self.new_levels.averaged(lambda *asked: self.factors(*asked)[1], profiles, transitions)
+            return self.factors(self.new_levels.known(profiles.iloc[:1]), transitions)[0], risks
         answers: dict[int, tuple[FloatArray, FloatArray]] = {}
         for fit, own in self._share_out(transitions):
             answers.update(zip(own, zip(*fit.factors(profiles, own), strict=True), strict=True))
@@ -73,8 +83,11 @@ class Separate(RateSource):
     @cached
     def linearisations(self) -> list[tuple[list[int], Linearisation]]:
         """The transitions and the errors of each fit that knows them."""
-        every = [(own, fit.linearisation) for fit, own in self._share_out(list(self.fits))]
-        return [(own, errors) for own, errors in every if errors is not None]
+        return [
+            (own, MixedErrors(fit, errors, self.new_levels) if self.new_levels else errors)
+            for fit, own in self._share_out(list(self.fits))
+            if (errors := fit.linearisation) is not None
+        ]
 
     def check_profiles(self, profiles: pd.DataFrame) -> None:
         """Let each fit look at new subjects."""
