@@ -19,9 +19,11 @@ from pexreduce.io.parquet import read_parquet, to_parquet
 from pexreduce.learners.boosting import LightGBM, XGBoost
 from pexreduce.learners.glm import GLM
 from pexreduce.learners.wrappers.single_event import SingleEvent
+from pexreduce.metrics.backtesting import backtest
 from pexreduce.model import HazardModel
 from pexreduce.panel.reading import from_intervals, from_visits
 from pexreduce.plots import plot, plot_calibration, plot_effect, plot_occupation, plot_overlap, plot_transitions
+from pexreduce.plots.contributions import plot_explanation, plot_partial_dependence
 from pexreduce.prediction.hazards import Hazards
 from pexreduce.readers.add_covariates import add_covariates
 from pexreduce.readers.find_problems import find_problems
@@ -31,6 +33,7 @@ from pexreduce.readers.from_mstate import from_mstate
 from pexreduce.readers.from_recurrent import from_recurrent
 from pexreduce.readers.from_spells import from_spells
 from pexreduce.readers.from_wide import from_wide
+from pexreduce.storage.archive import load
 from pexreduce.table.training_data import TrainingData
 
 __version__ = "0.2.0"
@@ -53,6 +56,7 @@ __all__ = [
     "XGBoost",
     "aalen_johansen",
     "add_covariates",
+    "backtest",
     "bootstrap",
     "compare_groups",
     "compare_specifications",
@@ -70,6 +74,7 @@ __all__ = [
     "from_wide",
     "history",
     "likelihood_ratio_test",
+    "load",
     "metrics",
     "nelson_aalen",
     "numbers_at_risk",
@@ -77,8 +82,10 @@ __all__ = [
     "plot",
     "plot_calibration",
     "plot_effect",
+    "plot_explanation",
     "plot_occupation",
     "plot_overlap",
+    "plot_partial_dependence",
     "plot_transitions",
     "read_parquet",
     "stack",

@@ -19,10 +19,12 @@ from pexreduce.core.stays import PANEL_COLUMN, SPELL_COLUMNS, Stays
 from pexreduce.core.types import ColumnNames
 from pexreduce.errors import DataError, column_hint, listing
 from pexreduce.expander import Expander
+from pexreduce.explanation import Explanation
 from pexreduce.inspection import Inspection
 from pexreduce.learners.boosting import LightGBM
 from pexreduce.learners.fitted_model import FittedModel, refuse_at_visits
 from pexreduce.learners.plan import Plan
+from pexreduce.learners.typical import Unseen, check_unseen, typical_subject
 from pexreduce.panel.encoding_visits import encode_visits
 from pexreduce.panel.following_up import SUBJECT
 from pexreduce.panel.visits import check_visits, is_panel
@@ -32,6 +34,7 @@ from pexreduce.prediction.future import check_future
 from pexreduce.prediction.hazards import Hazards
 from pexreduce.prediction.quantities import TOLERANCE
 from pexreduce.readers.check_spells import check_spells
+from pexreduce.storage.archive import Saving
 from pexreduce.table.encode import encode
 from pexreduce.table.expansion import build_table
 from pexreduce.table.splitting import read_lexis, with_lexis
@@ -39,7 +42,7 @@ from pexreduce.table.splitting import read_lexis, with_lexis
 Background = Literal["total", "crude", "net"]
 
 
-class HazardModel(Inspection, BaseEstimator):  # type: ignore[misc]
+class HazardModel(Inspection, Explanation, Saving, BaseEstimator):  # type: ignore[misc]
     """Transition rates from spells, by any learner.
 
     Parameters
@@ -57,6 +60,10 @@ class HazardModel(Inspection, BaseEstimator):  # type: ignore[misc]
     background : mapping from transition to str, optional
         A looked-up column or a covariate with a known rate, per unit of time, such as the population's mortality. The
         learner then fits the excess over it, which is what `summary` and the other reports describe.
+    unseen : {"auto", "typical", "raise"}, default "auto"
+        What predictions make of a level that the fit never saw. "typical" gives it the mean rate of the known levels,
+        and "raise" refuses it. "auto" is "typical" for a column such as postcodes, with 20 levels or more and some in
+        only one subject. Only "typical" takes a missing value in a column that had none: a number becomes the median.
 
     Attributes
     ----------
@@ -83,12 +90,14 @@ class HazardModel(Inspection, BaseEstimator):  # type: ignore[misc]
         features: ColumnNames = None,
         stacked: bool | Literal["auto"] = "auto",
         background: Mapping[Any, str] | None = None,
+        unseen: Unseen = "auto",
     ) -> None:
         self.learner = learner
         self.expander = expander
         self.features = features
         self.stacked = stacked
         self.background = background
+        self.unseen = unseen
 
     def set_params(self, **params: Any) -> Self:
         """Set parameters, also those of the default learner and expander, as in ``expander__cuts``."""
@@ -103,6 +112,7 @@ class HazardModel(Inspection, BaseEstimator):  # type: ignore[misc]
         """Fit to spells or to panel data, in a pandas or Dask frame. `y` is ignored."""
         if not isinstance(self.expander, Expander | None):
             raise DataError(f"expander must be a px.Expander, not {self.expander!r}. Covariates go in features=.")
+        check_unseen(self.unseen)
         expander = Expander() if self.expander is None else clone(self.expander)
         covariates = [name for name in getattr(spells, "columns", ()) if name not in (*SPELL_COLUMNS, PANEL_COLUMN)]
         checked = (check_visits if is_panel(spells) else check_spells)(spells, expander.transitions)
@@ -118,7 +128,7 @@ class HazardModel(Inspection, BaseEstimator):  # type: ignore[misc]
             refuse_at_visits(lexis, self.background)
             parts = parts.map(attrgetter("pairs")).keep()
             spec = plan.adapt(expander._freeze_visits(parts, plan.thresholds).spec_)
-            cohorts = parts.map(partial(encode_visits, spec=spec))
+            cohorts, parts = parts.map(partial(encode_visits, spec=spec)).keep(), parts.map(attrgetter("stays"))
         else:
             spec = expander._freeze(parts := parts.keep(), plan.thresholds).spec_
             if lexis:
@@ -127,6 +137,7 @@ class HazardModel(Inspection, BaseEstimator):  # type: ignore[misc]
                 spec = replace(spec, covariates=kept)
             spec = with_background(plan.adapt(spec), self.background or {})
             cohorts = encode(parts, spec)
+        plan = plan.expecting(self.unseen, spec, cohorts, typical_subject(parts))
         self.fitted_ = FittedModel(spec, plan, plan.fit(spec, cohorts))
         self.expander_, self.features_ = expander, plan.features
         return self

@@ -12,8 +12,32 @@ from tests.support import ROOT, quietly, simulated
 
 # A module belongs to the longest entry that begins its name.
 LAYERS = [
-    *("core.types", "errors", "_runtime", "core.states", "history", "core", "datasets", "readers", "table", "panel", "solvers"),
-    *("regression", "prediction", "expander", "learners", "inspection", "model", "io", "inference", "metrics"),
+    *(
+        "core.types",
+        "errors",
+        "_runtime",
+        "core.states",
+        "history",
+        "core",
+        "datasets",
+        "readers",
+        "table",
+        "panel",
+        "solvers",
+    ),
+    *(
+        "regression",
+        "prediction",
+        "storage",
+        "expander",
+        "learners",
+        "inspection",
+        "explanation",
+        "model",
+        "io",
+        "inference",
+        "metrics",
+    ),
     *("competing_risks", "plots", "__init__"),
 ]
 

@@ -1,0 +1,1 @@
+"""Fitted models and expanders in files, without pickle."""
