@@ -29,6 +29,7 @@ nav:
       - data/event-logs.md
       - data/recurrent.md
       - data/covariates.md
+      - panel.md
   - Models:
       - table.md
       - learners.md

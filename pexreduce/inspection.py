@@ -2,14 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from functools import partial
 from typing import Any, Literal, TypeVar
 
 import pandas as pd
 from numpy.typing import ArrayLike
 
 from pexreduce._runtime.boundary import any_frame
-from pexreduce._runtime.parts import Parts
 from pexreduce.core.spec import Spec
 from pexreduce.core.states import transition_column
 from pexreduce.errors import DataError, listing
@@ -25,11 +23,8 @@ from pexreduce.learners.glm import reports, term_effects
 from pexreduce.learners.glm.fitted_glm import FittedGLM
 from pexreduce.learners.wrappers.regressor import FittedRegressor
 from pexreduce.learners.wrappers.single_event import FittedSingleEvent
+from pexreduce.panel.visits import is_panel
 from pexreduce.prediction.source import RateSource
-from pexreduce.readers.check_spells import check_spells
-from pexreduce.table.cohort import Cohort
-from pexreduce.table.encode import encode
-from pexreduce.table.windows import expected_cohort
 
 F = TypeVar("F", bound=RateSource)
 
@@ -161,7 +156,9 @@ class Inspection(ABC):
         >>> model.test_proportionality(spells).query("p_value < 0.05")["term"].tolist()
         ['age', 'global']
         """
-        fits, cohorts = self._glms("test_proportionality()"), self._cohorts(spells)
+        if is_panel(spells):
+            raise DataError("Visits do not date the moves. Test s(time, by=x) by px.likelihood_ratio_test instead.")
+        fits, cohorts = self._glms("test_proportionality()"), self.fitted_.expected_cohorts(spells)
         return self._joined(proportionality_tests(fit, cohorts) for fit in fits)
 
     @any_frame
@@ -192,7 +189,7 @@ class Inspection(ABC):
             raise DataError(f"kind={kind!r} is unknown. Use {listing(_RESIDUALS)}.")
         estimates, spec = estimates_of(self._glms("residuals()")), self.fitted_.spec
         return (
-            self._cohorts(spells)
+            self.fitted_.expected_cohorts(spells)
             .map(lambda cohort: _joined((_RESIDUALS[kind](cohort, each) for each in estimates), spec))
             .frame()
         )
@@ -259,12 +256,6 @@ class Inspection(ABC):
 
     def _joined(self, frames: Iterable[pd.DataFrame]) -> pd.DataFrame:
         return _joined(frames, self.fitted_.spec)
-
-    def _cohorts(self, spells: pd.DataFrame) -> Parts[Cohort]:
-        """Encode spells, with the exposure that the rates expect where times are in steps."""
-        spec, plan, source = self.fitted_.spec, self.fitted_.plan, self.fitted_.source
-        cohorts = encode(check_spells(spells, spec.transitions), spec).map(partial(plan.checked, spec=spec))
-        return cohorts.map(partial(expected_cohort, rates=source.rates)).keep()
 
     def _ensembles(self, asked: str) -> dict[str, tuple[FittedBoosters, Ensemble]]:
         fits = self._fits(FittedBoosters, asked, "px.LightGBM or px.XGBoost").values()

@@ -119,6 +119,17 @@ def test_boosters_are_as_accurate_as_locally(kind):
     assert spread < 1.2 * local < 0.06
 
 
+def test_a_glm_on_visits():
+    cav, options = (
+        px.datasets.load_cav(),
+        {"id": "PTNUM", "time": "years", "transitions": {1: [2, 4], 2: [1, 3, 4], 3: [2, 4]}, "exact": 4},
+    )
+    local, spread = (px.from_visits(each, **options) for each in (cav, scattered(cav)))
+    first, second = (px.HazardModel(px.GLM("1")).fit(each) for each in (local, spread))
+    assert_frame_equal(first.summary(), second.summary(), atol=1e-4, rtol=1e-3)
+    assert second.score(spread) == pytest.approx(first.score(local))
+
+
 def test_a_data_error_on_a_worker_arrives_intact():
     spells = simulated(50)
     with pytest.raises(px.DataError, match=r"stops before it starts: 1 row \(id 7"):

@@ -4,6 +4,7 @@ from pexreduce.metrics.brier import brier_score, brier_scorer, integrated_brier_
 from pexreduce.metrics.calibration import calibration
 from pexreduce.metrics.concordance import auc, concordance, concordance_scorer
 from pexreduce.metrics.goodness_of_fit import log_likelihood, observed_expected
+from pexreduce.metrics.prevalence import prevalence
 
 __all__ = [
     "auc",
@@ -15,4 +16,5 @@ __all__ = [
     "integrated_brier_score",
     "log_likelihood",
     "observed_expected",
+    "prevalence",
 ]

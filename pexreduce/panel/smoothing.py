@@ -227,7 +227,7 @@ def _powers(
         stay[i] = max(1 - stay[i] / load, 0.0)
         v[0, i] = a[i]
         a[i] *= weight
-    while k < _MOST_TERMS and (k <= size or k < load or weight > 1e-13):
+    while k < _MOST_TERMS and (k <= size or k < load or weight > 1e-12):
         k += 1
         weight *= load / k
         poisson[k] = weight

@@ -11,7 +11,7 @@ from sklearn.linear_model import PoissonRegressor
 from sklearn.model_selection import cross_val_score
 
 import pexreduce as px
-from tests.support import RECOVERY, quietly, reference, values
+from tests.support import RECOVERY, quietly, reference, simulated, values
 
 CAV = [(1, 2), (1, 4), (2, 1), (2, 3), (2, 4), (3, 2), (3, 4)]
 BOTH = pd.DataFrame({"x": [0, 1]})
@@ -39,7 +39,8 @@ def test_cav_equals_msm(name, formula, options):
     visits = cav(**options)
     model = px.HazardModel(px.GLM(formula), px.Expander([0, 5, 20])).fit(visits)
     assert_allclose([model.log_likelihood_, model.score(visits) * 622], expected["log_likelihood"].iloc[0], atol=1e-4)
-    assert_allclose(model.summary()["estimate"], expected["estimate"], atol=1e-4)
+    # msm stops on the likelihood, which leaves a coefficient with a large error less exact.
+    assert (np.abs(values(model.summary()) - values(expected)) < 1e-4 * values(expected, "se").clip(min=1)).all()
     assert_allclose(model.summary()["se"], expected["se"], rtol=0.02)
 
 
@@ -126,6 +127,37 @@ def test_a_forecast_mixes_the_states_that_a_last_visit_allows():
     assert_allclose(values(model.forecast(now, [2], ci=0.95)), np.ravel(expected), atol=1e-9)
     assert_allclose(values(model.forecast(now, [2], by=[])), np.mean(expected, axis=0), atol=1e-9)
     assert_allclose(values(model.forecast(now.query("id > 1"), [2])), np.ravel(expected[1:]), atol=1e-9)
+
+
+def test_prevalence_shows_a_wrong_model():
+    visits = panel(gap=0.25)
+    right, wrong = (
+        px.HazardModel(px.GLM("x")).fit(each)
+        for each in (visits, visits.assign(start=visits["start"] * 2, stop=visits["stop"] * 2))
+    )
+    found, off = (px.metrics.prevalence(model, visits, [1, 2, 4]) for model in (right, wrong))
+    truth = np.mean([[expm(time * generator(x))[0] for time in (1, 2, 4)] for x in (0, 1)], axis=0).T.ravel()
+    assert_allclose(found[["observed", "expected"]].T, [truth, truth], atol=0.03)
+    assert (off["observed"] - off["expected"]).abs().max() > 0.15
+
+
+def test_dense_visits_give_the_fit_of_exact_times():
+    spells = simulated(150)
+    times = pd.DataFrame({"time": np.arange(0, 8, 0.02)})
+    seen = spells.merge(times, how="cross").query("start <= time < stop").rename(columns={"from_state": "state"})
+    deaths = spells.query("to_state == 2").assign(time=lambda d: d["stop"], state=2)
+    visits = px.from_visits(pd.concat([seen, deaths])[["id", "time", "state", "x"]], transitions=RECOVERY, exact=2)
+    dense, exact = (px.HazardModel(px.GLM("x")).fit(each).summary() for each in (visits, px.from_spells(spells)))
+    assert (np.abs(dense["estimate"] - exact["estimate"]) < 0.25 * exact["se"]).all()
+    assert_allclose(dense["se"], exact["se"], rtol=0.05)
+
+
+def test_tests_of_terms_and_residuals():
+    small, large = (px.HazardModel(px.GLM(formula)).fit(panel()) for formula in ("1", "x"))
+    test = px.likelihood_ratio_test(small, large)
+    assert_allclose(test[["lr_statistic", "df"]], [2 * (large.log_likelihood_ - small.log_likelihood_), 4])
+    assert list(large.test_terms()["p_value"] < 1e-6) == [True, False, False, False]
+    assert_allclose(large.residuals(panel()).groupby("transition", observed=True)["residual"].sum(), 0, atol=1e-3)
 
 
 def test_tuning_and_the_bootstrap():

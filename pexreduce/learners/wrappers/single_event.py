@@ -61,6 +61,8 @@ class SingleEvent(Learner):
 
     def fit_observed(self, task: Task) -> RateSource:
         """Fit a step function to the recorded times: its jumps are chances of moving, however coarse these are."""
+        if task.spec.at_visits:
+            raise DataError("SingleEvent needs dated moves, which visits lack. Use px.GLM or px.LightGBM.")
         if task.spec.background:
             raise DataError(
                 "SingleEvent takes only whole events, which background= divides. Use px.GLM, px.LightGBM or a "
