@@ -24,6 +24,7 @@ from pexreduce.model import HazardModel
 from pexreduce.panel.reading import from_intervals, from_visits
 from pexreduce.plots import plot, plot_calibration, plot_effect, plot_occupation, plot_overlap, plot_transitions
 from pexreduce.plots.contributions import plot_explanation, plot_partial_dependence
+from pexreduce.plots.prevalence_plot import plot_prevalence
 from pexreduce.prediction.hazards import Hazards
 from pexreduce.readers.add_covariates import add_covariates
 from pexreduce.readers.find_problems import find_problems
@@ -86,6 +87,7 @@ __all__ = [
     "plot_occupation",
     "plot_overlap",
     "plot_partial_dependence",
+    "plot_prevalence",
     "plot_transitions",
     "read_parquet",
     "stack",

@@ -142,8 +142,8 @@ def test_prevalence_shows_a_wrong_model():
 
 
 def test_dense_visits_give_the_fit_of_exact_times():
-    spells = simulated(150)
-    times = pd.DataFrame({"time": np.arange(0, 8, 0.02)})
+    spells = simulated(80)
+    times = pd.DataFrame({"time": np.arange(0, 8, 0.005)})
     seen = spells.merge(times, how="cross").query("start <= time < stop").rename(columns={"from_state": "state"})
     deaths = spells.query("to_state == 2").assign(time=lambda d: d["stop"], state=2)
     visits = px.from_visits(pd.concat([seen, deaths])[["id", "time", "state", "x"]], transitions=RECOVERY, exact=2)
