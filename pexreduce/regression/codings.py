@@ -7,6 +7,7 @@ import pandas as pd
 
 from pexreduce.regression.encoders import Encoder
 from pexreduce.regression.formula import Factor, Term
+from pexreduce.regression.tensors import tensor_blocks
 
 Coding = tuple[tuple[Factor, bool], ...]  # factors to multiply, each with whether its coding is reduced
 
@@ -16,6 +17,8 @@ def choose_codings(terms: Sequence[Term], encoders: Mapping[Factor, Encoder]) ->
     from formulaic import Formula
 
     codings = {term: [tuple((factor, False) for factor in term)] for term in terms}
+    for term in (term for term in terms if any(factor.margins for factor in term)):
+        codings[term] = [tuple((factor, False) for factor in each) for each in tensor_blocks(term, terms, encoders)]
     plain = [term for term in terms if not any(factor.is_penalised for factor in term)]
     # A centred number stands where the number itself would.
     names = [factor.name for term in plain for factor in term]

@@ -27,6 +27,7 @@ from pexreduce.regression.conditioning import Reduction, reduce_cells, reduce_fe
 from pexreduce.regression.encoders import Encoder, Levels
 from pexreduce.regression.formula import Factor, Term
 from pexreduce.regression.penalties import Penalty
+from pexreduce.regression.tensors import tensor_penalties
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +79,9 @@ class Design:
                 parts.append(self._multiply(by_cell, cells)[:, cell_column])
                 features.append(feature)
             self.terms[term] = np.arange(first, len(self.names))
+            if any(factor.margins for factor in term):
+                blocks = [tuple(factor for factor, _ in coding) for coding in codings]
+                self.penalties += [each.moved(self.terms[term]) for each in tensor_penalties(term, blocks, encoders)]
         self.feature = np.concatenate([np.empty(0, dtype=int), *features])
         self._slice(transitions, np.hstack([np.empty((len(cells), 0)), *parts]))
         self.reductions: list[Reduction] = []  # of the features
@@ -102,7 +106,7 @@ class Design:
         """Return the functions of the subject, the first being 1, or those of one term: (rows, features)."""
         features = np.zeros((self.n_features, len(frame)))
         for coding, first in self._by_subject.items():
-            if only is None or all(factor in only for factor, _ in coding):
+            if only is None or all(any(factor in each.parts for each in only) for factor, _ in coding):
                 columns = self._multiply(coding, frame).T
                 features[first : first + len(columns)] = columns
         for each in self.reductions:

@@ -6,6 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from functools import lru_cache, reduce
 from itertools import pairwise
+from math import prod
 from typing import Any, Literal
 
 from pexreduce.core.features import refuse_outcomes
@@ -13,13 +14,15 @@ from pexreduce.core.spec import CLOCK_COLUMNS, OUTCOME_COLUMNS, TRANSITION_COLUM
 from pexreduce.errors import DataError, column_hint, ensure_fits, listing
 
 BASIS_SIZE = 10
-_SPECIALS = ("s", "re", "offset")
+MARGIN_SIZE = 5
+_SPECIALS = ("s", "te", "re", "offset")
 _SMOOTH = "Write s(x) for a penalised spline, and s(x, by=z) for one that varies with z."
 _CATEGORY = "Write C(x), or C(x, contr.treatment('a')) to choose the reference level."
 _FROM_R = {
     **dict.fromkeys(("ns", "rcs", "nsk"), f"Write cr(x, df=4, constraints='center') for a natural spline. {_SMOOTH}"),
     **dict.fromkeys(("pspline", "lo"), _SMOOTH),
-    **dict.fromkeys(("te", "ti", "t2"), "Write s(x, by=z), or bs(x, df=4):bs(z, df=4) for a surface."),
+    "ti": "Write s(x) + s(z) + te(x, z). Beside those smooths, te() is the interaction alone.",
+    "t2": "Write te(x, z).",
     **dict.fromkeys(("factor", "as.factor", "ordered", "as.ordered", "relevel", "as.character"), _CATEGORY),
     **dict.fromkeys(("frailty", "frailty.gaussian", "frailty.gamma"), "Write re(group), a log-normal frailty."),
     **dict.fromkeys(("as.numeric", "as.integer"), "Write x.astype(float)."),
@@ -40,13 +43,19 @@ _FROM_R = {
 
 @dataclass(frozen=True)
 class Factor:
-    """A column, a transform of columns, a smooth ``s()``, a random effect ``re()`` or an ``offset()``."""
+    """A column, a transform of columns, a smooth ``s()`` or ``te()``, a random effect ``re()`` or an ``offset()``."""
 
     name: str
-    kind: Literal["column", "transform", "smooth", "random", "offset", "centred", "groups"]
+    kind: Literal["column", "transform", "smooth", "margin", "random", "offset", "centred", "groups"]
     variables: tuple[str, ...]
     code: str = ""  # Python in which variable i is called `_i`; empty for a bare column
     size: int = BASIS_SIZE
+    margins: tuple["Factor", ...] = ()  # of a tensor
+
+    @property
+    def parts(self) -> tuple["Factor", ...]:
+        """The factors that are encoded: a tensor's margins, or else itself."""
+        return self.margins or (self,)
 
     @property
     def is_penalised(self) -> bool:
@@ -89,7 +98,7 @@ def parse(formula: str, columns: Collection[str]) -> list[Term]:
         if len(term) > 1 and any(factor.is_offset for factor in term):
             raise DataError(f"{term_name(term)} multiplies an offset. Put the product inside offset().")
         if len(penalised) > 1:
-            raise DataError(f"{term_name(term)} multiplies two smooths or random effects. Use bs() for one of them.")
+            raise DataError(f"{term_name(term)} multiplies two smooths or random effects. Use te(), or bs() for one.")
         if penalised and penalised[0].kind == "smooth" and len(term) > 1:
             others = tuple(factor for factor in term if not factor.is_penalised)
             terms.setdefault(frozenset(others), others)
@@ -145,6 +154,8 @@ def _factors(part: Any, columns: Collection[str]) -> list[Factor]:
         if len(call.args) != 1 or call.keywords:
             raise DataError(f"{part.expr} is not understood. Write offset(np.log(x)) to multiply the rate by x.")
         return [_expression(call.args[0], _text(call), "offset", columns)]
+    if call.func.id == "te":
+        return _tensor(call, columns)
     is_smooth, options = call.func.id == "s", {keyword.arg: keyword.value for keyword in call.keywords}
     size = getattr(options.get("k"), "value", None if "k" in options else BASIS_SIZE)
     if (
@@ -153,12 +164,39 @@ def _factors(part: Any, columns: Collection[str]) -> list[Factor]:
         or not (isinstance(size, int) and size >= 3)
     ):
         raise DataError(
-            f"{part.expr} is not understood. Write s(x), s(x, by=z, k=10) with k of 3 or more, or re(group)."
+            f"{part.expr} is not understood. Write s(x), s(x, by=z, k=10) with k of 3 or more, or re(group). "
+            "A smooth of two numbers is te(x, z)."
         )
     ensure_fits(48.0 * size**2, f"A smooth with k={size:,}", "Use a smaller k=.")
-    by = [_expression(options["by"], _text(options["by"]), "transform", columns)] if "by" in options else []
     name = f"{call.func.id}({_text(call.args[0])})"
-    return [_expression(call.args[0], name, "smooth" if is_smooth else "random", columns, size), *by]
+    return [_expression(call.args[0], name, "smooth" if is_smooth else "random", columns, size), *_by(call, columns)]
+
+
+def _tensor(call: ast.Call, columns: Collection[str]) -> list[Factor]:
+    names, options = [_text(each) for each in call.args], {keyword.arg: keyword.value for keyword in call.keywords}
+    given = options.get("k", ast.Constant(MARGIN_SIZE))
+    sizes: list[Any] = [getattr(each, "value", None) for each in getattr(given, "elts", [given] * len(names))]
+    if not (
+        2 <= len(set(names)) == len(names) == len(sizes) <= 3
+        and set(options) <= {"by", "k"}
+        and all(isinstance(each, int) and each >= 3 for each in sizes)
+    ):
+        raise DataError(
+            f"{_text(call)} is not understood. Write te(x, z) or te(x, z, by=g, k=[5, 8]), with two or three "
+            "different numbers and each k 3 or more."
+        )
+    ensure_fits(48.0 * prod(sizes) ** 2, f"A smooth with {prod(sizes):,} coefficients", "Use a smaller k=.")
+    margins = tuple(
+        _expression(node, name, "margin", columns, size)
+        for node, name, size in zip(call.args, names, sizes, strict=True)
+    )
+    tensor = Factor(f"te({', '.join(names)})", "smooth", tuple(variables_of([margins])), margins=margins)
+    return [tensor, *_by(call, columns)]
+
+
+def _by(call: ast.Call, columns: Collection[str]) -> list[Factor]:
+    given = (keyword.value for keyword in call.keywords if keyword.arg == "by")
+    return [_expression(each, _text(each), "transform", columns) for each in given]
 
 
 def _expression(node: ast.expr, name: str, kind: Any, columns: Collection[str], size: int = BASIS_SIZE) -> Factor:

@@ -76,7 +76,9 @@ def proportionality_tests(fit: FittedGLM, cohorts: Parts[Cohort]) -> pd.DataFram
 def _constant_terms(design: Design) -> list[Term]:
     """List the fixed terms in covariates, other than those that the formula lets vary with a clock."""
     with_clocks = [
-        {factor.name for factor in term} for term in design.terms if set(variables_of([term])) & set(CLOCK_COLUMNS)
+        {each.name for factor in term for each in (factor, *factor.margins)}
+        for term in design.terms
+        if set(variables_of([term])) & set(CLOCK_COLUMNS)
     ]
     return [
         term

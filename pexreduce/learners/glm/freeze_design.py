@@ -14,6 +14,7 @@ from pexreduce.regression.design import Design, cell_table
 from pexreduce.regression.encoders import Encoder, Levels, Number, Offset
 from pexreduce.regression.formula import Factor, Term
 from pexreduce.regression.smooths import Smooth
+from pexreduce.regression.tensors import Margin
 from pexreduce.regression.transforms import Transform
 
 
@@ -21,15 +22,19 @@ def freeze_design(task: Task, transitions: list[int], terms: list[Term], sampled
     """Make the design of some transitions from the rows of the `sampled` ones."""
     sample = TableSample(task, sampled)
     freeze = partial(_encoder, task=task, transitions=transitions, sample=sample)
-    encoders = {each: freeze(each) for each in dict.fromkeys(factor for term in terms for factor in term)}
+    encoders = {each: freeze(each) for each in _parts(terms)}
     terms = free_of_origins(terms, encoders, sample)
-    design = Design(task.spec, transitions, terms, {factor: encoders[factor] for term in terms for factor in term})
-    if all(isinstance(each, Levels | Smooth) for each in design.encoders.values()):
+    design = Design(task.spec, transitions, terms, {each: encoders[each] for each in _parts(terms)})
+    if all(isinstance(each, Levels | Smooth | Margin) for each in design.encoders.values()):
         return design
     rows, exposed = sample.rows(terms, design.is_mixed), task.totals[1, transitions].ravel() > 0
     working = design.conditioned(rows, exposed)
     _check_precision(design, working, rows, exposed)
     return working
+
+
+def _parts(terms: list[Term]) -> list[Factor]:
+    return list(dict.fromkeys(part for term in terms for factor in term for part in factor.parts))
 
 
 def _encoder(factor: Factor, task: Task, transitions: list[int], sample: TableSample) -> Encoder:
@@ -49,6 +54,8 @@ def _encoder(factor: Factor, task: Task, transitions: list[int], sample: TableSa
         inner = Transform.of(factor, sample.repeated(factor))
     if factor.is_offset:
         return Offset(factor.name, inner)
+    if factor.kind == "margin":
+        return Margin.of(factor, inner, sample.distinct(factor)[0])
     if factor.kind != "smooth":
         return inner
     smooth = Smooth.of(factor, inner, sample.distinct(factor)[0])

@@ -60,7 +60,7 @@ def _scales(design: Design) -> np.ndarray:
         if any(factor.kind == "smooth" for factor in term)
     ]
     for term, columns in design.terms.items():
-        encoders = [design.encoders[factor] for factor in term if not factor.is_by_cell]
+        encoders = [design.encoders[part] for factor in term for part in factor.parts if not part.is_by_cell]
         if term and any({factor.name for factor in term} <= each for each in multipliers):
             scales[columns] = _CENTRING
         elif not all(each.spans_intercept for each in encoders):
@@ -76,11 +76,12 @@ def smooth_table(fit: FittedGLM) -> pd.DataFrame:
     rows = []
     for estimate in fit.estimates:
         design = estimate.design
-        for penalty, smoothness, freedom in zip(design.penalties, estimate.smoothness, estimate.freedom, strict=False):
-            edf = freedom + estimate.fitted[np.setdiff1d(penalty.columns, penalty.shrunk)].sum()
-            rows.append(
-                (estimate.label, penalty.name, edf, smoothness, smoothness**-0.5 if penalty.is_random else np.nan)
-            )
+        names = np.array([each.name for each in design.penalties])
+        for name, penalty in {each.name: each for each in design.penalties}.items():
+            own = np.flatnonzero(names == name)  # a tensor has a penalty for each margin
+            edf = estimate.freedom[own].sum() + estimate.fitted[np.setdiff1d(penalty.columns, penalty.shrunk)].sum()
+            smoothness = estimate.smoothness[own].prod() ** (1 / len(own))
+            rows.append((estimate.label, name, edf, smoothness, smoothness**-0.5 if penalty.is_random else np.nan))
         if design.frailty is not None:
             rows.append(
                 (

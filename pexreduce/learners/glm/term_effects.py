@@ -3,6 +3,7 @@
 With x a row of the design in which all other terms are 0, the share is x' beta and its variance x' V x.
 """
 
+import re
 from itertools import product
 from typing import Any
 
@@ -21,7 +22,7 @@ from pexreduce.regression.encoders import Centred, Levels, TwoGroups
 from pexreduce.regression.estimate import Estimate
 from pexreduce.regression.formula import Term, term_name, variables_of
 
-_CURVE_POINTS = 100
+_POINTS = {0: 100, 2: 40, 3: 12}  # along each number, by the margins of a tensor
 
 
 def term_effects(fit: FittedGLM, name: str, ci: float) -> pd.DataFrame:
@@ -54,11 +55,12 @@ def term_names(fit: FittedGLM) -> list[str]:
 
 
 def _same_name(term: Term, name: str) -> bool:
-    """Match a term as it is listed or, for a smooth, as it was written with by=."""
+    """Match a term as it is listed or, for a smooth, as it was written with by= and k=."""
     names = [term_name(term)]
     if len(term) == 2 and term[0].kind == "smooth":
         names.append(f"{term[0].name[:-1]},by={term[1].name})")
-    return name.replace(" ", "") in (each.replace(" ", "") for each in names)
+    without_size = re.sub(r",k=(\d+|[\[(][\d,]*[\])])(?=[,)])", "", name.replace(" ", ""))
+    return without_size in (each.replace(" ", "") for each in names)
 
 
 def _term_rows(fit: FittedGLM, estimate: Estimate, term: Term, transition: int) -> tuple[pd.DataFrame, FloatArray]:
@@ -70,7 +72,8 @@ def _term_rows(fit: FittedGLM, estimate: Estimate, term: Term, transition: int) 
     values: dict[str, Any] = {}
     units = []  # a bare number that multiplies something else is shown for one unit
     for variable in (each for each in variables if each not in clocks):
-        factor = next(each for each in term if variable in each.variables)
+        whole = next(each for each in term if variable in each.variables)
+        factor = next(each for each in whole.parts if variable in each.variables)
         encoder = design.encoders[factor]
         if isinstance(encoder, Levels) or spec.covariates[variable].levels is not None:
             values[variable] = encoder.levels if isinstance(encoder, Levels) else spec.covariates[variable].levels
@@ -81,11 +84,11 @@ def _term_rows(fit: FittedGLM, estimate: Estimate, term: Term, transition: int) 
                 f"{factor.name} makes a category of a number. Read its effects in summary(), or make the column "
                 "categorical."
             )
-        elif not factor.code and not factor.is_penalised and len(variables) > 1:
+        elif not factor.code and not whole.is_penalised and len(variables) > 1:
             units.append(variable)
             values[variable] = [1.0 + (encoder.centre if isinstance(encoder, Centred) else 0)]
         else:
-            values[variable] = np.linspace(*fit.ranges[variable], _CURVE_POINTS)
+            values[variable] = np.linspace(*fit.ranges[variable], _POINTS[len(whole.margins)])
     grid = pd.DataFrame(product(*values.values(), cells), columns=[*values, "cell "])
     cell = grid.pop("cell ").to_numpy()
     frame = side_by_side((spec.cell_frame, cell), (grid, np.arange(len(grid))))
