@@ -5,15 +5,17 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from pexreduce._runtime.arrays import as_before, following
 from pexreduce._runtime.boundary import any_frame
-from pexreduce._runtime.frames import differs
+from pexreduce._runtime.frames import as_floats, differs
 from pexreduce._runtime.parts import local
+from pexreduce.core.lags import lag_windows, read_edges, window_sums
 from pexreduce.core.states import canonical_transitions
 from pexreduce.core.stays import SPELL_COLUMNS, Stays
 from pexreduce.core.times import snap, snap_to
-from pexreduce.core.types import BoolArray, IntArray
+from pexreduce.core.types import BoolArray, FloatArray, IntArray
 from pexreduce.errors import DataError, counted, listing, warn
 from pexreduce.readers.check_spells import check_spells
 from pexreduce.readers.records import Records
@@ -32,6 +34,7 @@ def add_covariates(
     origin: Any = None,
     unit: str | None = None,
     transitions: Any = None,
+    lags: ArrayLike | None = None,
 ) -> pd.DataFrame:
     """Split spells where a covariate was measured. A value measured at t holds after t, never before.
 
@@ -48,6 +51,10 @@ def add_covariates(
     transitions : list of (from, to), optional
         Tells which states have an exit; by default those in which somebody spends time. A measurement at a record's
         last event is kept only if that event leads to such a state.
+    lags : array-like, optional
+        The edges of windows of lag, from 0, in the unit of the spells. The measurements are then amounts of exposure,
+        such as doses, and each gives a column for each window: ``dose_lags_0_to_7`` sums the doses of the last 7 days.
+        A last window holds all older ones. No row, or a blank, means no exposure.
 
     Returns
     -------
@@ -63,6 +70,12 @@ def add_covariates(
        id from_state to_state  start  stop  pulse
     0   1          0      NaN    0.0   4.0     70
     1   1          0        1    4.0   9.0     95
+    >>> px.add_covariates(spells, pd.DataFrame({"id": 1, "time": [1, 2], "dose": [10, 5]}), lags=[0, 7]).iloc[:, 3:]
+       start  stop  dose_lags_0_to_7  dose_lags_7_to_inf
+    0    0.0   1.0               0.0                 0.0
+    1    1.0   2.0              10.0                 0.0
+    2    2.0   8.0              15.0                 0.0
+    3    8.0   9.0               5.0                10.0
     """
     stays = local(check_spells(spells, transitions, closing=True), "add_covariates")
     records = Records(measurements, id)
@@ -73,10 +86,12 @@ def add_covariates(
     if clashes := [name for name in SPELL_COLUMNS if name in values]:
         raise DataError(f"Measurements are named like columns of the spells ({listing(clashes)}). Rename or drop them.")
     subject = _match_subjects(records, stays)
+    if lags is not None:
+        subject, exact, values = _in_windows(records, stays, subject, timescale.measure.whole(exact), read_edges(lags))
 
     # One integer orders rows by subject and then by time.
     (exact,) = snap(exact)
-    times = snap_to(timescale.measure.whole(exact), np.unique([stays.start, stays.stop]))
+    times = snap_to(timescale.measure.whole(exact) if lags is None else exact, np.unique([stays.start, stays.stop]))
     moments, rank = np.unique(np.concatenate([stays.start, stays.stop, times]), return_inverse=True)
     keys = np.concatenate([stays.subject, stays.subject, subject]) * len(moments) + rank
     start_key, stop_key, key = np.split(keys, [len(stays), 2 * len(stays)])
@@ -124,6 +139,32 @@ def add_covariates(
     if stays.entered is not None:
         split = replace(split, entered=split.follow_entries(stays.entered[parent]))
     return keep_news(split).to_frame()
+
+
+def _in_windows(
+    records: Records, stays: Stays, subject: IntArray, time: FloatArray, edges: FloatArray
+) -> tuple[IntArray, FloatArray, pd.DataFrame]:
+    """Turn amounts of exposure into measurements of their sums, which are 0 for everybody until the first."""
+    values = records.covariates()
+    if repeated := [name for name in lag_windows(stays.covariates) if name in values]:
+        raise DataError(f"The spells have windows of {listing(repeated)} already. Add all its exposures in one batch.")
+    if others := [name for name, column in values.items() if column.dtype.kind not in "biuf" and column.notna().any()]:
+        raise DataError(f"lags= sums amounts, and {listing(others)} is not numeric. Convert it, or leave it out.")
+    amounts = {str(name): as_floats(column) for name, column in values.items()}
+    if not amounts:
+        raise DataError("The measurements have no amounts to sum. Add a column of them, or of 1 to count exposures.")
+    for name, amount in amounts.items():
+        records.flag(np.flatnonzero(np.isinf(amount)), f"Column {name!r} is infinite", "Correct it.", name)
+    raise_problems(records.problems)
+
+    everybody, parts = np.arange(len(stays.ids)), []
+    before = np.full(len(everybody), min(stays.start.min(), time.min(initial=0)) - 2 * edges[-1])
+    for name, amount in amounts.items():
+        counts = (subject >= 0) & (np.abs(amount) > 0)
+        owner, moment, sums = window_sums(subject[counts], time[counts], amount[counts], name, edges)
+        parts += [(everybody, before, pd.DataFrame(0.0, everybody, sums.columns)), (owner, moment, sums)]
+    owners, moments, frames = zip(*parts, strict=True)
+    return np.concatenate(owners), np.concatenate(moments), pd.concat(frames, ignore_index=True)
 
 
 def _was_measured(stays: Stays, name: str) -> BoolArray:

@@ -6,22 +6,24 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from functools import lru_cache, reduce
 from itertools import pairwise
-from math import prod
+from math import inf, prod
 from typing import Any, Literal
 
 from pexreduce.core.features import refuse_outcomes
+from pexreduce.core.lags import closed_windows
 from pexreduce.core.spec import CLOCK_COLUMNS, OUTCOME_COLUMNS, TRANSITION_COLUMNS
 from pexreduce.errors import DataError, column_hint, ensure_fits, listing
 
 BASIS_SIZE = 10
 MARGIN_SIZE = 5
-_SPECIALS = ("s", "te", "re", "offset")
+_SPECIALS = ("s", "te", "lagged", "re", "offset")
 _SMOOTH = "Write s(x) for a penalised spline, and s(x, by=z) for one that varies with z."
 _CATEGORY = "Write C(x), or C(x, contr.treatment('a')) to choose the reference level."
 _FROM_R = {
     **dict.fromkeys(("ns", "rcs", "nsk"), f"Write cr(x, df=4, constraints='center') for a natural spline. {_SMOOTH}"),
     **dict.fromkeys(("pspline", "lo"), _SMOOTH),
     "ti": "Write s(x) + s(z) + te(x, z). Beside those smooths, te() is the interaction alone.",
+    "cumulative": "Make windows with px.add_covariates(spells, exposures, lags=[0, 7, 30]), and write lagged(x).",
     "t2": "Write te(x, z).",
     **dict.fromkeys(("factor", "as.factor", "ordered", "as.ordered", "relevel", "as.character"), _CATEGORY),
     **dict.fromkeys(("frailty", "frailty.gaussian", "frailty.gamma"), "Write re(group), a log-normal frailty."),
@@ -43,10 +45,10 @@ _FROM_R = {
 
 @dataclass(frozen=True)
 class Factor:
-    """A column, a transform of columns, a smooth ``s()`` or ``te()``, a random effect ``re()`` or an ``offset()``."""
+    """A column, a transform of columns, or a call of ``s``, ``te``, ``lagged``, ``re`` or ``offset``."""
 
     name: str
-    kind: Literal["column", "transform", "smooth", "margin", "random", "offset", "centred", "groups"]
+    kind: Literal["column", "transform", "smooth", "margin", "lagged", "random", "offset", "centred", "groups"]
     variables: tuple[str, ...]
     code: str = ""  # Python in which variable i is called `_i`; empty for a bare column
     size: int = BASIS_SIZE
@@ -60,7 +62,7 @@ class Factor:
     @property
     def is_penalised(self) -> bool:
         """Whether its coefficients are shrunk."""
-        return self.kind in ("smooth", "random")
+        return self.kind in ("smooth", "lagged", "random")
 
     @property
     def is_offset(self) -> bool:
@@ -156,6 +158,8 @@ def _factors(part: Any, columns: Collection[str]) -> list[Factor]:
         return [_expression(call.args[0], _text(call), "offset", columns)]
     if call.func.id == "te":
         return _tensor(call, columns)
+    if call.func.id == "lagged":
+        return _lagged(call, columns)
     is_smooth, options = call.func.id == "s", {keyword.arg: keyword.value for keyword in call.keywords}
     size = getattr(options.get("k"), "value", None if "k" in options else BASIS_SIZE)
     if (
@@ -192,6 +196,30 @@ def _tensor(call: ast.Call, columns: Collection[str]) -> list[Factor]:
     )
     tensor = Factor(f"te({', '.join(names)})", "smooth", tuple(variables_of([margins])), margins=margins)
     return [tensor, *_by(call, columns)]
+
+
+def _lagged(call: ast.Call, columns: Collection[str]) -> list[Factor]:
+    options = {keyword.arg: keyword.value for keyword in call.keywords}
+    size, low, high = (
+        getattr(options[name], "value", None) if name in options else default
+        for name, default in (("k", BASIS_SIZE), ("low", 0), ("high", inf))
+    )
+    if not (
+        len(call.args) == 1
+        and set(options) <= {"by", "k", "low", "high"}
+        and (isinstance(size, int) and size >= 3)
+        and (isinstance(low, int | float) and isinstance(high, int | float) and low < high)
+    ):
+        raise DataError(f"{_text(call)} is not understood. Write lagged(x), or lagged(x, by=g, k=10, low=7, high=90).")
+    exposure = _text(call.args[0])
+    windows = [each for each in closed_windows(exposure, columns) if low <= each.low and each.high <= high]
+    if not windows or low not in (0, windows[0].low) or high not in (inf, windows[-1].high):
+        raise DataError(f"low= and high= in {_text(call)} must be edges of the windows that px.add_covariates made.")
+    if any(first.high != second.low for first, second in pairwise(windows)):
+        raise DataError(f"The windows of {exposure!r} overlap or have a gap. Keep those of one px.add_covariates.")
+    limits = "".join(f", {name}={_text(options[name])}" for name in ("low", "high") if name in options)
+    factor = Factor(f"lagged({exposure}{limits})", "lagged", tuple(each.name for each in windows), size=size)
+    return [factor, *_by(call, columns)]
 
 
 def _by(call: ast.Call, columns: Collection[str]) -> list[Factor]:

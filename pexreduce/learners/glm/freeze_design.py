@@ -13,6 +13,7 @@ from pexreduce.learners.glm.varying_effects import free_of_origins
 from pexreduce.regression.design import Design, cell_table
 from pexreduce.regression.encoders import Encoder, Levels, Number, Offset
 from pexreduce.regression.formula import Factor, Term
+from pexreduce.regression.lagged import Lagged
 from pexreduce.regression.smooths import Smooth
 from pexreduce.regression.tensors import Margin
 from pexreduce.regression.transforms import Transform
@@ -43,6 +44,8 @@ def _encoder(factor: Factor, task: Task, transitions: list[int], sample: TableSa
         if factor.code:
             raise DataError(f"{factor.name} needs a bare column. Compute it beforehand.")
         return Levels(factor, pd.Index(np.asarray(sample.distinct(factor)[0][column])))
+    if factor.kind == "lagged":
+        return Lagged.of(factor)
     inner: Encoder = Number(column)
     if not factor.code:
         dtype = cell_table(spec, transitions)[column].dtype if factor.is_by_cell else spec.covariates[column].dtype

@@ -21,6 +21,7 @@ from pexreduce.regression.blocks import with_transition
 from pexreduce.regression.encoders import Centred, Levels, TwoGroups
 from pexreduce.regression.estimate import Estimate
 from pexreduce.regression.formula import Term, term_name, variables_of
+from pexreduce.regression.lagged import Lagged
 
 _POINTS = {0: 100, 2: 40, 3: 12}  # along each number, by the margins of a tensor
 
@@ -57,7 +58,7 @@ def term_names(fit: FittedGLM) -> list[str]:
 def _same_name(term: Term, name: str) -> bool:
     """Match a term as it is listed or, for a smooth, as it was written with by= and k=."""
     names = [term_name(term)]
-    if len(term) == 2 and term[0].kind == "smooth":
+    if len(term) == 2 and term[0].kind in ("smooth", "lagged"):
         names.append(f"{term[0].name[:-1]},by={term[1].name})")
     without_size = re.sub(r",k=(\d+|[\[(][\d,]*[\])])(?=[,)])", "", name.replace(" ", ""))
     return without_size in (each.replace(" ", "") for each in names)
@@ -66,7 +67,9 @@ def _same_name(term: Term, name: str) -> bool:
 def _term_rows(fit: FittedGLM, estimate: Estimate, term: Term, transition: int) -> tuple[pd.DataFrame, FloatArray]:
     """Return values of a term's columns, and the design's rows there with all other terms 0."""
     design, spec = estimate.design, estimate.design.spec
-    variables = [each for each in variables_of([term]) if each not in TRANSITION_COLUMNS]
+    lagged = next((each for each in map(design.encoders.get, term) if isinstance(each, Lagged)), None)
+    windows = lagged.factor.variables if lagged else ()
+    variables = [each for each in variables_of([term]) if each not in (*TRANSITION_COLUMNS, *windows)]
     clocks = [each for each in variables if each in CLOCK_COLUMNS]
     cells = spec.cell_frame[clocks].drop_duplicates().index if clocks else [0]
     values: dict[str, Any] = {}
@@ -84,7 +87,7 @@ def _term_rows(fit: FittedGLM, estimate: Estimate, term: Term, transition: int) 
                 f"{factor.name} makes a category of a number. Read its effects in summary(), or make the column "
                 "categorical."
             )
-        elif not factor.code and not whole.is_penalised and len(variables) > 1:
+        elif not factor.code and not whole.is_penalised and len(variables) + len(windows) > 1:
             units.append(variable)
             values[variable] = [1.0 + (encoder.centre if isinstance(encoder, Centred) else 0)]
         else:
@@ -95,6 +98,10 @@ def _term_rows(fit: FittedGLM, estimate: Estimate, term: Term, transition: int) 
     frame = frame.astype(
         {name: spec.covariates[name].dtype for name in values if spec.covariates[name].levels is not None}
     )
+    if lagged:  # one unit of exposure, in each window in turn
+        row, window = np.divmod(np.arange(len(frame) * len(windows)), len(windows))
+        unit = pd.DataFrame(np.eye(len(windows)), columns=windows).assign(lag=lagged.lags)
+        frame, cell, variables = side_by_side((frame, row), (unit, window)), cell[row], [*variables, "lag"]
     own, rows = design.slices[transition], np.zeros((len(frame), len(design)))
     features = design.features(with_transition(frame, spec, transition), only=term)
     rows[:, own.columns] = own.by_cell[cell] * features[:, own.feature] * np.isin(own.columns, design.terms[term])
