@@ -37,9 +37,9 @@ class Batch:
     def estimate(self) -> FloatArray:
         """The solution under the fitted rates: (keys, times, columns)."""
         if self.shares is not None and not len(self.schedule.unknown_subjects()):
-            return self.quantity.solve_pooled(self.schedule, self.shares)
+            return self.quantity.for_subjects(self.profiles, self.subjects).solve_pooled(self.schedule, self.shares)
         values = self._solve_known(self.schedule)
-        if np.isnan(values.sum()):
+        if np.isnan(values.sum()) and not self.quantity.may_be_unknown:
             raise self._unknown_error(np.isnan(values.sum(axis=(0, 1))))
         return self.pool(values)
 
@@ -85,11 +85,13 @@ class Batch:
 
     def _solve_known(self, schedule: Schedule) -> FloatArray:
         """Solve, with NaN for each value that changes with a rate that is unknown."""
-        solve = self.quantity.solve
+        subjects = np.resize(self.subjects, schedule.n_subjects)  # draws repeat them
+        solve = self.quantity.for_subjects(self.profiles, subjects).solve
         if not len(unknown := schedule.unknown_subjects()):
             return solve(schedule)
         values = solve(schedule.with_unknown_as(0.0))
         trial = 0.01 if schedule.jumps else 1 / (self.quantity.times[-1] or 1)
+        solve = self.quantity.for_subjects(self.profiles, subjects[unknown]).solve
         own, other = values[..., unknown], solve(schedule.take(unknown).with_unknown_as(trial))
         changes = np.abs(own - other) > 1e-9 * np.abs(own).max(axis=0) + 1e-12 * trial
         values[..., unknown] = np.where(changes, np.nan, own)

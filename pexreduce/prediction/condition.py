@@ -74,24 +74,31 @@ class Condition:
         return replace(self, roots=roots)
 
     def outside(self, spec: Spec, elapsed: FloatArray) -> dict[Axis, BoolArray]:
-        """Mark, for each clock, the (elapsed times, subjects) that no data stand behind."""
+        """Mark, for each clock, the (elapsed times, subjects) that no data stand behind. Subjects may share times."""
         marks = {}
         for axis in spec.axes:
             first, last = axis.cuts[[0, -1]] if self.method == "product" else axis.support
             begin = axis.reading(self.start, self.duration)
             slack = tolerance(np.array([first, last]), np.abs([first, last]) + np.abs(self.start).max()).max()
             earliest = axis.reading(self.start, np.zeros(1))  # later stays begin at a duration of 0
-            marks[axis] = (begin + elapsed[:, None] > last + slack) | (earliest < first - slack)
+            marks[axis] = (begin + elapsed.reshape(len(elapsed), -1) > last + slack) | (earliest < first - slack)
         return marks
+
+    def reach(self, spec: Spec) -> float:
+        """Return how long after the start there are data behind the rates."""
+        ends = [axis.cuts[-1] if self.method == "product" else axis.support[1] for axis in spec.axes]
+        return float(
+            min(end - axis.reading(self.start, self.duration).max() for end, axis in zip(ends, spec.axes, strict=True))
+        )
 
     def check_reach(self, spec: Spec, elapsed: FloatArray, who: str = "The query") -> None:
         """Refuse to go where no data stand behind the rates, unless asked to."""
         for axis, outside in self.outside(spec, elapsed).items():
             if outside.any() and not self.extrapolate:
                 begin = axis.reading(self.start, self.duration)
-                first, last = axis.support
+                (first, last), end = axis.support, begin + elapsed.reshape(len(elapsed), -1)
                 raise DataError(
-                    f"{who} spans {axis.name} {begin.min():g} to {begin.max() + elapsed.max():g}, but no data stand "
+                    f"{who} spans {axis.name} {begin.min():g} to {end.max():g}, but no data stand "
                     f"behind the rates outside the cuts {first:g} and {last:g}. Stay between them, or pass "
                     "extrapolate=True to hold the edge rates."
                 )

@@ -197,6 +197,7 @@ class Evaluation:
             return np.arange(len(profiles)), np.arange(len(profiles))
         condition = self.quantity.condition
         own = [pd.Series(values) for values in (condition.start, condition.duration) if len(values) > 1]
+        own += [profiles.frame[name] for name in self.quantity.columns]
         return distinct_rows(pd.concat([*own, profiles.features], axis=1) if own else profiles.features)
 
 

@@ -33,7 +33,7 @@ def check_future(future: pd.DataFrame, stays: Parts[Stays], covariates: list[str
             raise broken_rule(rule, future["id"][bad], "Correct or drop these rows.")
 
 
-def along_future(latest: Profiles, future: pd.DataFrame, start: FloatArray, reach: float | None) -> Profiles:
+def along_future(latest: Profiles, future: pd.DataFrame, start: FloatArray, reach: FloatArray | None) -> Profiles:
     """Hold each subject's latest covariates until a row of their future changes them.
 
     A future with stops must go on for `reach` after each subject's `start`, if that is given.
@@ -43,7 +43,7 @@ def along_future(latest: Profiles, future: pd.DataFrame, start: FloatArray, reac
     if future.empty:
         return latest
     if "stop" in future and reach is not None:
-        _check_coverage(future, subject, start[subject], start[subject] + reach)
+        _check_coverage(future, subject, start[subject], (start + reach)[subject])
     held = latest.frame.assign(id=np.arange(len(ids)), start=min(start.min(), future["start"].min()) - 1)
     changes = future.drop(columns="stop", errors="ignore").assign(id=subject)
     rows = pd.concat([held, changes]).sort_values(["id", "start"]).reset_index(drop=True)

@@ -36,6 +36,8 @@ _MOST_PIECES = 16  # into which one refinement divides a span
 class Hazard(FirstExit):
     """``h_k(t)``; at a cut, that of the interval that ends there."""
 
+    pools_by_mean = False
+
     @classmethod
     def narrow(cls, condition: Condition, spec: Spec) -> Condition:
         return replace(condition, method="exact")
@@ -61,6 +63,8 @@ class Hazard(FirstExit):
 
 class CumulativeHazard(FirstExit):
     """``H_k(t)``."""
+
+    pools_by_mean = False
 
     @cached
     def keys(self) -> Columns:

@@ -1,6 +1,7 @@
 """`Hazards`: the questions that fitted rates can answer."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, TypedDict, Unpack
 
 import numpy as np
@@ -13,17 +14,20 @@ from pexreduce._runtime.frames import column_names
 from pexreduce._runtime.parts import Parts, local
 from pexreduce.core.spec import Spec
 from pexreduce.core.times import snap_to
-from pexreduce.core.types import ColumnNames, FloatArray, State
-from pexreduce.errors import DataError, broken_rule, counted
+from pexreduce.core.types import ColumnNames, FloatArray, State, Transition
+from pexreduce.errors import DataError, broken_rule, counted, listing
 from pexreduce.prediction.averages import Averages
 from pexreduce.prediction.condition import Condition, read_times
 from pexreduce.prediction.contrasts import Contrast
 from pexreduce.prediction.evaluation import Evaluation
+from pexreduce.prediction.expected_value import Amount, Valuation
 from pexreduce.prediction.hazard_quantities import CumulativeHazard, Hazard
 from pexreduce.prediction.long_frames import Columns, long_frame, named
+from pexreduce.prediction.own_times import AtOwnTime
 from pexreduce.prediction.path_quantities import ExpectedTransitions, StateProbability, TimeInState
 from pexreduce.prediction.profiles import Profiles
-from pexreduce.prediction.quantities import TOLERANCE, CumulativeIncidence, Quantity, Survival
+from pexreduce.prediction.quantiles import Quantiles
+from pexreduce.prediction.quantities import TOLERANCE, CumulativeIncidence, Kind, Quantity, Survival
 from pexreduce.prediction.reachable import whole_graph
 from pexreduce.prediction.sampling import sample_paths
 from pexreduce.prediction.source import RateSource
@@ -52,7 +56,8 @@ class Hazards:
     """Rates for some subjects, from `HazardModel.predict`, `HazardModel.standardize` or `Expander.to_hazards`.
 
     Rates are predicted in batches when a query needs them. Each query takes `times` on the forward clock and the
-    keywords below, and returns a long frame with the value in `estimate`.
+    keywords below, and returns a long frame with the value in `estimate`. `times` may also name a column of `newdata`
+    with each subject's own time; averages then have no `time` column.
 
     Other Parameters
     ----------------
@@ -143,6 +148,79 @@ class Hazards:
         """
         return self._answer(ExpectedTransitions, times, keywords)
 
+    def expected_value(
+        self,
+        times: ArrayLike,
+        rewards: Mapping[State, Amount] | None = None,
+        payments: Mapping[Transition | str, Amount] | None = None,
+        discount: Amount = 0.0,
+        **keywords: Unpack[Keywords],
+    ) -> pd.DataFrame:
+        """Return the expected sum of rewards and payments since `start`: ``id, time, estimate``.
+
+        Each amount is a number or names a column of `newdata`. It needs `from_state` if subjects can begin in several
+        states.
+
+        Parameters
+        ----------
+        times : array-like or str
+            Where the sum ends, or a column with each subject's own end.
+        rewards : dict, optional
+            For some states, the amount for each unit of time in them.
+        payments : dict, optional
+            For some transitions, as ``(from, to)``, the amount each time they happen.
+        discount : float or str, default 0
+            An amount that comes t units of time after `start` counts ``(1 + discount) ** -t`` times.
+
+        Examples
+        --------
+        >>> expander = px.Expander(cuts=[0, 10], transitions=[("paying", "default")])
+        >>> loans = pd.DataFrame({"loss": [100, 500], "term": [10, 2]})
+        >>> hazards = expander.grid(loans).assign(rate=0.1).pipe(expander.to_hazards)
+        >>> hazards.expected_value("term", payments={("paying", "default"): "loss"}, discount=0.05).round(1)
+           id  time  estimate
+        0   0  10.0      52.0
+        1   1   2.0      86.5
+        """
+        valuation = Valuation.read(self._spec, rewards, payments, discount)
+        return self._answer(valuation.checked(lambda name: self._extremes(name)[0]), times, keywords)
+
+    def quantile(self, q: ArrayLike = 0.5, **keywords: Unpack[Keywords]) -> pd.DataFrame:
+        """Return the time by which each share `q` has left `from_state`: ``id, quantile, estimate``.
+
+        A group's is that of its survival curve. A share that is not reached within the data gives ``inf``, as does a
+        limit, and no contrast. With ``extrapolate=True`` the search goes on, at the last rates.
+
+        Examples
+        --------
+        >>> expander = px.Expander(cuts=[0, 10], transitions=[("alive", "dead")])
+        >>> expander.grid().assign(rate=0.1).pipe(expander.to_hazards).quantile([0.5, 0.9]).round(2)
+           id  quantile  estimate
+        0   0       0.5      6.93
+        1   0       0.9       inf
+        """
+        shares = np.atleast_1d(np.asarray(q))
+        if shares.dtype.kind != "f" or shares.ndim > 1 or not len(shares) or not ((shares > 0) & (shares < 1)).all():
+            raise DataError(
+                f"q must be shares between 0 and 1, such as [0.5], not {listing(shares.ravel()) or 'empty'}."
+            )
+        condition = self._condition(keywords).single(self._spec, "quantile")
+        by, contrast = self._grouping(keywords)
+        quantiles = Quantiles.of(self._evaluation(Survival(self._spec, condition, np.zeros(1)), keywords), shares)
+
+        def of_subjects(part: Profiles) -> pd.DataFrame:
+            columns = quantiles.per_subject(part)
+            _check_paths(part, condition, quantiles.needed(columns["estimate"]))
+            return long_frame({"id": part.ids}, {}, shares, columns, "quantile")
+
+        if by is None:
+            return in_kind(self._profiles.map(of_subjects).frame(), self._frame_kind)
+        groups, columns, last = quantiles.averaged(
+            lambda each: Averages.of(each, self._profiles, by, self._arms), contrast
+        )
+        self._check_paths(condition, lambda part: last)
+        return in_kind(long_frame(groups, {}, shares, columns, "quantile"), self._frame_kind)
+
     def sample(
         self,
         end: float,
@@ -178,7 +256,7 @@ class Hazards:
             or not len(spec.exits(condition.roots[0].state))
         ):
             raise DataError("sample needs one end after the start, and a from_state that has exits.")
-        predictor = Evaluation(self._quantity(StateProbability, condition, ends, TOLERANCE), self._source).predictor
+        predictor = Evaluation(self._quantity(StateProbability, condition, ends), self._source).predictor
         return in_kind(
             sample_paths(predictor, local(self._profiles, "sample"), ends[0], random_state), self._frame_kind
         )
@@ -186,28 +264,35 @@ class Hazards:
     def _ratio(self, times: ArrayLike, keywords: Keywords) -> pd.DataFrame:
         """Divide the first subject's hazards by the second's."""
         at = np.unique(read_times(times))
-        evaluation = self._evaluation(Hazard, at, keywords)
+        evaluation = self._evaluation(self._quantity(Hazard, self._condition(keywords), at), keywords)
         rates = evaluation.replicated(local(self._profiles, "hazard_ratio"), np.arange(2))
         with np.errstate(divide="ignore", invalid="ignore"):
             ratios = evaluation.summarise(rates[..., :1] / rates[..., 1:])
         return long_frame(pd.DataFrame(index=[0]), evaluation.quantity.keys, at, named(ratios))
 
-    def _answer(self, kind: type[Quantity], times: ArrayLike, keywords: Keywords) -> pd.DataFrame:
-        asked = read_times(times)
-        distinct, place = np.unique(asked, return_inverse=True)
-        evaluation = self._evaluation(kind, distinct, keywords)
+    def _answer(self, kind: Kind, times: ArrayLike, keywords: Keywords) -> pd.DataFrame:
+        condition, tolerance = self._condition(keywords), keywords.get("tolerance", TOLERANCE)
         by, contrast = self._grouping(keywords)
+        if isinstance(times, str):
+            asked, place, quantity = None, None, self._at_own_times(kind, condition, times, tolerance)
+        else:
+            distinct, order = np.unique(asked := read_times(times), return_inverse=True)
+            place = None if np.array_equal(asked, distinct) else order
+            quantity = self._quantity(kind, condition, distinct, tolerance)
+        evaluation = self._evaluation(quantity, keywords)
 
-        def to_frame(subjects: Columns, columns: dict[str, FloatArray]) -> pd.DataFrame:
-            if not np.array_equal(asked, distinct):
-                columns = {name: values[..., place] for name, values in columns.items()}
-            return long_frame(subjects, evaluation.quantity.keys, asked, columns)
+        def to_frame(subjects: Columns, columns: dict[str, FloatArray], at: FloatArray | None) -> pd.DataFrame:
+            in_order = columns if place is None else {name: values[..., place] for name, values in columns.items()}
+            return long_frame(subjects, quantity.keys, at, in_order)
+
+        def of_subjects(part: Profiles) -> pd.DataFrame:
+            at = part.numbers(times, np.arange(len(part)))[:, None] if isinstance(times, str) else asked
+            return to_frame({"id": part.ids}, named(evaluation.per_subject(part)), at)
 
         if by is None:
-            parts = self._profiles.map(lambda part: to_frame({"id": part.ids}, named(evaluation.per_subject(part))))
-            return in_kind(parts.frame(), self._frame_kind)
+            return in_kind(self._profiles.map(of_subjects).frame(), self._frame_kind)
         averages = Averages.of(evaluation, self._profiles, by, self._arms)
-        return in_kind(to_frame(*averages.results(contrast)), self._frame_kind)
+        return in_kind(to_frame(*averages.results(contrast), asked), self._frame_kind)
 
     def _grouping(self, keywords: Keywords) -> tuple[list[str] | None, Contrast | None]:
         """Return the columns to average within, or None for each subject's own results, and any contrast."""
@@ -218,35 +303,60 @@ class Hazards:
             raise DataError("contrast= compares the values of the last standardised column. List two or more.")
         return by, Contrast.named(keywords.get("contrast"), arms.shown)
 
-    def _evaluation(self, kind: type[Quantity], times: FloatArray, keywords: Keywords) -> Evaluation:
+    def _condition(self, keywords: Keywords) -> Condition:
         if unknown := set(keywords) - set(Keywords.__annotations__):
             raise TypeError(f"Unknown keywords {sorted(unknown)}. Queries take {list(Keywords.__annotations__)}.")
         own: dict[str, Any] = {name: value for name, value in keywords.items() if name not in _NOT_CONDITIONS}
-        condition = kind.narrow(Condition.of(self._spec, **own), self._spec)
-        quantity = self._quantity(kind, condition, times, keywords.get("tolerance", TOLERANCE))
+        return Condition.of(self._spec, **own)
+
+    def _evaluation(self, quantity: Quantity, keywords: Keywords) -> Evaluation:
         return Evaluation(quantity, self._source, self._uncertainty, keywords.get("ci"))
 
-    def _quantity(self, kind: type[Quantity], condition: Condition, times: FloatArray, tolerance: float) -> Quantity:
-        """Count sorted times from the start, and check that the rates and covariates reach that far."""
-        start, steps = condition.start[0], self._spec.steps
+    def _quantity(self, kind: Kind, condition: Condition, times: FloatArray, tolerance: float = TOLERANCE) -> Quantity:
+        """Return the quantity at sorted times, if the rates and the covariates reach that far."""
+        quantity = self._within_reach(kind, condition, times, tolerance)
+        last = min(times[-1], condition.start[0] + quantity.times[-1])
+        self._check_paths(condition, lambda part: last)
+        return quantity
+
+    def _at_own_times(self, kind: Kind, condition: Condition, column: str, tolerance: float) -> Quantity:
+        both = self._within_reach(kind, condition, np.array(self._extremes(column)), tolerance)
+        self._check_paths(condition, lambda part: part.numbers(column, np.arange(len(part))))
+        return AtOwnTime.like(replace(both, elapsed=both.elapsed[1:]), column, condition.start[0])
+
+    def _within_reach(self, kind: Kind, condition: Condition, times: FloatArray, tolerance: float) -> Quantity:
+        """Count sorted times from the start, and check that the rates reach that far."""
+        spec, start, steps = self._spec, condition.start[0], self._spec.steps
+        condition = kind.narrow(condition, spec)
         elapsed: FloatArray = snap_to(times, condition.start) - start
         if elapsed[0] < (-steps.slack * steps.size if steps else 0):
             raise DataError(
                 f"Time {times[0]:g} lies before the start, {start:g}. Times count from the origin: ask for later "
                 "ones, or set start=."
             )
-        quantity = kind.of(self._spec, condition, elapsed.clip(min=0), tolerance)
-        condition.check_reach(self._spec, quantity.times)
-        if self._has_paths and not condition.extrapolate:
-            first, last = start + condition.lag, min(times[-1], start + quantity.times[-1])
-            for ids in self._profiles.gather(lambda profiles: profiles.ids[profiles.uncovered(first, last)]):
-                if len(ids):
-                    rule = f"Covariate paths do not cover time {first:g} to {last:g}"
-                    raise broken_rule(
-                        rule, ids, "Extend them, or pass extrapolate=True to carry the nearest values on."
-                    )
+        quantity = kind.of(spec, condition, elapsed.clip(min=0), tolerance)
+        condition.check_reach(spec, quantity.times)
         return quantity
+
+    def _check_paths(self, condition: Condition, ends: Callable[[Profiles], FloatArray | float]) -> None:
+        if self._has_paths and not condition.extrapolate:
+            self._profiles.gather(lambda part: _check_paths(part, condition, ends(part)))
+
+    def _extremes(self, column: str) -> tuple[float, float]:
+        least, greatest = zip(*self._profiles.gather(lambda part: part.extremes(column)), strict=True)
+        return min(least), max(greatest)
 
     @cached
     def _has_paths(self) -> bool:
         return any(self._profiles.gather(lambda profiles: profiles.subject is not None))
+
+
+def _check_paths(profiles: Profiles, condition: Condition, end: FloatArray | float) -> None:
+    """Refuse covariate paths that do not last from the start to this end, or to each subject's own."""
+    first = condition.start[0] + condition.lag
+    if not condition.extrapolate and (short := profiles.uncovered(first, end)).any():
+        raise broken_rule(
+            f"Covariate paths do not cover time {first:g} to {np.broadcast_to(end, len(short))[short].max():g}",
+            profiles.ids[short],
+            "Extend them, or pass extrapolate=True to carry the nearest values on.",
+        )

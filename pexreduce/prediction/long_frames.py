@@ -19,28 +19,33 @@ def count_rows(columns: Columns) -> int:
 
 
 def long_frame(
-    subjects: Columns, keys: Columns, times: FloatArray, values: dict[str, Any], time: str = "time"
+    subjects: Columns, keys: Columns, times: FloatArray | None, values: dict[str, Any], time: str = "time"
 ) -> pd.DataFrame:
-    """Lay out values of shape (subjects, keys, times), one row each."""
+    """Lay out values of shape (subjects, keys, times), one row each. Without `times`, one time has no column."""
     if clashes := [name for name in subjects if name in (*keys, time, *values)]:
         raise DataError(f"by= names {listing(clashes)}, which the result has a column for already. Rename it.")
-    n_keys, n_subjects = count_rows(keys), count_rows(subjects)
+    n_keys, n_subjects, n_times = count_rows(keys), count_rows(subjects), 1 if times is None else times.shape[-1]
 
     def tiled(column: pd.Categorical) -> Any:
         if column.categories.dtype.kind == "i":  # numbered states stay plain numbers
-            return np.tile(np.asarray(column).repeat(len(times)), n_subjects)
-        codes = np.tile(column.codes.repeat(len(times)), n_subjects)
+            return np.tile(np.asarray(column).repeat(n_times), n_subjects)
+        codes = np.tile(column.codes.repeat(n_times), n_subjects)
         return pd.Categorical.from_codes(codes, dtype=column.dtype, validate=False)
 
     return pd.DataFrame(
         {
-            **{name: values_of(column).repeat(n_keys * len(times)) for name, column in subjects.items()},
+            **{name: values_of(column).repeat(n_keys * n_times) for name, column in subjects.items()},
             **{name: tiled(getattr(column, "array", column)) for name, column in keys.items()},
-            time: np.tile(times, n_subjects * n_keys),
+            **({} if times is None else {time: _timed(times, n_subjects, n_keys)}),
             **{name: each.reshape(-1) for name, each in values.items()},
         },
         copy=False,
     )
+
+
+def _timed(times: FloatArray, n_subjects: int, n_keys: int) -> FloatArray:
+    """Lay out times that are shared, (times,), or each subject's own, (subjects, 1)."""
+    return np.tile(times, n_subjects * n_keys) if times.ndim == 1 else times.repeat(n_keys)
 
 
 def state_keys(states: Any, from_states: Any = None) -> pd.DataFrame:

@@ -53,6 +53,13 @@ class WholePath(Quantity):
         return steps.size if steps and steps.moves == "one" and can_move_again else 0.0
 
     @property
+    def lattice(self) -> FloatArray:
+        """In steps, the start and the end of each whole one."""
+        assert self.spec.steps is not None
+        steps = self.spec.steps.of_durations()
+        return steps.point(np.arange(round(float(steps.floor(self.elapsed[-1])) / steps.size) + 1))
+
+    @property
     def takes_factors(self) -> bool:
         return True
 
@@ -123,9 +130,7 @@ class _TimeInSteps(WholePath):
 
     @cached
     def times(self) -> FloatArray:
-        assert self.spec.steps is not None
-        steps = self.spec.steps.of_durations()
-        return steps.point(np.arange(round(float(steps.floor(self.elapsed[-1])) / steps.size) + 1))
+        return self.lattice
 
     @property
     def n_working_values(self) -> int:

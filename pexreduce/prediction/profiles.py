@@ -11,7 +11,7 @@ from pexreduce._runtime.arrays import as_before, following, previous, runs
 from pexreduce._runtime.frames import as_floats, grouping_columns
 from pexreduce.core.times import snap
 from pexreduce.core.types import BoolArray, FloatArray, IntArray
-from pexreduce.errors import DataError, broken_rule, listing
+from pexreduce.errors import DataError, broken_rule, column_hint, listing
 from pexreduce.readers.records import Records
 from pexreduce.readers.validation.problems import raise_problems
 
@@ -96,16 +96,33 @@ class Profiles:
 
     def groups(self, by: Sequence[str]) -> pd.DataFrame:
         """Return each subject's values of these columns."""
-        columns = grouping_columns(self.frame, by)
+        return self._fixed(grouping_columns(self.frame, by), "by={!r}", "Group by a fixed column.")
+
+    def numbers(self, name: str, subjects: IntArray) -> FloatArray:
+        """Return these subjects' values of a column that `extremes` has checked."""
+        return as_floats(self.frame[name].take(self.first_rows(subjects)))
+
+    def extremes(self, name: str) -> tuple[float, float]:
+        """Check that a column has one finite number for each subject, and return the least and the greatest."""
+        if name not in self.frame:
+            raise DataError(f"The frame has no column {name!r}. {column_hint([name], self.frame.columns)}")
+        column = self._fixed(self.frame[[name]], "{!r}", "Use a column with one value for each subject.")[name]
+        if column.dtype.kind not in "biuf" and len(column):
+            raise DataError(f"The column {name!r} must hold numbers, not {column.dtype}. Convert it.")
+        values = as_floats(column)
+        if (bad := ~np.isfinite(values)).any():
+            raise broken_rule(f"{name!r} is missing or infinite", self.ids[bad], "Fill it in.")
+        return values.min(initial=np.inf), values.max(initial=-np.inf)
+
+    def _fixed(self, columns: pd.DataFrame, what: str, repair: str) -> pd.DataFrame:
+        """Reduce columns to one row a subject, or refuse."""
         if self.subject is None:
             return columns
         first = self.first_rows(np.arange(len(self)))
         for name, column in columns.items():
             codes = pd.factorize(column)[0]
             if (changes := codes != codes[first][self.subject]).any():
-                raise broken_rule(
-                    f"by={name!r} changes along a covariate path", self.row_ids(changes), "Group by a fixed column."
-                )
+                raise broken_rule(f"{what.format(name)} changes along a covariate path", self.row_ids(changes), repair)
         return columns.iloc[first].reset_index(drop=True)
 
     def case_weights(self) -> FloatArray:
@@ -119,9 +136,10 @@ class Profiles:
             raise broken_rule(rule, self.ids[bad], "Correct it, or drop the column for a plain average.")
         return weights
 
-    def uncovered(self, start: float, end: float) -> BoolArray:
-        """Mark the subjects whose path does not span these times."""
+    def uncovered(self, start: float, end: FloatArray | float) -> BoolArray:
+        """Mark the subjects whose path does not span these times. Each may have their own end."""
         if self.subject is None or self.start is None or self.stop is None:
             return np.zeros(len(self), dtype=bool)
-        covered = np.bincount(self.subject, self.stop.clip(start, end) - self.start.clip(start, end), len(self))
+        last = np.broadcast_to(end, len(self))[self.subject]
+        covered = np.bincount(self.subject, self.stop.clip(start, last) - self.start.clip(start, last), len(self))
         return covered < (end - start) * (1 - 1e-9)

@@ -12,17 +12,18 @@ they change at the ends of steps. See `path_quantities` and `hazard_quantities` 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 from scipy import sparse
 
 from pexreduce._runtime.caching import cached
 from pexreduce.core.spec import Spec
-from pexreduce.core.types import FloatArray
+from pexreduce.core.types import FloatArray, IntArray
 from pexreduce.errors import DataError
 from pexreduce.prediction.condition import Condition
 from pexreduce.prediction.long_frames import Columns, count_rows
+from pexreduce.prediction.profiles import Profiles
 from pexreduce.prediction.reachable import build_graph
 from pexreduce.solvers.graph import Graph
 from pexreduce.solvers.quantity import Functional
@@ -40,6 +41,14 @@ class Expectations(NamedTuple):
     to_keys: FloatArray  # (keys, outputs at one time)
 
 
+class Kind(Protocol):
+    """What a query asks for: a class of quantities, or one with settings."""
+
+    def narrow(self, condition: Condition, spec: Spec) -> Condition: ...
+
+    def of(self, spec: Spec, condition: Condition, elapsed: FloatArray, tolerance: float) -> "Quantity": ...
+
+
 @dataclass(frozen=True, eq=False)
 class Quantity(ABC):
     """One query, for any subjects. `elapsed` are its sorted times, counted from the start."""
@@ -48,6 +57,9 @@ class Quantity(ABC):
     condition: Condition
     elapsed: FloatArray
     tolerance: float = TOLERANCE
+
+    pools_by_mean: ClassVar[bool] = True
+    may_be_unknown: ClassVar[bool] = False  # whether a value that needs an unknown rate is NaN, and no error
 
     def __post_init__(self) -> None:
         if not self.tolerance > 0:
@@ -113,6 +125,15 @@ class Quantity(ABC):
     def is_exact(self) -> bool:
         """Whether the solution is exact but for rounding error."""
         return True
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns of `newdata` that it depends on, besides the rates."""
+        return []
+
+    def for_subjects(self, profiles: Profiles, subjects: IntArray) -> Self:
+        """Return it ready to solve a schedule of these subjects."""
+        return self
 
     @abstractmethod
     def solve(self, schedule: Schedule) -> FloatArray:
