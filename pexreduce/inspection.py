@@ -13,6 +13,7 @@ from pexreduce.core.states import transition_column
 from pexreduce.errors import DataError, listing
 from pexreduce.learners.boosting.fitted_boosters import Ensemble, FittedBoosters
 from pexreduce.learners.diagnostics.hazard_ratios import hazard_ratios
+from pexreduce.learners.diagnostics.lag_effects import lag_effects
 from pexreduce.learners.diagnostics.likelihood_ratio import likelihood_ratio
 from pexreduce.learners.diagnostics.nesting import estimates_of
 from pexreduce.learners.diagnostics.proportionality import proportionality_tests
@@ -218,6 +219,27 @@ class Inspection(ABC):
                 "results_ needs one formula without s() or re(). Use summary() and smooth_summary()."
             )
         return reports.statsmodels_results(fits[0])
+
+    @any_frame
+    def lag_effects(self, spells: pd.DataFrame, exposure: str, amount: float = 1.0) -> pd.DataFrame:
+        """Return the effect of some more exposure in each window of lag, for any learner.
+
+        Parameters
+        ----------
+        spells : DataFrame
+            With windows from ``add_covariates(lags=)``. The effect is averaged over their follow-up.
+        exposure : str
+            The name of the measurement.
+        amount : float, default 1
+            What is added to one window at a time. Trees need an amount like those in the data.
+
+        Returns
+        -------
+        DataFrame
+            ``transition, lag, estimate``: the window's midpoint, and the log of the ratio of expected events. For a
+            GLM's ``lagged()`` term, `term_effects` gives the same with intervals.
+        """
+        return self._joined([lag_effects(self.fitted_, self._cohorts(spells), exposure, amount)])
 
     def feature_importances(self) -> pd.DataFrame:
         """Rank a booster's features by the share of deviance that they explain, in its start and its trees together.

@@ -22,6 +22,7 @@ from pexreduce.prediction.expected_value import Valuation
 from pexreduce.prediction.future import along_future
 from pexreduce.prediction.long_frames import Columns, count_rows, long_frame, named, state_keys
 from pexreduce.prediction.own_times import AtOwnTime
+from pexreduce.prediction.past_exposures import with_ageing
 from pexreduce.prediction.path_quantities import StateProbability
 from pexreduce.prediction.profiles import Profiles
 from pexreduce.prediction.quantities import TOLERANCE, Kind
@@ -142,7 +143,7 @@ class Forecaster:
             duration = np.where(stays.target[last] >= 0, 0, stop - stays.entry_times(spec.transitions)[last])
         latest = _latest(stays)
         queries = [
-            self._query(own[alike], root, latest, stop, duration, lag)
+            self._query(own[alike], root, stays, latest, stop, duration, lag)
             for root, own in self._by_node(stays, last)
             for alike, lag in self._by_lag(stop[own])
         ]
@@ -154,6 +155,7 @@ class Forecaster:
         self,
         own: IntArray,
         root: Node,
+        stays: Stays,
         latest: pd.DataFrame,
         stop: FloatArray,
         duration: FloatArray,
@@ -175,8 +177,8 @@ class Forecaster:
         needed = spec.steps.of_durations().floor(lag + horizons) if spec.steps else horizons
         outside = np.logical_or.reduce(list(condition.outside(spec, needed).values())).T
         condition.check_reach(spec, needed, f"The forecast for id {listing(ids[outside.any(axis=1)])}")
-        if self.future is not None:
-            profiles = along_future(profiles, self.future, stop, None if self.extrapolate else horizons.max(axis=0))
+        if (future := with_ageing(self.future, spec, stays, own, horizons.max())) is not None:
+            profiles = along_future(profiles, future, stop, None if self.extrapolate else horizons.max(axis=0))
             for name in self.columns:
                 profiles.extremes(name)  # refuses changes
         return _Query(own, self._evaluation(condition, elapsed), self.encode(profiles), outside)

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from pexreduce._runtime.parts import Parts
+from pexreduce.core.lags import lag_windows
 from pexreduce.core.stays import Stays
 from pexreduce.core.types import FloatArray, IntArray
 from pexreduce.errors import DataError, broken_rule, column_hint, listing
@@ -17,6 +18,7 @@ def check_future(future: pd.DataFrame, stays: Parts[Stays], covariates: list[str
             f"future lacks {listing(absent)}. Give one row for each change: id, start and the new values. "
             f"{column_hint(absent, future.columns)}"
         )
+    covariates = [*covariates, *lag_windows(covariates)]
     if not any(name in future for name in covariates):
         raise DataError(
             f"future has none of the model's covariates, [{listing(covariates, 30)}]. Add those that change. "
@@ -43,7 +45,9 @@ def along_future(latest: Profiles, future: pd.DataFrame, start: FloatArray, reac
     if future.empty:
         return latest
     if "stop" in future and reach is not None:
-        _check_coverage(future, subject, start[subject], (start + reach)[subject])
+        has_stop = future["stop"].notna().to_numpy()  # changes of the windows of lag have none
+        own = subject[has_stop]
+        _check_coverage(future[has_stop], own, start[own], (start + reach)[own])
     held = latest.frame.assign(id=np.arange(len(ids)), start=min(start.min(), future["start"].min()) - 1)
     changes = future.drop(columns="stop", errors="ignore").assign(id=subject)
     rows = pd.concat([held, changes]).sort_values(["id", "start"]).reset_index(drop=True)

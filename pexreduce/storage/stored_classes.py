@@ -139,7 +139,7 @@ STORED: dict[str, Stored] = {
     "design_slice": Stored("regression.design:Slice", "columns by_cell feature"),
     "reduction": Stored("regression.conditioning:Reduction", "column others weights noise"),
     "penalty": Stored("regression.penalties:Penalty", "name columns shrunk is_random matrix"),
-    "factor": Stored("regression.formula:Factor", "name kind variables code size"),
+    "factor": Stored("regression.formula:Factor", "name kind variables code size margins"),
     "number": Stored("regression.encoders:Number", "name"),
     "centred": Stored("regression.encoders:Centred", "inner centre"),
     "offset": Stored("regression.encoders:Offset", "name inner"),
@@ -147,6 +147,8 @@ STORED: dict[str, Stored] = {
     "levels": Stored("regression.encoders:Levels", "factor levels"),
     "transform": Stored("regression.transforms:Transform", "factor state categories labels"),
     "smooth": Stored("regression.smooths:Smooth", "factor inner spline scale line spikes"),
+    "margin": Stored("regression.tensors:Margin", "name inner spline scale roughness"),
+    "lagged": Stored("regression.lagged:Lagged", "factor lags basis"),
     "spline": Stored("regression.splines:Spline", "low span knots values"),
     "asinh": Stored("regression.splines:Asinh", "centre width"),
     # Boosters
