@@ -1,4 +1,4 @@
-"""The adjoint pass on the forward clock: Kolmogorov's backward equation. The symbols are those of `markov`.
+"""The adjoint pass on the forward clock: Kolmogorov's backward equation. The symbols are those of `exponential`.
 
 Let x run from 0 at the end of a piece to 1 at its start. The column vector of values solves ``dV/dx = A V + b``, where
 ``b[i] = w r[i] + sum of w h c over the exits of i`` holds the running rewards r and the payments c. As a power series,
@@ -22,9 +22,11 @@ from scipy.linalg import expm
 
 from pexreduce._runtime.compiling import compiled
 from pexreduce.core.types import FloatArray, IntArray
+from pexreduce.solvers.exponential import fill_generator, horner_step, n_terms
 from pexreduce.solvers.graph import Graph
 from pexreduce.solvers.lookup import aligned_zeros
-from pexreduce.solvers.markov import Pieces, fill_generator, horner_step, n_terms, propagate, stiff_apart
+from pexreduce.solvers.markov import propagate
+from pexreduce.solvers.pieces import Pieces, stiff_apart
 from pexreduce.solvers.quantity import Functional
 from pexreduce.solvers.schedule import Schedule
 
