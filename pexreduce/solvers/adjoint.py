@@ -15,10 +15,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pexreduce.core.types import FloatArray, IntArray
+from pexreduce.core.types import FloatArray
 from pexreduce.solvers.discrete_adjoint import discrete_gradient
 from pexreduce.solvers.graph import Graph
-from pexreduce.solvers.markov_adjoint import markov_gradients
+from pexreduce.solvers.markov_adjoint import markov_gradient, markov_gradient_sums
 from pexreduce.solvers.quantity import Functional
 from pexreduce.solvers.renewal_adjoint import renewal_gradient
 from pexreduce.solvers.schedule import Schedule
@@ -36,9 +36,9 @@ def gradient(
     """
     n_edges, n_intervals, n_durations, _ = schedule.values.shape
     order, n = np.argsort(-functional.time, kind="stable"), schedule.n_subjects
-    found = np.zeros((n_intervals * n_durations, len(functional), n_edges, n))
-    for subjects, cell, part in _parts(graph, schedule, functional.take(order), tolerance, graph.roots[root], log):
-        found[cell : cell + len(part), : part.shape[1], :, subjects] += part
+    found, functional = np.zeros((n_intervals * n_durations, len(functional), n_edges, n)), functional.take(order)
+    for block, own in _blocks(graph, schedule, functional, graph.roots[root], in_sums=False):
+        found[..., block] = _of_block(graph, own, functional, tolerance, graph.roots[root], log)
     found = found[:, np.argsort(order)].transpose(1, 2, 0, 3)
     return found.reshape(len(functional), n_edges, n_intervals, n_durations, n)
 
@@ -61,41 +61,49 @@ def gradient_sums(
     order = np.argsort(-functional.time, kind="stable")
     by_cell = np.zeros((n_intervals * n_durations, len(functional), n_edges, len(weights)))
     by_subject = np.zeros((len(functional), n_edges, schedule.n_subjects))
-    for subjects, cell, part in _parts(graph, schedule, functional.take(order), tolerance, graph.roots[root], log):
-        sums = part.reshape(-1, part.shape[3]) @ weights[:, subjects].T
-        by_cell[cell : cell + len(part), : part.shape[1]] += sums.reshape(*part.shape[:3], -1)
-        by_subject[: part.shape[1], :, subjects] += part[0] if len(part) == 1 else part.sum(axis=0)
+    functional, node = functional.take(order), graph.roots[root]
+    in_sums = _is_markov(schedule) and schedule.cuts.shape[1] == 1
+    for block, own in _blocks(graph, schedule, functional, node, in_sums):
+        if in_sums:
+            sums, by_subject[..., block] = markov_gradient_sums(graph, own, functional, node, log, weights[:, block])
+        else:
+            found = _of_block(graph, own, functional, tolerance, node, log)
+            sums, by_subject[..., block] = np.tensordot(found, weights[:, block], (3, 1)), found.sum(axis=0)
+        by_cell += sums
     back = np.argsort(order)
     shape = (len(functional), n_edges, n_intervals, n_durations, len(weights))
     return by_cell[:, back].transpose(1, 2, 0, 3).reshape(shape), by_subject[back]
 
 
-def _parts(
-    graph: Graph, schedule: Schedule, functional: Functional, tolerance: float, root: int, log: bool
-) -> Iterator[tuple[IntArray | slice, int, FloatArray]]:
-    """Yield terms of the gradient for outputs that are sorted latest first.
+def _is_markov(schedule: Schedule) -> bool:
+    return not (is_discrete(schedule) or len(schedule.duration_cuts))
 
-    Each is for some subjects, the cells from some first one, and the first outputs: (cells, outputs, edges, subjects).
-    """
+
+def _blocks(
+    graph: Graph, schedule: Schedule, functional: Functional, root: int, in_sums: bool
+) -> Iterator[tuple[slice, Schedule]]:
+    """Yield the runs of subjects to differentiate together: none, if no rate can matter."""
     if root >= graph.n_transient or not functional.time.any():
         return
-    size = len(functional) * values_per_subject(graph, schedule, functional.time[0])
-    is_markov = not (is_discrete(schedule) or len(schedule.duration_cuts))
-    if is_markov and schedule.cuts.shape[1] == 1:  # its terms come a cell at a time, and should stay in the cache
-        size = 4 * len(functional) * (len(graph.source) + len(graph.nodes)) + size // len(functional)
+    n_rates = values_per_subject(graph, schedule, functional.time[0])
+    size = len(functional) * n_rates
+    if in_sums:  # the work is on one piece at a time, and should stay in the cache
+        size = 8 * len(functional) * (len(graph.source) + len(graph.nodes)) + n_rates
     elif schedule.step:  # the forward pass is recorded by step and duration interval
         size += int(graph.n_transient * schedule.values.shape[2] * functional.time[0] / schedule.step)
+    yield from schedule.blocks(block_size(size))
 
-    for block, own in schedule.blocks(block_size(size)):
-        rates = own.dense().reshape(len(graph.source), -1, own.n_subjects).swapaxes(0, 1)[:, None]
-        terms: Iterator[tuple[IntArray | slice, int, FloatArray]]
-        if is_markov:
-            terms = markov_gradients(graph, own, functional, root)
-        elif is_discrete(schedule):
-            terms = iter([(slice(None), 0, discrete_gradient(graph, own, functional, root))])
-        else:
-            terms = iter([(slice(None), 0, renewal_gradient(graph, own, functional, root, tolerance))])
-        for subjects, cell, part in terms:
-            if log:
-                part *= rates[cell : cell + len(part), ..., subjects]
-            yield block if isinstance(subjects, slice) else block.start + subjects, cell, part
+
+def _of_block(
+    graph: Graph, schedule: Schedule, functional: Functional, tolerance: float, root: int, log: bool
+) -> FloatArray:
+    """Differentiate outputs that are sorted latest first: (cells, outputs, edges, subjects)."""
+    if _is_markov(schedule):
+        return markov_gradient(graph, schedule, functional, root, log)
+    if is_discrete(schedule):
+        found = discrete_gradient(graph, schedule, functional, root)
+    else:
+        found = renewal_gradient(graph, schedule, functional, root, tolerance)
+    if log:
+        found *= schedule.dense().reshape(len(graph.source), -1, schedule.n_subjects).swapaxes(0, 1)[:, None]
+    return found
