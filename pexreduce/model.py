@@ -30,9 +30,12 @@ from pexreduce.panel.following_up import SUBJECT
 from pexreduce.panel.visits import check_visits, is_panel
 from pexreduce.prediction.background import with_background
 from pexreduce.prediction.condition import read_times
+from pexreduce.prediction.contrasts import Contrast
+from pexreduce.prediction.expected_value import Amount, Valuation
 from pexreduce.prediction.future import check_future
 from pexreduce.prediction.hazards import Hazards
 from pexreduce.prediction.quantities import TOLERANCE
+from pexreduce.prediction.standardisation import Arms
 from pexreduce.readers.check_spells import check_spells
 from pexreduce.storage.archive import Saving
 from pexreduce.table.encode import encode
@@ -171,6 +174,36 @@ class HazardModel(Inspection, Explanation, Saving, BaseEstimator):  # type: igno
         """
         return self.fitted_.under(lookups, background).hazards(newdata)
 
+    def standardize(
+        self, newdata: pd.DataFrame, values: Mapping[str, Any], *, lookups: Any = None, background: Background = "total"
+    ) -> Hazards:
+        """Return hazards whose queries average over all of `newdata`, with everybody at each of some values in turn.
+
+        Intervals include the sampling of these subjects.
+
+        Parameters
+        ----------
+        newdata : DataFrame
+            As in `predict`. Of spells, only each subject's first row counts.
+        values : dict
+            For some covariates, a list of values, which becomes a column of the results, or one value to hold. Lists
+            are crossed. `contrast=` compares with the first value of the last list.
+        lookups, background : optional
+            As in `predict`.
+
+        Examples
+        --------
+        >>> data = px.datasets.load_mgus2()
+        >>> spells = px.from_competing_risks(data, time="futime", event="death")
+        >>> model = px.HazardModel(px.GLM("s(time) + age + sex")).fit(spells)
+        >>> standardized = model.standardize(spells, {"sex": ["F", "M"]})
+        >>> standardized.survival([120], contrast="difference", ci=0.95).round(2)
+          sex   time  estimate    se  lower  upper  p_value
+        0   M  120.0     -0.11  0.02  -0.15  -0.07      0.0
+        """
+        fitted = self.fitted_.under(lookups, background)
+        return fitted.hazards(newdata, Arms.of(values, fitted.inputs))
+
     @any_frame
     def forecast(
         self,
@@ -181,7 +214,11 @@ class HazardModel(Inspection, Explanation, Saving, BaseEstimator):  # type: igno
         future: pd.DataFrame | None = None,
         lookups: Any = None,
         background: Background = "total",
+        rewards: Mapping[Any, Amount] | None = None,
+        payments: Mapping[Any, Amount] | None = None,
+        discount: Amount = 0.0,
         by: ColumnNames = None,
+        contrast: str | None = None,
         ci: float | None = None,
         tolerance: float = TOLERANCE,
     ) -> pd.DataFrame:
@@ -191,21 +228,23 @@ class HazardModel(Inspection, Explanation, Saving, BaseEstimator):  # type: igno
         ----------
         spells : DataFrame
             The records so far, in a pandas or Dask frame.
-        horizons : array-like
-            Times after the end of each record.
+        horizons : array-like or str
+            Times after the end of each record, or a column with each subject's own.
         extrapolate : bool, default False
             Hold the last rates beyond the cuts, instead of raising an error.
         future : DataFrame, optional
             Changes of covariates to come: `id`, `start` on the forward clock, and the new values.
         lookups, background : optional
             As in `predict`.
-        by, ci, tolerance : optional
-            As in `Hazards`. `by` reads each subject's latest covariates.
+        rewards, payments, discount : optional
+            Return the value of what is to come, as at the end of the record. See `Hazards.expected_value`.
+        by, contrast, ci, tolerance : optional
+            As in `Hazards`. Columns are read from each subject's last row.
 
         Returns
         -------
         DataFrame
-            ``id, state, horizon, estimate, extrapolated``.
+            ``id, state, horizon, estimate, extrapolated``. A value has no `state`.
 
         Examples
         --------
@@ -217,11 +256,17 @@ class HazardModel(Inspection, Explanation, Saving, BaseEstimator):  # type: igno
         1   3     1      3.0  0.259182         False
         """
         fitted = self.fitted_.under(lookups, background)
-        spec, ahead, groups = self.fitted_.spec, read_times(horizons, "horizons"), column_names(by)
-        if ahead.min() < 0:
-            raise DataError("horizons count from the end of each record, so they must be 0 or more.")
-        used = [*fitted.inputs, *groups]
-        forecaster = fitted.forecaster(ahead, future=future, ci=ci, extrapolate=extrapolate, tolerance=tolerance)
+        groups = column_names(by)
+        comparison, is_value = Contrast.named(contrast, groups), rewards is not None or payments is not None or discount
+        forecaster = fitted.forecaster(
+            horizons if isinstance(horizons, str) else read_times(horizons, "horizons"),
+            future=future,
+            ci=ci,
+            extrapolate=extrapolate,
+            tolerance=tolerance,
+            valuation=Valuation.read(fitted.spec, rewards, payments, discount) if is_value else None,
+        )
+        spec, used = self.fitted_.spec, [*fitted.inputs, *groups, *forecaster.columns]
         if is_panel(spells):
             stays, is_mixture = self.fitted_.last_states(spells, used, weighted=by is not None)
         else:
@@ -233,8 +278,9 @@ class HazardModel(Inspection, Explanation, Saving, BaseEstimator):  # type: igno
                     "future= needs each subject's last state. Leave out those whose last visit is censored."
                 )
             check_future(future, stays, fitted.inputs)
+        forecaster = forecaster.checked(stays)
         if by is not None:
-            return forecaster.averaged(stays, groups)
+            return forecaster.averaged(stays, groups, comparison)
         if is_mixture:
             return stays.map(
                 lambda part: forecaster.averaged(LocalParts([part]), [SUBJECT]).rename(columns={SUBJECT: "id"})

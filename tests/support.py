@@ -112,6 +112,11 @@ def truncated(spells, seed=0):
     return spells.assign(start=np.maximum(spells["start"], entry)).query("start < stop")
 
 
+def on_clock(clock, cuts, **options):
+    """An Expander with these cuts on each of its axes."""
+    return px.Expander(cuts, clock=clock, duration_cuts=cuts if clock == "both" else None, **options)
+
+
 def stated(expander, rate, newdata=None):
     """Hazards whose rates are a function of the grid."""
     return expander.grid(newdata).assign(rate=rate).pipe(expander.to_hazards)

@@ -28,6 +28,7 @@ from pexreduce.prediction.hazards import Hazards
 from pexreduce.prediction.profiles import Profiles
 from pexreduce.prediction.scoring import Fit, measure_fit
 from pexreduce.prediction.source import hold_known
+from pexreduce.prediction.standardisation import Arms
 from pexreduce.prediction.uncertainty import Bootstrap, DeltaMethod, Uncertainty
 from pexreduce.prediction.unseen_events import UnseenEvents
 from pexreduce.readers.check_spells import check_spells
@@ -89,10 +90,11 @@ class FittedModel:
 
         return replace(self, spec=spec, source=widened(self.source), refits=[*map(widened, self.refits)])
 
-    def hazards(self, newdata: pd.DataFrame | None) -> Hazards:
-        """Return the hazards of the subjects in `newdata`."""
+    def hazards(self, newdata: pd.DataFrame | None, arms: Arms | None = None) -> Hazards:
+        """Return the hazards of the subjects in `newdata`, or those standardised to them."""
         parts = by_subject(pd.DataFrame(index=[0]) if newdata is None else to_pandas(newdata), "id")
-        profiles = parts.map(Profiles.of).map(partial(self.plan.encode, spec=self.spec)).keep()
+        given = parts.map(Profiles.of) if arms is None else arms.profiles(parts, self.inputs)
+        profiles = given.map(partial(self.plan.encode, spec=self.spec)).keep()
         source = self.source
 
         def checked_size(part: Profiles) -> int:
@@ -101,13 +103,13 @@ class FittedModel:
 
         if not sum(profiles.gather(checked_size)):
             raise DataError("newdata has no rows. Give one for each subject to predict for.")
-        return Hazards(self.spec, source, profiles, self.uncertainty, kind_of(newdata))
+        return Hazards(self.spec, source, profiles, self.uncertainty, kind_of(newdata), arms)
 
     def hazard_ratio(self, pair: pd.DataFrame, times: ArrayLike, **keywords: Any) -> pd.DataFrame:
         """Divide the hazards of the first of two subjects by those of the second."""
         return self.hazards(pair)._ratio(times, keywords)  # type: ignore[arg-type]
 
-    def forecaster(self, horizons: FloatArray, **options: Any) -> Forecaster:
+    def forecaster(self, horizons: FloatArray | str, **options: Any) -> Forecaster:
         """Prepare forecasts, for any checked spells."""
         return Forecaster(
             self.spec, self.source, self.uncertainty, partial(self.plan.encode, spec=self.spec), horizons, **options
