@@ -239,7 +239,7 @@ class Inspection(ABC):
             ``transition, lag, estimate``: the window's midpoint, and the log of the ratio of expected events. For a
             GLM's ``lagged()`` term, `term_effects` gives the same with intervals.
         """
-        return self._joined([lag_effects(self.fitted_, self._cohorts(spells), exposure, amount)])
+        return self._joined([lag_effects(self.fitted_, spells, exposure, amount)])
 
     def feature_importances(self) -> pd.DataFrame:
         """Rank a booster's features by the share of deviance that they explain, in its start and its trees together.

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from pexreduce._runtime.arrays import sum_by
+from pexreduce.core.lags import lag_windows
 from pexreduce.core.states import canonical_state
 from pexreduce.core.stays import Stays
 from pexreduce.core.times import snap_to
@@ -28,8 +29,9 @@ def from_earliest_entry(model: FittedModel, stays: Stays, times: FloatArray) -> 
             raise broken_rule(rule, stays.ids[late], "Pass start= to judge only those under observation then.")
         source[late] = spec.state_position(spec.initial_states[0])
 
-    if spec.reset and (entered := np.fmin(first.entry_times(spec.transitions), begin)).min() < begin:
-        now = np.full(len(first), begin)  # a record of no length, which carries the time in state so far
+    now = np.full(len(first), begin)
+    entered = np.fmin(first.entry_times(spec.transitions), begin) if spec.reset else now
+    if entered.min() < begin or lag_windows(spec.covariates):  # a forecast carries time in state and past exposures on
         record = replace(first, states=spec.states, source=source, start=entered, stop=now, entered=entered)
         return _forecast(model, replace(record, target=np.full(len(first), -1)), times - begin)
 

@@ -9,7 +9,6 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from pexreduce._runtime.parts import Parts
 from pexreduce.core.lags import closed_windows
 from pexreduce.core.types import FloatArray
 from pexreduce.errors import DataError
@@ -20,11 +19,12 @@ from pexreduce.table.cohort import Cohort
 _MOST_SPELLS = 20_000  # beyond these, evenly spaced subjects stand for all
 
 
-def lag_effects(fitted: FittedModel, cohorts: Parts[Cohort], exposure: str, amount: float) -> pd.DataFrame:
+def lag_effects(fitted: FittedModel, spells: pd.DataFrame, exposure: str, amount: float) -> pd.DataFrame:
     """Tabulate the effect in each window that the model uses."""
     if not isinstance(amount, int | float | np.number) or not 0 < abs(amount) < np.inf:
         raise DataError(f"amount={amount!r} must be a finite number other than 0, such as a usual dose.")
     windows = closed_windows(exposure, fitted.plan.features)
+    cohorts = fitted.expected_cohorts(spells)
     spacing = 1 + sum(cohorts.gather(len)) // _MOST_SPELLS
 
     def expected(cohort: Cohort) -> FloatArray:
