@@ -35,6 +35,8 @@ def training_sets(fold: IntArray) -> list[BoolArray]:
 def cross_fit(model: HazardModel, spells: pd.DataFrame, fold: pd.Series) -> list[FittedModel]:
     """Return the fit for each fold, where `fold` is indexed by id. All share the cuts and levels of the whole data."""
     whole: FittedModel = clone(model).fit(spells).fitted_
+    if not fold.any():
+        return [whole]
     with warnings.catch_warnings(action="ignore", category=DataWarning):  # repeats, and what only a fold lacks
         cohort = local(whole.cohorts(spells), "treatment_effect")
         row = fold.index.get_indexer(cohort.ids)[cohort.subject]

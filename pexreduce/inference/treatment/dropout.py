@@ -26,6 +26,7 @@ from pexreduce.errors import DataError, DataWarning
 from pexreduce.expander import Expander
 from pexreduce.inference.treatment.cross_fitting import cross_fit
 from pexreduce.inference.treatment.trajectories import Trajectories
+from pexreduce.learners.glm import GLM
 from pexreduce.model import HazardModel
 
 _PERIODS = 16
@@ -109,10 +110,9 @@ class CensoringWeights:
 def read_censoring_model(given: Any, covariates: list[str]) -> HazardModel:
     """Read the user's model or learner."""
     model = clone(given) if isinstance(given, HazardModel) else HazardModel(given)
-    model.set_params(
-        expander=model.expander or Expander(_INTERVALS),
-        features=covariates if model.features is None else model.features,
-    )
+    model.set_params(expander=model.expander or Expander(_INTERVALS))
+    if model.features is None and not isinstance(model.learner, GLM):  # whose formula names them
+        model.set_params(features=covariates)
     if model.expander.clock != "forward" or model.expander.history or model.expander.transitions:
         raise DataError(
             "Censoring may depend on time, the current state and baseline covariates. Give the expander of "

@@ -28,6 +28,7 @@ from pexreduce.learners.wrappers.inputs import as_numbers, columns_handled, last
 
 _TREES = {"objective": "binary", "num_leaves": 6, "learning_rate": 0.15, "min_data_in_leaf": 30, "lambda_l2": 5}
 _ROUNDS = 60
+_MOST_LEVELS = 200  # of a category; the rarer ones are pooled
 
 
 def propensities(
@@ -49,7 +50,10 @@ def propensities(
     if model is not None:
         inputs = as_numbers(frame, set().union(*columns_handled(model, covariates)))
         return _held_out(partial(_classify, model, inputs, arm, weight), fold)
-    numbers = SimpleImputer(strategy="median", add_indicator=True).fit_transform(as_numbers(frame).to_numpy())
+    for name, column in frame.select_dtypes("category").items():
+        frame[name] = column.cat.set_categories(column.value_counts().index[:_MOST_LEVELS])
+    imputer = SimpleImputer(strategy="median", add_indicator=True, keep_empty_features=True)
+    numbers = imputer.fit_transform(as_numbers(frame).to_numpy())
     return _mixture(_held_out(partial(_candidates, *_designs(numbers), arm, weight), fold), arm, weight)
 
 
@@ -77,8 +81,9 @@ def _classify(model: Any, inputs: pd.DataFrame, arm: IntArray, weight: FloatArra
 
 def _designs(numbers: FloatArray) -> tuple[FloatArray, FloatArray]:
     """Return standardised columns, and the same with splines of those that have many values."""
+    numbers = numbers[:, np.ptp(numbers, axis=0) > 0]
     has_many = np.array([len(np.unique(column)) > 5 for column in numbers.T])
-    linear = np.where(has_many, scale(numbers), numbers / np.maximum(np.ptp(numbers, axis=0), 1e-300))
+    linear = np.where(has_many, scale(numbers), numbers / np.ptp(numbers, axis=0))
     linear -= linear.mean(axis=0)
     if not has_many.any():
         return linear, linear

@@ -122,7 +122,7 @@ def treatment_effect(
     at, place = np.unique(snap_to(asked, np.union1d(paths.start, paths.stop)), return_inverse=True)
     horizon = _horizon(paths, at, stays.start.min(), arm, levels)
 
-    names = fits[0].plan.features if covariates is None else grouping_columns(subjects, covariates, "covariates")
+    names = fits[0].inputs if covariates is None else grouping_columns(subjects, covariates, "covariates")
     confounders = [name for name in names if name in subjects and name != treatment]
     baseline = subjects.assign(from_state=pd.Categorical(paths.state[paths.is_first])).set_axis(stays.ids)
     first_state = ["from_state"] if len(paths.graph.roots) > 1 else []
@@ -131,7 +131,7 @@ def treatment_effect(
 
     periods = Periods.of(paths, horizon)
     dropout = read_censoring_model(censoring_model, [treatment, *confounders])
-    weighted = subjects if stays.weight is None else subjects.assign(case_weight=weight)
+    weighted = subjects if stays.weight is None else subjects.assign(case_weight=weight / weight.mean())
     risk = relative_risks(dropout, paths, periods, weighted, fold, horizon)
     censoring_weights = CensoringWeights.of(paths, periods, risk, arm, weight, _LARGEST_WEIGHT)
     at_stops = censoring_weights.at_stops(paths)
