@@ -22,7 +22,15 @@ from pexreduce.learners.wrappers.single_event import SingleEvent
 from pexreduce.metrics.backtesting import backtest
 from pexreduce.model import HazardModel
 from pexreduce.panel.reading import from_intervals, from_visits
-from pexreduce.plots import plot, plot_calibration, plot_effect, plot_occupation, plot_overlap, plot_transitions
+from pexreduce.plots import (
+    plot,
+    plot_calibration,
+    plot_effect,
+    plot_forest,
+    plot_occupation,
+    plot_overlap,
+    plot_transitions,
+)
 from pexreduce.plots.contributions import plot_explanation, plot_partial_dependence
 from pexreduce.plots.prevalence_plot import plot_prevalence
 from pexreduce.prediction.hazards import Hazards
@@ -84,6 +92,7 @@ __all__ = [
     "plot_calibration",
     "plot_effect",
     "plot_explanation",
+    "plot_forest",
     "plot_occupation",
     "plot_overlap",
     "plot_partial_dependence",

@@ -1,4 +1,4 @@
-"""Type aliases shared by the whole package."""
+"""Type aliases and markers shared by the whole package."""
 
 from collections.abc import Hashable, Sequence
 from typing import Any, Literal, TypeAlias
@@ -14,3 +14,5 @@ State: TypeAlias = Hashable
 Transition: TypeAlias = tuple[State, State]
 Clock: TypeAlias = Literal["forward", "reset", "both"]
 ColumnNames: TypeAlias = Sequence[str] | str | None  # one name, several or none
+
+STEPPED = "stepped"  # a key of `DataFrame.attrs`: a hint to draw a result as steps, on which no number depends

@@ -9,7 +9,7 @@ from pexreduce._runtime.boundary import any_frame
 from pexreduce.core.counting import at_risk, is_recurrent, ratio, running_sum
 from pexreduce.core.states import find_state, transition_column, transition_label
 from pexreduce.core.stays import Stays
-from pexreduce.core.types import BoolArray, ColumnNames, IntArray, State
+from pexreduce.core.types import STEPPED, BoolArray, ColumnNames, IntArray, State
 from pexreduce.errors import DataError
 from pexreduce.inference.cohorts import Cohorts
 from pexreduce.inference.limits import probability_limits, rate_limits
@@ -66,7 +66,7 @@ def aalen_johansen(
     2          0     2   3.0      0.25
     """
     cohorts = Cohorts.of(spells, times, start, by, "aalen_johansen")
-    return _by_state(Probabilities, cohorts, from_state, ci, landmark, robust=False)
+    return _stepped(_by_state(Probabilities, cohorts, from_state, ci, landmark, robust=False))
 
 
 @any_frame
@@ -165,7 +165,7 @@ def nelson_aalen(
         lower, upper = rate_limits(estimate, np.sqrt(variance), subjects, ci)
         columns |= {"se": np.sqrt(variance), "lower": lower, "upper": np.where(at > cohorts.begin, upper, 0)}
     labels = transition_column(map(transition_label, stays.transitions), stays.transitions)
-    return long_frame(cohorts.labels, pd.DataFrame({"transition": labels}), cohorts.asked, columns)
+    return _stepped(long_frame(cohorts.labels, pd.DataFrame({"transition": labels}), cohorts.asked, columns))
 
 
 @any_frame
@@ -207,6 +207,11 @@ def numbers_at_risk(spells: pd.DataFrame, times: ArrayLike, by: ColumnNames = No
         {} if stays.weight is None else {"weight": sizes[1] * (sizes[0] > 0)}
     )
     return long_frame(cohorts.labels, state_keys(stays.states).iloc[states], cohorts.asked, columns)
+
+
+def _stepped(frame: pd.DataFrame) -> pd.DataFrame:
+    frame.attrs[STEPPED] = True
+    return frame
 
 
 def _by_state(

@@ -4,5 +4,14 @@ from pexreduce.plots.checks import plot_calibration, plot_overlap
 from pexreduce.plots.curves import plot, plot_occupation
 from pexreduce.plots.diagram import plot_transitions
 from pexreduce.plots.effects import plot_effect
+from pexreduce.plots.forest import plot_forest
 
-__all__ = ["plot", "plot_calibration", "plot_effect", "plot_occupation", "plot_overlap", "plot_transitions"]
+__all__ = [
+    "plot",
+    "plot_calibration",
+    "plot_effect",
+    "plot_forest",
+    "plot_occupation",
+    "plot_overlap",
+    "plot_transitions",
+]

@@ -1,17 +1,19 @@
 """Results over time."""
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
 from pexreduce._runtime.boundary import any_frame
 from pexreduce._runtime.frames import column_names
-from pexreduce.core.types import ColumnNames
+from pexreduce.core.types import STEPPED, ColumnNames
 from pexreduce.errors import DataError, listing
+from pexreduce.plots.bands import mark_no_effect, read_contrast, showing, view_of
 from pexreduce.plots.canvas import colour, describe, finish, groups, literal, panels
+from pexreduce.plots.risk_table import write_numbers_at_risk
 
-VALUE_COLUMNS = ("estimate", "se", "lower", "upper", "extrapolated")
+VALUE_COLUMNS = ("estimate", "se", "lower", "upper", "p_value", "extrapolated")
 _OUTCOMES = ("from_state", "state", "cause", "transition")
 _MOST_LINES = 500
 
@@ -24,10 +26,15 @@ def plot(
     facet: ColumnNames = None,
     ax: Any = None,
     x: str | None = None,
-    ylabel: str = "estimate",
+    ylabel: str | None = None,
     reference_label: str = "Aalen-Johansen",
+    at_risk: pd.DataFrame | None = None,
+    contrast: Literal["difference", "ratio"] | None = None,
+    steps: bool | None = None,
 ) -> Any:
     """Draw any result frame as curves, with bands if it has limits.
+
+    A band that is wide enough to flatten the curves runs off the panel.
 
     Parameters
     ----------
@@ -44,6 +51,12 @@ def plot(
         By default `time`, or `horizon`.
     ylabel, reference_label : str
         Text for the axis and the legend.
+    at_risk : DataFrame, optional
+        From `numbers_at_risk`, to write under the curves. Its times become the ticks.
+    contrast : {"difference", "ratio"}, optional
+        Draw a line at 0, or at 1 on a log scale. A contrast with limits is recognised without this.
+    steps : bool, optional
+        Whether to draw steps or lines. By default steps, for results that change only at events or at recorded steps.
 
     Returns
     -------
@@ -57,6 +70,7 @@ def plot(
     ['0->1', '0->2', '0->3']
     """
     x, keys = _keys(frame, x)
+    contrast, steps = read_contrast(frame, contrast), _is_stepped(frame, x, keys) if steps is None else steps
     if facet is None:
         outcomes = [name for name in keys if name in _OUTCOMES]
         facet = [] if ax is not None and np.size(ax) == 1 else outcomes if len(outcomes) < len(keys) else outcomes[:-1]
@@ -70,22 +84,47 @@ def plot(
     parts, legend = groups(frame, facets), {}
     axes = panels(ax, len(parts), share_y="transition" not in facets)
     for panel, (title, part) in zip(axes, parts, strict=True):
-        for key, curve in groups(part.sort_values(x), lines):
-            label = describe(lines, key)
-            (legend[label],) = panel.plot(
-                curve[x], curve["estimate"], color=colours[label], label=label, marker="o" if len(curve) == 1 else ""
-            )
-            if "lower" in curve:
-                panel.fill_between(
-                    curve[x], curve["lower"], curve["upper"], color=colours[label], alpha=0.18, linewidth=0
-                )
+        with showing(panel, view_of(part, contrast)):
+            for key, curve in groups(part.sort_values(x), lines):
+                label = describe(lines, key)
+                legend[label] = _draw_curve(panel, curve, x, steps, colours[label], label)
         if reference is not None:
             _draw_reference(panel, reference, part, x, lines, colours)
+        if at_risk is not None:
+            write_numbers_at_risk(panel, at_risk, dict(zip(facets, title, strict=True)), colours, ax is None)
         panel.set_title(describe(facets, title), fontsize="medium")
+    for panel in axes if contrast else ():
+        mark_no_effect(panel, str(contrast))
     legend.pop("", None)
     if reference is not None:
         (legend[literal(reference_label)],) = axes[0].plot([], [], "--", color="grey", linewidth=1)
-    return finish(axes, legend, x, ylabel)
+    return finish(axes, legend, x, (contrast or "estimate") if ylabel is None else ylabel)
+
+
+def _draw_curve(panel: Any, curve: pd.DataFrame, x: str, steps: bool, colour: Any, label: str) -> Any:
+    style = {"drawstyle": "steps-post" if steps else "default", "marker": "o" if len(curve) == 1 else ""}
+    (line,) = panel.plot(curve[x], curve["estimate"], color=colour, label=label, **style)
+    if "lower" in curve:
+        # An infinite limit is drawn as a very large one, where matplotlib would leave a gap.
+        far = 1e6 * (np.abs(curve["estimate"]).max() + 1)
+        limits = curve[x], curve["lower"].clip(lower=-far), curve["upper"].clip(upper=far)
+        if len(curve) == 1:
+            panel.vlines(*limits, color=colour)
+        else:
+            panel.fill_between(*limits, color=colour, alpha=0.18, linewidth=0, step="post" if steps else None)
+    return line
+
+
+def _is_stepped(frame: pd.DataFrame, x: str, keys: list[str]) -> bool:
+    """Tell whether a result is marked as a step function, or stands still and then moves again in several places."""
+    if frame.attrs.get(STEPPED):
+        return True
+    if x not in ("time", "horizon"):
+        return False
+    ordered = frame.sort_values([*keys, x])
+    moves, goes_on = (np.diff(ordered[name].to_numpy(dtype=float)) for name in ("estimate", x))
+    pauses = (moves[:-1] == 0) & (moves[1:] != 0) & (goes_on[:-1] > 0) & (goes_on[1:] > 0)
+    return bool(pauses.sum() > (goes_on < 0).sum() + 1)
 
 
 def _draw_reference(
@@ -133,13 +172,13 @@ def plot_occupation(frame: pd.DataFrame, *, ax: Any = None) -> Any:
     facets = [name for name in keys if name != "state"]
     states = [key for key, _ in groups(frame, ["state"])]
     parts, legend = groups(frame, facets), {}
-    axes = panels(ax, len(parts))
+    axes, step = panels(ax, len(parts)), "post" if _is_stepped(frame, x, keys) else None
     for panel, (title, part) in zip(axes, parts, strict=True):
         floor = 0.0
         for key, curve in groups(part.sort_values(x), ["state"]):
             top = floor + curve["estimate"].to_numpy()
             legend[describe(["state"], key)] = panel.fill_between(
-                curve[x], floor, top, color=colour(states.index(key)), alpha=0.75, linewidth=0
+                curve[x], floor, top, color=colour(states.index(key)), alpha=0.75, linewidth=0, step=step
             )
             floor = top
         panel.set_ylim(0, 1)

@@ -1,12 +1,13 @@
 """The effects of terms, and hazard ratios."""
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
 from pexreduce._runtime.boundary import any_frame
 from pexreduce.errors import DataError
+from pexreduce.plots.bands import mark_no_effect, showing, view_of
 from pexreduce.plots.canvas import describe, finish, groups, literal, panels
 from pexreduce.plots.curves import VALUE_COLUMNS, plot
 
@@ -39,24 +40,19 @@ def plot_effect(frame: pd.DataFrame, *, ratio: bool = False, ax: Any = None) -> 
         raise DataError("This effect is one number. Read it in summary().")
     x = max(columns, key=lambda name: (frame[name].dtype.kind == "f", frame[name].nunique()))
     label = "hazard ratio" if ratio else "effect on the log rate"
+    contrast: Literal["difference", "ratio"] = "ratio" if ratio else "difference"
     if frame[x].dtype.kind == "f":
-        result = plot(
-            frame, x=x, facet=None if ax is not None and np.size(ax) == 1 else "transition", ax=ax, ylabel=label
-        )
-    else:
-        parts = groups(frame, ["transition"])
-        axes = panels(ax, len(parts))
-        for panel, (title, part) in zip(axes, parts, strict=True):
-            names = [literal(", ".join(map(str, row))) for row in part[columns].to_numpy()]
-            panel.errorbar(
-                names, part["estimate"], [part["estimate"] - part["lower"], part["upper"] - part["estimate"]], fmt="o"
-            )
-            panel.tick_params("x", labelrotation=90 if len(names) > 5 else 0, labelbottom=len(names) <= 40)
-            panel.set_title(describe(["transition"], title), fontsize="medium")
-        result = finish(axes, {}, ", ".join(columns), label)
-    for panel in np.ravel(result):
-        panel.axhline(int(ratio), color="grey", linewidth=0.8, zorder=0)
-        if ratio:
-            panel.set_yscale("log", base=2)
-            panel.yaxis.set_major_formatter("{x:g}")
-    return result
+        facet = None if ax is not None and np.size(ax) == 1 else "transition"
+        return plot(frame, x=x, facet=facet, ax=ax, ylabel=label, contrast=contrast, steps=False)
+    parts = groups(frame, ["transition"])
+    axes = panels(ax, len(parts))
+    for panel, (title, part) in zip(axes, parts, strict=True):
+        names = [literal(", ".join(map(str, row))) for row in part[columns].to_numpy()]
+        errors = [part["estimate"] - part["lower"], part["upper"] - part["estimate"]]
+        with showing(panel, view_of(part, contrast)):
+            panel.errorbar(names, part["estimate"], errors, fmt="o")
+        panel.tick_params("x", labelrotation=90 if len(names) > 5 else 0, labelbottom=len(names) <= 40)
+        panel.set_title(describe(["transition"], title), fontsize="medium")
+    for panel in axes:
+        mark_no_effect(panel, contrast)
+    return finish(axes, {}, ", ".join(columns), label)

@@ -77,3 +77,51 @@ def test_plots_keep_the_order_of_the_transitions():
         assert [text.get_text() for text in ax.get_legend().get_texts()] == ["well", "ill", "dead"]
     titles = [ax.get_title() for ax in px.plot(px.nelson_aalen(spells, [1, 2], by="g"))]
     assert titles == ["well->ill", "well->dead", "ill->well", "ill->dead"]
+
+
+def test_step_functions_are_drawn_as_steps(model):
+    def style(frame, **options):
+        return np.ravel(px.plot(frame, **options))[0].get_lines()[0].get_drawstyle()
+
+    curves = px.aalen_johansen(prothr(), DAYS, from_state=1, ci=0.95).query("state == 3")
+    assert (style(curves), style(curves, steps=False)) == ("steps-post", "default")
+    assert style(model.predict(ARMS).survival(np.arange(0, 900, 9), from_state=1)) == "default"
+    data = pd.DataFrame({"t": [1, 1, 2, 3, 4], "dead": [1, 1, 1, 1, 0]})
+    yearly = px.HazardModel(px.GLM("1"), px.Expander(step=1)).fit(px.from_competing_risks(data, time="t", event="dead"))
+    assert style(yearly.predict().survival(np.linspace(0, 4, 17))) == "steps-post"
+
+
+def test_numbers_at_risk_stand_under_their_own_panel():
+    counts = px.numbers_at_risk(prothr(), DAYS, by="treat").query("state == 1")
+    axes = px.plot(px.aalen_johansen(prothr(), DAYS, by="treat", from_state=1), facet="treat", at_risk=counts)
+    for ax, (_, own) in zip(axes, counts.groupby("treat", observed=True), strict=True):
+        written = [[text.xy[0], int(text.get_text())] for text in ax.texts if text.get_text().isdigit()]
+        assert written == own[["time", "at_risk"]].to_numpy().tolist()
+        assert list(ax.get_xticks()) == DAYS
+
+
+@pytest.mark.parametrize(("link", "null", "scale"), [(np.asarray, 0, "linear"), (np.exp, 1, "log")])
+def test_a_contrast_shows_its_line_of_no_effect(link, null, scale):
+    middle = np.array([0.5, 0.6, 0.7])
+    limits = {"estimate": link(middle), "lower": link(middle - 0.1), "upper": link(middle + 0.1)}
+    frame = pd.DataFrame({"time": [1, 2, 3], **limits, "se": 0.05, "p_value": [1e-3, 1e-4, 1e-5]})
+    ax, forest = px.plot(frame), px.plot_forest(frame)
+    assert [list(line.get_ydata()) for line in ax.get_lines()] == [list(link(middle)), [null, null]]
+    assert ax.get_ylim()[0] < null > forest.get_xlim()[0]
+    assert ax.get_yscale() == forest.get_xscale() == scale
+
+
+def test_no_wide_band_flattens_a_panel():
+    frame = pd.DataFrame({"time": range(5), "estimate": [1, 2, 3, 4, 5], "lower": 0.5, "upper": [6, 6, 6, 1e9, np.inf]})
+    for low, high in (px.plot(frame).get_ylim(), px.plot_forest(frame).get_xlim()):
+        assert -1 < low < 0.5 and 6 < high < 15
+
+
+def test_a_forest_of_hazard_ratios(model):
+    ax, ratios = px.plot_forest(model.summary()), model.summary().dropna(subset="hazard_ratio")
+    assert [label.get_text() for label in ax.get_yticklabels()][:3] == ["1->2", "treat[T.Prednisone]", "1->3"]
+    assert_allclose(ax.get_lines()[0].get_xdata(), ratios["hazard_ratio"])
+    assert_allclose([each[:, 0] for each in ax.collections[0].get_segments()], ratios[["lower", "upper"]])
+    assert ax.texts[0].get_text() == "{:.2f} ({:.2f} to {:.2f})".format(
+        *ratios[["hazard_ratio", "lower", "upper"]].iloc[0]
+    )
