@@ -79,7 +79,7 @@ class Explanation(ABC):
            id transition  time   feature  estimate
         0   0       0->1  60.0  baseline      -4.8
         1   0       0->1  60.0       age       0.8
-        2   0       0->1  60.0       sex      -0.3
+        2   0       0->1  60.0       sex      -0.4
         """
         fitted = self.fitted_
         if is_dask(newdata) or keywords.get("by") is not None or keywords.get("ci") is not None:

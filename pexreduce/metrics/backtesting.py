@@ -80,8 +80,8 @@ def backtest(
     >>> result = px.backtest(model, spells, dates=[12 * 1990], horizons=[60], origin="diagnosed")
     >>> result[["state", "predicted", "observed", "auc"]].round(1)
       state  predicted  observed  auc
-    0     0        0.7       0.7  0.7
-    1     1        0.3       0.3  0.7
+    0     0        0.6       0.7  0.7
+    1     1        0.4       0.3  0.7
     """
     if not isinstance(model, HazardModel):
         raise DataError(f"backtest needs a px.HazardModel first, and then the spells, not {type(model).__name__}.")

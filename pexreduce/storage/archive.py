@@ -14,6 +14,7 @@ from sklearn.exceptions import NotFittedError
 
 from pexreduce.errors import DataError
 from pexreduce.storage.codec import Reader, Writer
+from pexreduce.storage.formula_guard import check_formula
 from pexreduce.storage.stored_classes import FORMAT_VERSION, stored_as
 
 _DAMAGE = (BadZipFile, zlib.error, EOFError, OSError, SyntaxError, RuntimeError, ArithmeticError, MemoryError)
@@ -46,6 +47,7 @@ def _write(fitted: Any, path: str | os.PathLike[str]) -> None:
         "root": writer.write(fitted),
         "entries": writer.entries,
     }
+    _check_formulas(writer.values)
     if target.is_dir() or not target.parent.is_dir():
         raise DataError(f"Cannot write {str(target)!r}. Name a file, in a folder that exists.")
     staged = target.with_name(f".{uuid4().hex}.partial")
@@ -119,4 +121,11 @@ def _read(archive: ZipFile) -> Any:
     reader = Reader(document["entries"], pools, lambda name: archive.read(name).decode())
     if stored_as(fitted := reader.read(document["root"])) not in ("model", "expander"):
         raise ValueError("neither a model nor an expander")
+    _check_formulas(reader.values)
     return fitted
+
+
+def _check_formulas(values: list[Any]) -> None:
+    covariates = {name for each in values if stored_as(each) == "spec" for name in each.covariates}
+    for learner in (each for each in values if stored_as(each) == "glm"):
+        check_formula(learner.formula, covariates)

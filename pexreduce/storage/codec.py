@@ -107,6 +107,10 @@ class Writer:
         self._written: dict[int, tuple[int, Any]] = {}  # holding each value keeps its id its own
 
     @property
+    def values(self) -> list[Any]:
+        return [value for _, value in self._written.values()]
+
+    @property
     def pools(self) -> dict[str, np.ndarray]:
         return {name: np.concatenate(arrays) for name, arrays in self._pools.items()}
 
@@ -152,9 +156,10 @@ class Reader:
 
     def __init__(self, entries: list[Any], pools: Mapping[str, np.ndarray], read_file: Callable[[str], str]) -> None:
         self._pools, self._read_file = pools, read_file
-        self.values: list[Any] = []
+        self._entries: list[Any] = []
+        self.values: list[Any] = []  # every object of a stored class
         for entry in entries:
-            self.values.append(self.read(entry))
+            self._entries.append(self.read(entry))
 
     def read(self, node: Any) -> Any:
         if isinstance(node, list):
@@ -163,7 +168,7 @@ class Reader:
             return node
         ((kind, content),) = node.items()
         if kind == "ref":
-            return self.values[content]
+            return self._entries[content]
         if kind == "file":
             return self._read_file(content)
         if kind == "array":
@@ -173,4 +178,5 @@ class Reader:
             return _KINDS[kind][2](*self.read(content))
         if kind not in STORED:
             raise DataError(f"It holds an object of the unknown kind {kind!r}.")
-        return STORED[kind].build({field: self.read(each) for field, each in content.items()})
+        self.values.append(STORED[kind].build({field: self.read(each) for field, each in content.items()}))
+        return self.values[-1]

@@ -6,10 +6,12 @@ reads or writes anything else.
 
 import ast
 import re
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
+from pexreduce.core.spec import CLOCK_COLUMNS, TRANSITION_COLUMNS
 from pexreduce.errors import DataError
 from pexreduce.regression.formula import parse
 
@@ -37,15 +39,12 @@ _SYNTAX = (
 _QUOTING = re.compile(r'[{}`"\\\n\r#]')  # formulaic pastes an expression into other text, which these could end
 
 
-def check_formula(formula: str) -> None:
-    """Check a formula as the user wrote it, which a new fit would run. Whatever could name a column is taken for one."""
-    names = re.findall(r"\b[^\W\d][\w.]*+(?!\s*\()", formula)
-    names += [name for name in re.findall(r"([^\W\d][\w.]*)\.\w+\s*\(", formula) if name not in _MODULES]
-    names += [name for _, name in re.findall(r"([`'\"])(.*?)\1", formula)]
-    columns = [name for name in names if not re.search(r"^(np|pd|contr)\.|\._", name)]
-    for term in parse(formula, columns):
-        for factor in term:
-            check_expression(factor.code)
+def check_formula(formula: str, covariates: Iterable[Any]) -> None:
+    """Check a formula as the user wrote it, which a new fit would run. No column may pass for a part of a module."""
+    columns = [name for name in covariates if not re.search(r"^(np|pd|contr)\.|\._", str(name))]
+    for term in parse(formula, [*TRANSITION_COLUMNS, *CLOCK_COLUMNS, *columns]):
+        for part in (part for factor in term for part in factor.parts):
+            check_expression(part.code)
 
 
 def check_expression(code: Any) -> None:
@@ -70,7 +69,7 @@ def _unlisted(node: ast.AST) -> str | None:
         case ast.Attribute(attr=name) if name not in _METHODS:
             return f".{name}"
         case ast.Call(func=called) if not isinstance(called, ast.Attribute) and ast.unparse(called) not in _FUNCTIONS:
-            return f"{ast.unparse(called)}()" if getattr(called, "id", "_")[0] != "_" else "a call of another function"
+            return ast.unparse(node)
         case ast.keyword(arg=name) if name is None or name.startswith("_"):
             return ast.unparse(node)
         case _ if not isinstance(node, (*_SYNTAX, ast.Attribute, ast.keyword)):

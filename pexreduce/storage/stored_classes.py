@@ -12,7 +12,7 @@ from pkgutil import resolve_name
 from typing import Any
 
 from pexreduce.errors import DataError, listing
-from pexreduce.storage.formula_guard import check_expression, check_formula
+from pexreduce.storage.formula_guard import check_expression
 
 FORMAT_VERSION = 1
 
@@ -56,8 +56,6 @@ class Stored:
 def _guarded(content: dict[str, Any]) -> dict[str, Any]:
     if "code" in content:
         check_expression(content["code"])
-    if "formula" in content:
-        check_formula(content["formula"])
     return content
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from pexreduce._runtime.boundary import any_frame, to_pandas
 from pexreduce._runtime.frames import as_floats
 from pexreduce.core.covariates import Covariate, cast_covariates
 from pexreduce.core.features import check_values, select_features
@@ -62,6 +63,7 @@ class TrainingData:
     (6, 4)
     """
 
+    @any_frame
     def __init__(self, table: pd.DataFrame, features: ColumnNames = None) -> None:
         if absent := [name for name in ("id", "transition", "exposure", "event") if name not in table]:
             raise DataError(f"The table lacks {listing(absent)}. Pass the result of px.expand with these columns kept.")
@@ -88,8 +90,8 @@ class TrainingData:
         self.offset = np.log(exposure * np.maximum(self._rates, floor)[transition])
 
     def encode(self, frame: pd.DataFrame) -> pd.DataFrame:
-        """Encode a grid or another table exactly like `X`. A level that `X` lacks is an error."""
-        frame = frame.reset_index(drop=True)
+        """Encode a grid or another table exactly like `X`, in pandas. A level that `X` lacks is an error."""
+        frame = to_pandas(frame).reset_index(drop=True)
 
         def ids(rows: BoolArray) -> Any:
             return frame.get("id", frame.index)[rows]
@@ -104,6 +106,7 @@ class TrainingData:
         }
         return pd.DataFrame(dict(zip(feature_names(self.features), map(encoded.get, self.features), strict=True)))
 
+    @any_frame
     def to_rate(self, raw_score: ArrayLike, frame: pd.DataFrame) -> FloatArray:
         """Turn raw scores for the rows of `frame`, predicted without any offset, into rates.
 

@@ -57,3 +57,14 @@ def test_competing_risks_matches_columns_by_name_and_tunes_its_cuts(convert):
         estimator.predict(convert(X.rename(columns={"age": "Age"})))
     search = GridSearchCV(estimator, {"expander__cuts": [2, 5]}, cv=2, error_score="raise").fit(X, y)
     assert len(search.best_estimator_.model_.expander_.cuts_) == search.best_params_["expander__cuts"] + 1
+
+
+def test_a_table_of_one_s_own_goes_there_and_back(convert):
+    spells, new = px.from_spells(simulated(50).drop(columns=["z", "g"])), pd.DataFrame({"x": [0.0, 1.0]})
+    expander, answers = px.Expander(3).fit(spells), []
+    for kind in (convert, pd.DataFrame):
+        data, grid = px.TrainingData(expander.transform(kind(spells)), ["x"]), expander.grid(kind(new))
+        rates = data.to_rate(data.encode(grid)["x"], grid)
+        answers.append(expander.to_hazards(kind(to_pandas(grid).assign(rate=rates))).cif([1], from_state=0))
+    assert type(answers[0]) is type(convert(new))
+    assert_allclose(to_pandas(answers[0])["estimate"], answers[1]["estimate"])

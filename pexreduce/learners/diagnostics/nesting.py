@@ -129,6 +129,11 @@ def _sample(fits: Sequence[FittedGLM], label: str) -> tuple[pd.DataFrame, dict[s
     spec = fits[0].estimates[0].design.spec
     transition = spec.labels.index(label)
     fit = next(fit for fit in fits if any(transition in each.transitions for each in fit.estimates))
+    if not fit.sample:
+        raise DataError(
+            "This test compares the two designs on some subjects' covariates, which a model that was loaded from a "
+            "file does not hold. Fit it to the spells again."
+        )
     frame, rare = fit.sample[spec.sources[transition]], dict[str, list[object]]()
     for name, column in frame.items():
         if (levels := spec.covariates[name].levels) is not None:
