@@ -76,7 +76,9 @@ class Separate(RateSource):
             return self.factors(self.new_levels.known(profiles.iloc[:1]), transitions)[0], risks
         answers: dict[int, tuple[FloatArray, FloatArray]] = {}
         for fit, own in self._share_out(transitions):
-            answers.update(zip(own, zip(*fit.factors(profiles, own), strict=True), strict=True))
+            baseline, risk = fit.factors(profiles, own)
+            baseline = move_jumps(baseline, fit.jump_times, self.jump_times)
+            answers.update(zip(own, zip(baseline, risk, strict=True), strict=True))
         baselines, risks = zip(*(answers[each] for each in transitions), strict=True)
         return np.array(baselines), np.array(risks)
 

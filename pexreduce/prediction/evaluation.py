@@ -173,7 +173,8 @@ class Evaluation:
     def _batch_size(self, profiles: Profiles, n_columns: int) -> int:
         """Count the subjects of a batch, for a result with so many subjects or groups."""
         quantity, size = self.quantity, self._capacity
-        if self.ci is None and quantity.takes_factors and self.predictor.is_factored and profiles.subject is None:
+        takes_factors = quantity.takes_factors or (self.predictor.jumps and quantity.is_functional)
+        if self.ci is None and takes_factors and self.predictor.is_factored and profiles.subject is None:
             size = max(size, min(BATCH_VALUES // len(quantity.graph.slots), _MOST_FACTORED))
         most_columns = 4 * BATCH_VALUES // ((1 + self._n_replicates) * quantity.n_working_values)
         return size if n_columns <= min(most_columns, FEW_GROUPS) else max(min(size, most_columns), 1)

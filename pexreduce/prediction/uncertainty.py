@@ -32,7 +32,7 @@ from pexreduce.prediction.unseen_events import UnseenEvents
 
 _STEP = 1e-6  # h
 _COARSE_STEP = 1e-2  # for differences between solutions that are themselves approximate
-_RESULTS_PER_ERROR = 3  # that cost as much to differentiate
+_RESULTS_PER_ERROR = 6  # that cost as much to differentiate
 _WEAK = 3.0  # se / q
 _SIDES = np.array([-1, 1]).reshape(2, 1, 1, 1)
 
