@@ -88,7 +88,7 @@ def read(
     left = states_left(options.declared or ()) or set().union(*(survey.left for survey in surveys))
 
     checked = drafts.map(partial(_check, options=options, initial=initial, left=left, is_recheck=is_recheck)).keep()
-    problems, sizes, instants, empty = zip(*checked.gather(_findings), strict=True)
+    problems, sizes, instants, at_zero, empty = zip(*checked.gather(_findings), strict=True)
     raise_problems([*label_problems(labels, initial, surveys), *(problem for part in problems for problem in part)])
     if not closing and not sum(sizes):
         raise DataError("These spells have no time at risk: every row has no length. They serve only for forecasts.")
@@ -99,7 +99,8 @@ def read(
     if sum(instants) and options.resolution is None:
         times = checked.gather(lambda part: np.unique(np.r_[part.draft.start, part.draft.stop, part.empty_times]))
         resolution = time_resolution(np.concatenate(times))
-    _warn_of_repairs(sum(instants), sum(empty), resolution, sum((survey.unreached for survey in surveys), Counter()))
+    unreached: Counter[State] = sum((survey.unreached for survey in surveys), Counter())
+    _warn_of_repairs(sum(instants), sum(at_zero), sum(empty), resolution, unreached)
     orders = [states_of(options.declared or ()), *(survey.state_order for survey in surveys)]
     states = _in_order({initial if label is Default.INITIAL else label for label in labels}, orders)
     return checked.map(lambda part: _finish(part.draft, part.closing if closing else None, states, resolution))
@@ -164,9 +165,11 @@ def _end_records(draft: Draft, trailing: BoolArray, can_leave: BoolArray, is_dec
     return replace(draft, stop=np.where(endless, draft.start, draft.stop)).take(kept)
 
 
-def _findings(part: _Checked) -> tuple[list[Problem], int, int, int]:
+def _findings(part: _Checked) -> tuple[list[Problem], int, int, int, int]:
     draft = part.draft
-    return draft.records.problems, len(draft.row), int((draft.start == draft.stop).sum()), len(part.empty_times)
+    instant = draft.start == draft.stop
+    at_zero = instant & (draft.stop == 0) & ~draft.has_before
+    return draft.records.problems, len(draft.row), int(instant.sum()), int(at_zero.sum()), len(part.empty_times)
 
 
 def _in_order(states: set[State], orders: Sequence[Sequence[State]]) -> tuple[State, ...]:
@@ -175,12 +178,18 @@ def _in_order(states: set[State], orders: Sequence[Sequence[State]]) -> tuple[St
     return tuple(state for state in dict.fromkeys(order) if state in states)
 
 
-def _warn_of_repairs(instants: int, empty: int, resolution: float, unreached: Counter[State]) -> None:
+def _warn_of_repairs(instants: int, at_zero: int, empty: int, resolution: float, unreached: Counter[State]) -> None:
     repairs = []
     if instants:
         repairs.append(
             f"Kept {counted(instants, 'stay')} of no length that end in a transition, by giving them half the time "
             f"resolution of {resolution:g}."
+        )
+    if at_zero:
+        repairs.append(
+            "Events at time 0 suggest rounded times, and results describe the times as recorded. To speak of true "
+            f"time, add {resolution:g} to the times after entry if they were rounded down, or {resolution / 2:g} if to "
+            "the nearest."
         )
     if empty:
         repairs.append(f"No time at risk comes from {counted(empty, 'censored row')} of no length.")
