@@ -19,6 +19,7 @@ class Axis:
     followed: tuple[float, float] | None = None  # the range of the data; None for rates that the user states
     spikes: tuple[int, ...] = ()  # intervals that each hold one tied time that stands out from its neighbours
     heaps: tuple[int, ...] = ()  # among exact times, the spikes so large that each is fitted as one step
+    earliest: float = -np.inf  # the least midpoint, where the first step begins before anybody is followed
 
     @property
     def n_intervals(self) -> int:
@@ -27,8 +28,8 @@ class Axis:
 
     @property
     def midpoints(self) -> FloatArray:
-        """The middle of each interval."""
-        return (self.cuts[:-1] + self.cuts[1:]) / 2
+        """The middle of each interval, but none before follow-up begins, so that ``log(time)`` has a value."""
+        return np.maximum((self.cuts[:-1] + self.cuts[1:]) / 2, self.earliest)
 
     @property
     def support(self) -> tuple[float, float]:

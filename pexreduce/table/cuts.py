@@ -101,7 +101,7 @@ def usable_cuts(clock: str, cuts: FloatArray, steps: Steps | None, needed: Seque
     lattice = steps if clock == "time" else steps.of_durations()
     floored = lattice.floor(cuts)
     if lattice.first_start is not None and cuts[0] == lattice.opening:
-        floored[0] = lattice.first_start
+        floored = np.append(lattice.first_start, floored)  # the step of events at time 0 gets an interval to itself
     if floored[0] == floored[-1]:
         raise DataError(f"The cuts hold the end of no step of {steps.size:g}. Give them in the unit of the spells.")
     # A step that a threshold divides gets an interval to itself, and its midpoint decides the side.

@@ -57,6 +57,8 @@ def freeze(stays: Parts[Stays], layout: Layout) -> Spec:
     recording = find_recording(stays, transitions, layout)
     parts = stays.gather(partial(_findings, layout=layout, transitions=transitions, steps=recording.steps))
     axes = tuple(_axis(clock, stays, transitions, parts, layout, recording) for clock in layout.rules)
+    if (steps := recording.steps) and steps.opening is not None:  # readers put its events in the first half step
+        axes = tuple(axis if axis.restarts else replace(axis, earliest=steps.opening + steps.size / 4) for axis in axes)
     covariates = {name: Covariate.merge([part.covariates[name] for part in parts]) for name in parts[0].covariates}
     for name, covariate in covariates.items():
         covariate.check_text(name)
