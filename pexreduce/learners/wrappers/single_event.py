@@ -11,6 +11,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
 from pexreduce._runtime.parts import local
+from pexreduce.core.observation import Steps
 from pexreduce.core.spec import Spec
 from pexreduce.core.times import snap
 from pexreduce.core.types import FloatArray, IntArray
@@ -22,16 +23,20 @@ from pexreduce.learners.wrappers.survival_libraries import (
     UncutData,
     fit_increments,
     is_continuous,
+    is_proportional,
 )
 from pexreduce.prediction.source import RateSource
+from pexreduce.table.imputation import with_drawn_shares
+
+_SMALL_CHANCE = 0.05  # of leaving in a step, on average over the events of each transition
 
 
 class SingleEvent(Learner):
     """A scikit-survival or lifelines model for each transition, with the other exits as censoring.
 
     Step functions are brought onto one grid and combined by the product integral. lifelines' parametric models are
-    read at the cuts instead. On the forward clock, every stay after the first is a late entry, which scikit-survival's
-    models cannot take.
+    read at the cuts instead, and so are Cox models where many leave in one step, after each move is given a time within
+    it. On the forward clock, every stay after the first is a late entry, which scikit-survival's models cannot take.
 
     Parameters
     ----------
@@ -60,7 +65,7 @@ class SingleEvent(Learner):
         )
 
     def fit_observed(self, task: Task) -> RateSource:
-        """Fit a step function to the recorded times: its jumps are chances of moving, however coarse these are."""
+        """Fit a step function to the recorded times if its jumps are then chances of moving, and otherwise rates."""
         if task.spec.at_visits:
             raise DataError("SingleEvent needs dated moves, which visits lack. Use px.GLM or px.LightGBM.")
         if task.spec.background:
@@ -68,6 +73,8 @@ class SingleEvent(Learner):
                 "SingleEvent takes only whole events, which background= divides. Use px.GLM, px.LightGBM or a "
                 "scikit-learn regressor."
             )
+        if task.spec.steps and not self._gives_chances(task, task.spec.steps):
+            return task.alternate(lambda expected, _: self._fit_each(_drawn(expected), as_rates=True))[1]
         if is_continuous(self.estimator):
             return super().fit_observed(task)
         recorded = task.cohorts.map(lambda each: each if each.window is None else each.with_spent(np.ones(len(each))))
@@ -75,9 +82,31 @@ class SingleEvent(Learner):
 
     def fit_rates(self, task: Task) -> RateSource:
         """Fit on the uncut data."""
+        return self._fit_each(task, as_rates=is_continuous(self.estimator))
+
+    def _gives_chances(self, task: Task, steps: Steps) -> bool:
+        """Tell whether the product integral of the estimator's jumps is right, as it nearly is where they are small.
+
+        Large chances are not proportional where rates are. Nor do jumps say what happens within a step, or on what
+        lattice later stays end.
+        """
+        if is_continuous(self.estimator):
+            return False
+        spec, (events, exposure) = task.spec, task.totals
+        z = np.equal.outer(spec.sources, spec.sources) @ events * steps.size / exposure.clip(min=1e-300)
+        if ((events * z).sum(axis=1) <= _SMALL_CHANCE * events.sum(axis=1)).all():
+            return True
+        is_markov = not np.isin(spec.targets, spec.sources).any() or (spec.reset is None and steps.moves == "one")
+        return is_markov and not (is_proportional(self.estimator) and task.features) and task.rivals is None
+
+    def _fit_each(self, task: Task, as_rates: bool) -> RateSource:
         if len(task.spec.axes) > 1:
             raise DataError("SingleEvent has one clock. Use clock='forward' or 'reset', or px.GLM or px.LightGBM.")
-        return task.fit_each(lambda own: _fit(deepcopy(self.estimator), own), task.stacked is True)
+        return task.fit_each(lambda own: _fit(deepcopy(self.estimator), own, as_rates), task.stacked is True)
+
+
+def _drawn(task: Task) -> Task:
+    return replace(task, cohorts=task.cohorts.map(with_drawn_shares))
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,7 +128,7 @@ class _Inputs:
 
 @dataclass(frozen=True, eq=False)
 class FittedSingleEvent(RateSource):
-    """Cumulative hazards at `times`: the event times, or for a continuous model the cuts."""
+    """Cumulative hazards at `times`: the event times, or the cuts for a continuous model or one of rates in steps."""
 
     estimator: Any
     inputs: _Inputs
@@ -121,7 +150,7 @@ class FittedSingleEvent(RateSource):
         return steps[:, 1:] / np.diff(self.inputs.spec.cuts)[:, None] if self.is_continuous else steps
 
 
-def _fit(estimator: Any, task: Task) -> FittedSingleEvent:
+def _fit(estimator: Any, task: Task, as_rates: bool) -> FittedSingleEvent:
     spec, cohort = task.spec, local(task.cohorts, "SingleEvent")
     position, spell = np.nonzero(spec.sources[list(task.transitions), None] == cohort.state)
     segments, transition = cohort.segments, np.array(task.transitions)[position]
@@ -134,10 +163,15 @@ def _fit(estimator: Any, task: Task) -> FittedSingleEvent:
     weight = None if cohort.weight is None else cohort.weight[spell]
     origin = min(spec.cuts[0], 0)
     data = UncutData(
-        X, start - origin, stop - origin, cohort.outcome[spell] == transition, weight, cohort.ids[cohort.subject[spell]]
+        X,
+        start - origin,
+        stop - origin,
+        cohort.outcome[spell] == transition,
+        weight,
+        cohort.ids[cohort.subject[spell]],
+        as_rates,
     )
 
-    continuous = is_continuous(estimator)
-    times = cuts if continuous else np.unique(stop[data.event])
+    times = cuts if as_rates else np.unique(stop[data.event])
     increments = fit_increments(estimator, data, times - origin)
-    return FittedSingleEvent(estimator, inputs, list(X), increments, times[int(continuous) :], continuous)
+    return FittedSingleEvent(estimator, inputs, list(X), increments, times[int(as_rates) :], as_rates)

@@ -2,7 +2,8 @@
 
 A proportional model has H(t | x) = H0(t) r(x). Only the relative risk r comes from the library. H0 is Breslow's
 estimate, whose jump at an event time is the weight of the events over the sum of weight times r of those at risk. The
-libraries' own baselines ignore late entry or weights, and they build a whole curve for every subject.
+libraries' own baselines ignore late entry or weights, and they build a whole curve for every subject. Where rates are
+constant in each interval, as in steps, H0 grows at the events there over the exposure times r.
 """
 
 from abc import ABC, abstractmethod
@@ -20,7 +21,7 @@ from pexreduce.core.types import BoolArray, FloatArray
 from pexreduce.errors import DataError, broken_rule
 from pexreduce.learners.wrappers.inputs import last_step
 
-_COX_MODELS = ("CoxPHSurvivalAnalysis", "CoxnetSurvivalAnalysis")
+_COX_MODELS = ("CoxPHSurvivalAnalysis", "CoxnetSurvivalAnalysis", "CoxPHFitter", "CoxTimeVaryingFitter")
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +34,7 @@ class UncutData:
     event: BoolArray
     weight: FloatArray | None
     ids: pd.Index
+    has_constant_rates: bool = False  # between the times at which the hazard is read
 
     def check(self, name: str, takes_entry: bool, takes_weights: bool) -> None:
         """Refuse an estimator that would ignore the late entries or the case weights."""
@@ -52,10 +54,15 @@ class UncutData:
             )
 
     def breslow(self, risk: FloatArray, times: FloatArray) -> FloatArray:
-        """Return the jumps of the baseline cumulative hazard, at times that include those of the events."""
-        weight = np.ones(len(risk)) if self.weight is None else self.weight
-        events = count_events(times, self.stop[self.event], weight[self.event])
-        return events / np.where(events > 0, at_risk(times, self.start, self.stop, weight * risk), 1)
+        """Return the growth of the baseline cumulative hazard up to each of these times."""
+        weight, own = np.ones(len(risk)) if self.weight is None else self.weight, np.unique(self.stop[self.event])
+        if self.has_constant_rates:
+            events = np.bincount(np.searchsorted(times, self.stop), weight * self.event, len(times))
+            exposure = _time_since(self.start, weight * risk, times) - _time_since(self.stop, weight * risk, times)
+            return np.append(0, events[1:] * np.diff(times) / np.where(events[1:] > 0, np.diff(exposure), 1))
+        events = count_events(own, self.stop[self.event], weight[self.event])
+        jumps = events / at_risk(own, self.start, self.stop, weight * risk)
+        return np.bincount(np.searchsorted(times, own), jumps, len(times))
 
 
 class Increments(ABC):
@@ -121,6 +128,12 @@ def is_continuous(estimator: Any) -> bool:
     return is_parametric or getattr(estimator, "baseline_estimation_method", "breslow") != "breslow"
 
 
+def is_proportional(estimator: Any) -> bool:
+    """Tell whether an estimator is a Cox model, of any library."""
+    final = last_step(estimator)[0]
+    return _is_a(final, *_COX_MODELS) or getattr(final, "loss", None) == "coxph"
+
+
 def fit_increments(estimator: Any, data: UncutData, times: FloatArray) -> Increments:
     """Fit, and return the growth of the cumulative hazard up to each of these times."""
     if data.X.columns.empty and not is_continuous(estimator):  # without covariates, all these are Nelson-Aalen
@@ -143,7 +156,7 @@ def _fit_scikit_survival(estimator: Any, data: UncutData, times: FloatArray) -> 
     final.set_params(**({"fit_baseline_model": True} if "fit_baseline_model" in final.get_params() else {}))
     y = pd.DataFrame({"event": data.event, "time": data.stop}).to_records(index=False)
     estimator.fit(data.X, y, **({} if data.weight is None else {f"{prefix}sample_weight": data.weight}))
-    if _is_a(final, *_COX_MODELS) or getattr(final, "loss", None) == "coxph":
+    if is_proportional(final):
         return Proportional.with_breslow(estimator, data, times)
     return ScikitSurvivalCurves(estimator, times)
 
@@ -170,7 +183,7 @@ def _fit_lifelines(estimator: Any, data: UncutData, times: FloatArray) -> Increm
         estimator.fit(**{names[column]: values for column, values in columns.items()})
         return Proportional(_growth(estimator.cumulative_hazard_at_times(times.clip(min=1e-300)).to_numpy()))
     estimator.fit(data.X.assign(**columns), **{names[column]: column for column in columns})
-    if hasattr(estimator, "predict_log_partial_hazard") and not is_continuous(estimator):
+    if is_proportional(estimator) and not is_continuous(estimator):
         if getattr(estimator, "strata", None):
             raise DataError(
                 "A stratified Cox model is not supported. Use px.GLM with a term such as s(time, by=stratum)."
@@ -184,6 +197,13 @@ def _log_risk(estimator: Any, X: pd.DataFrame) -> FloatArray:
         return np.zeros(len(X))
     predict = estimator.predict_log_partial_hazard if _is_a(estimator, "BaseFitter") else estimator.predict
     return np.asarray(predict(X), dtype=float)
+
+
+def _time_since(points: FloatArray, weight: FloatArray, times: FloatArray) -> FloatArray:
+    """Return at each time the weighted sum of the time that has passed since the earlier points."""
+    place = np.searchsorted(times, points)
+    total, moment = (np.bincount(place, each, len(times)).cumsum() for each in (weight, weight * points))
+    return np.asarray(times * total - moment)
 
 
 def _steps_at(times: FloatArray, own_times: FloatArray, values: FloatArray) -> FloatArray:
