@@ -43,6 +43,7 @@ class Task:
     rivals: RateSource | None = None  # where times are not exact: the rates of the transitions that others fit
     visits: Parts[Cohort] | None = None  # for panel data: the pairs of visits, of which `cohorts` are the expectation
     log_likelihood: float = -np.inf  # of the visits, under the rates that gave that expectation
+    is_last: bool = True  # of the learners that take turns; it reports the part of the likelihood that they share
 
     @property
     def has_background(self) -> bool:
@@ -59,9 +60,10 @@ class Task:
         if self.visits is not None:
             return self.given_visits(source)
         every, own, rivals = range(len(self.spec.transitions)), self.transitions, self.rivals
+        by_covariates = bool(self.features or rivals or self.spec.background)
 
         def expect(cohort: Cohort) -> tuple[Cohort, float]:
-            windows = Windows.of(cohort)
+            windows = Windows.of(cohort, by_covariates)
             z = windows.loads(source.rates, own) + windows.background_loads
             z += windows.loads(rivals.rates, [each for each in every if each not in own]) if rivals else 0
             expected, change = with_excess_events(windows.expected(z), source.rates, own)

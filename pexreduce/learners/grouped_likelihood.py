@@ -50,6 +50,16 @@ def maximise_grouped(
     totals = [task.totals[:, each.transitions] for each in likelihoods]
     estimates, joint = maximise_jointly(likelihoods, totals, objective, enough)
     parameters = [(each.coefficients, each.frailties) for each in estimates]
+    if not task.is_last:
+        shared = sum(parts.gather(lambda part: part.sums(parameters)[0])) / len(estimates)
+        estimates = [
+            replace(
+                each,
+                log_likelihood=each.log_likelihood - shared,
+                marginal_log_likelihood=each.marginal_log_likelihood - shared,
+            )
+            for each in estimates
+        ]
     return estimates, joint, parts.map(lambda part: part.windows.expected(part.loads(parameters)[1]))
 
 

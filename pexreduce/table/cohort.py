@@ -15,8 +15,9 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
-from pexreduce._runtime.arrays import is_everything, sum_by
+from pexreduce._runtime.arrays import as_before, following, is_everything, previous, sum_by
 from pexreduce._runtime.caching import cached
+from pexreduce._runtime.frames import differs
 from pexreduce.core.axes import Axis
 from pexreduce.core.spec import Spec
 from pexreduce.core.times import snap_to
@@ -99,6 +100,22 @@ class Cohort:
         names = [name for name, values in vars(parts[0]).items() if isinstance(values, np.ndarray)]
         arrays = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
         return replace(parts[0], covariates=pd.concat([part.covariates for part in parts], ignore_index=True), **arrays)
+
+    def merged(self) -> "Cohort":
+        """Join the adjoining spells between which nothing changes, as in a tape with a row for every month."""
+        if self.share is not None or self.seen is not None:
+            return self
+        is_cut_short = ~self.moved if self.window is None else ~self.moved & (self.window == 0)
+        goes_on = previous(is_cut_short, False) & as_before(self.subject)
+        if not goes_on.any():
+            return self
+        goes_on &= (self.start == previous(self.stop, np.nan)) & as_before(self.state)
+        rows = np.flatnonzero(goes_on & as_before(self.entered) & as_before(self.weights))
+        for _, column in self.covariates.items():
+            rows = rows[~differs(column, rows, rows - 1)]
+        opens = np.ones(len(self), dtype=bool)
+        opens[rows] = False
+        return replace(self.take(following(opens, True)), start=self.start[opens]) if len(rows) else self
 
     def with_spent(self, spent: FloatArray) -> "Cohort":
         """Move each stop within its window."""

@@ -67,14 +67,16 @@ class Windows:
     paths: list[Passages]
 
     @classmethod
-    def of(cls, cohort: Cohort) -> "Windows":
+    def of(cls, cohort: Cohort, by_covariates: bool = True) -> "Windows":
+        """Sort the windows into kinds, by their cell and state and, unless no rate depends on them, the covariates."""
         none = np.zeros(len(cohort))
         window, spent = (none, none) if cohort.window is None else (cohort.window, cohort.spent)
         assert spent is not None
         spells, segments = np.flatnonzero(window), cohort.segments
         last = spells if len(cohort.spec.axes) == 1 else np.searchsorted(segments.spell, spells, side="right") - 1
         cell = cohort.spec.cell(segments.last[last], segments.duration_interval[last])
-        keys = [cohort.covariates.iloc[spells].reset_index(drop=True), pd.Series(window[spells])]
+        covariates = cohort.covariates if by_covariates else cohort.covariates[[]]
+        keys = [covariates.iloc[spells].reset_index(drop=True), pd.Series(window[spells])]
         kind, first = distinct_rows(
             pd.concat([*keys, pd.Series(cell * len(cohort.spec.states) + cohort.state[spells])], axis=1)
         )

@@ -86,6 +86,7 @@ class Booster(Learner):
 
     def fit_rates(self, task: Task) -> RateSource:
         """Fit the starting model, and then one booster for each transition or one for all."""
+        task = replace(task, cohorts=task.cohorts.map(Cohort.merged).keep())
         task = self.with_first_shares(task.with_whole_weights(weights_are_counts(task)))
         prepared = self.prepare(task)
 
