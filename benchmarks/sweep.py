@@ -8,7 +8,8 @@ p has a standard error of at most sqrt(p (1 - p) / m). An average may use all su
 them. An estimate fails if it is over 3.5 such errors from the truth. Among thousands of estimates a few do so by
 chance, whereas a fault recurs: so a data set that fails is joined by two more, and the middle one of the three counts.
 
-To add a shape, add a line to SHAPES. `python sweep.py zeros tiny` runs only those.
+To add a shape, add a line to SHAPES. `python sweep.py zeros tiny` runs only those. The shapes for times in steps
+are in sweep_steps.py.
 """
 
 import sys
@@ -222,6 +223,7 @@ def worst(shape, learner):
 
 
 def main(names):
+    import sweep_steps
     from harness import show
 
     rows, failures = [], 0
@@ -237,7 +239,9 @@ def main(names):
                 rows[-1][label] = f"**{cell}**" if fails else cell
                 failures += fails
     show(f"The largest error of any query, in standard errors; over {MOST_ERRORS} fails", rows)
-    return failures
+    if in_steps := sweep_steps.errors(names):
+        show(sweep_steps.TITLES[sweep_steps.errors], in_steps)
+    return failures + sum(not row[label] <= sweep_steps.MOST_ERROR for row in in_steps for label in LEARNERS)
 
 
 if __name__ == "__main__":
