@@ -10,11 +10,14 @@ from pexreduce.errors import DataError
 from pexreduce.plots.bands import mark_no_effect, showing, view_of
 from pexreduce.plots.canvas import describe, finish, groups, literal, panels
 from pexreduce.plots.curves import VALUE_COLUMNS, plot
+from pexreduce.plots.surfaces import plot_surface, surface_axes
 
 
 @any_frame
 def plot_effect(frame: pd.DataFrame, *, ratio: bool = False, ax: Any = None) -> Any:
     """Draw a term's effect or a hazard ratio, with a panel for each transition and a line at no effect.
+
+    An effect over two numbers, such as that of ``te()``, is a surface, dotted where its interval includes no effect.
 
     Parameters
     ----------
@@ -40,6 +43,8 @@ def plot_effect(frame: pd.DataFrame, *, ratio: bool = False, ax: Any = None) -> 
         raise DataError("This effect is one number. Read it in summary().")
     x = max(columns, key=lambda name: (frame[name].dtype.kind == "f", frame[name].nunique()))
     label = "hazard ratio" if ratio else "effect on the log rate"
+    if surface_axes(frame, columns):
+        return plot_surface(frame, columns, ratio, label, ax)
     contrast: Literal["difference", "ratio"] = "ratio" if ratio else "difference"
     if frame[x].dtype.kind == "f":
         facet = None if ax is not None and np.size(ax) == 1 else "transition"

@@ -50,7 +50,8 @@ def test_weights_by_group_and_over_some_lags():
 def test_lag_effects_are_a_glms_weights_and_find_the_peak_for_a_booster():
     assert_allclose(values(fit().lag_effects(dosed(), "dose", 2)), 2 * values(fit().term_effects("lagged(dose)")))
     spells = dosed((0, 1, 5, 10))
-    found = px.HazardModel(px.LightGBM(), px.Expander(4)).fit(spells).lag_effects(spells, "dose", 5)
+    booster = px.HazardModel(px.LightGBM(), px.Expander(4), features=list(spells.filter(like="dose")))
+    found = booster.fit(spells).lag_effects(spells, "dose", 5)
     assert found["lag"].tolist() == [0.5, 3, 7.5]
     assert found["estimate"][1] > 0.5 > found["estimate"][[0, 2]].max()
 
