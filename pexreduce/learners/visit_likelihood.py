@@ -43,7 +43,7 @@ def maximise_at_visits(
         raise DataError("Visits cannot tell a random intercept from the unseen moves. Leave re() out, or use C().")
     models = [(each.design, each.transitions) for each in likelihoods]
     parts = task.visits.map(partial(_batches, models=models, rivals=task.rival_rates)).keep()
-    damping = _DAMPING[0]
+    damping, floor = _DAMPING[0], None
 
     def summed(coefficients: FloatArray, in_full: bool) -> list[FloatArray]:
         sums = partial(_Batch.sums, coefficients=coefficients, in_full=in_full)
@@ -51,9 +51,11 @@ def maximise_at_visits(
         return [np.sum(each, axis=0) for each in zip(*found, strict=True)]
 
     def objective(parameters: Sequence[Parameters]) -> Derivatives:
-        nonlocal damping
+        nonlocal damping, floor
         coefficients = np.concatenate([each for each, _ in parameters])
         score, log_likelihood, total, expected, complete, products = summed(coefficients, in_full=True)
+        floor = 1e-12 * complete.diagonal() if floor is None else floor  # for rates that run to 0
+        complete = complete + np.diag(floor)
         information, damping = products + damping * complete, max(damping / 2, _DAMPING[1])
 
         @cache
