@@ -13,6 +13,7 @@ from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from itertools import permutations
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -20,11 +21,13 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from pexreduce._runtime.boundary import any_frame
-from pexreduce._runtime.parts import is_dask
+from pexreduce._runtime.parts import by_subject, is_dask
 from pexreduce._runtime.threads import progress
+from pexreduce.core.covariates import plain_column
 from pexreduce.core.types import FloatArray
 from pexreduce.errors import DataError, DataWarning, column_hint, ensure_fits, listing
 from pexreduce.learners.fitted_model import FittedModel
+from pexreduce.prediction.hazards import Hazards
 
 BASELINE = "baseline"
 
@@ -40,6 +43,10 @@ class Explanation(ABC):
     @abstractmethod
     def fitted_(self) -> FittedModel:
         """The fit as plain data."""
+
+    @abstractmethod
+    def standardize(self, newdata: pd.DataFrame, values: Mapping[str, Any]) -> Hazards:
+        """Return hazards that average over `newdata`, with everybody at each of some values."""
 
     @any_frame
     def explain(
@@ -107,6 +114,58 @@ class Explanation(ABC):
         keys = result.drop(columns="estimate").take(np.arange(len(result)).repeat(len(parts))).reset_index(drop=True)
         feature = pd.Categorical.from_codes(np.tile(np.arange(len(parts)), len(result)), list(parts))
         return keys.assign(feature=feature, estimate=np.column_stack(list(parts.values())).ravel())
+
+    @any_frame
+    def partial_dependence(
+        self, newdata: pd.DataFrame, feature: str, times: ArrayLike, *, values: Any = None, **keywords: Any
+    ) -> pd.DataFrame:
+        """Average the probability of each state over `newdata`, with everybody at each value of one covariate in turn.
+
+        Parameters
+        ----------
+        newdata : DataFrame
+            As in `standardize`.
+        feature : str
+            The covariate, which is held at each value throughout.
+        times : array-like
+            On the forward clock.
+        values : list, optional
+            By default its values in `newdata` or, if there are over 20, the commonest levels or 20 quantiles from 5%
+            to 95%.
+        **keywords
+            As in `Hazards`.
+
+        Returns
+        -------
+        DataFrame
+            The covariate, and ``from_state, state, time, estimate``.
+
+        Examples
+        --------
+        >>> spells = px.from_competing_risks(px.datasets.load_mgus2(), time="futime", event="death")
+        >>> model = px.HazardModel(px.GLM("s(time) + age + sex")).fit(spells)
+        >>> model.partial_dependence(spells, "age", [120], values=[60, 80]).query("state == 1").round(1)
+           age from_state state   time  estimate
+        1   60          0     1  120.0       0.4
+        3   80          0     1  120.0       0.8
+        """
+        if not isinstance(feature, str) or feature not in self.fitted_.inputs:
+            hint = column_hint([feature], self.fitted_.inputs, "covariates")
+            raise DataError(f"feature must name one of the model's covariates, unlike {feature!r}. {hint}")
+        values = _grid(newdata, feature, self.fitted_) if values is None else values
+        return self.standardize(newdata, {feature: list(values)}).transition_probabilities(times, **keywords)
+
+
+def _grid(newdata: pd.DataFrame, name: str, fitted: FittedModel) -> list[Any]:
+    if name not in newdata:
+        raise DataError(f"newdata lacks {name!r}, from which its values would come. Pass values=.")
+    column = plain_column(pd.concat(by_subject(newdata, None).gather(itemgetter(name)))).dropna()
+    if name in fitted.spec.covariates and (levels := fitted.spec.covariates[name].levels) is not None:
+        counts = column.astype(object).value_counts().reindex(levels.astype(object)).dropna()
+        return list(counts.index[counts.index.isin(counts.nlargest(_GRID_POINTS).index)])
+    if column.nunique() > _GRID_POINTS:
+        column = column.quantile(np.linspace(0.05, 0.95, _GRID_POINTS), interpolation="nearest")
+    return list(column.drop_duplicates().sort_values())
 
 
 def _checked_reference(reference: Any, fitted: FittedModel) -> Mapping[str, Any]:

@@ -59,3 +59,15 @@ def test_a_rate_of_zero_has_no_contributions():
     assert len(px.plot_explanation(found)) == 5
     with pytest.raises(px.DataError, match="reference cannot set 'y'"):
         model.explain(pd.DataFrame({"x": [1.0]}), [1], reference={"y": 0})
+
+
+@pytest.mark.parametrize("feature", ["x", "g"])
+def test_partial_dependence_is_the_mean_probability(feature):
+    spells = simulated(100)
+    model, new = px.HazardModel(px.GLM("x * g")).fit(spells), spells.drop_duplicates("id")
+    found = model.partial_dependence(new, feature, [1, 2], from_state=0)
+    assert found[feature].nunique() == {"x": 20, "g": 3}[feature]
+    last = found[feature].iloc[-1]
+    each = model.predict(new.assign(**{feature: last})).transition_probabilities([1, 2], from_state=0)
+    assert_allclose(values(found)[-6:], values(each).reshape(len(new), 6).mean(axis=0))
+    assert [ax.get_xlabel() for ax in px.plot_partial_dependence(found)] == [feature] * 3
