@@ -13,13 +13,13 @@ from numpy.typing import ArrayLike
 from sklearn.base import clone
 
 from pexreduce._runtime.boundary import any_frame
-from pexreduce._runtime.frames import as_floats, differs, grouping_columns
+from pexreduce._runtime.frames import as_floats, differs
 from pexreduce._runtime.parts import local
 from pexreduce._runtime.threads import progress
 from pexreduce.core.stays import Stays
 from pexreduce.core.times import snap_to
 from pexreduce.core.types import ColumnNames, FloatArray
-from pexreduce.errors import DataError, broken_rule, listing
+from pexreduce.errors import DataError, broken_rule, column_hint, listing
 from pexreduce.metrics.brier import brier_of
 from pexreduce.metrics.concordance import auc_of
 from pexreduce.metrics.held_out import HeldOut
@@ -59,7 +59,8 @@ def backtest(
     horizons : array-like
         Times after each date.
     origin : str, optional
-        The column with the date or number at which each subject's time is 0.
+        The column with the date or number at which each subject's time is 0. A reader uses up its own `origin`
+        column, so give it a copy to keep.
     unit : str, optional
         For dates: the unit that the reader was given. A calendar period is known once its last day is reached.
     censoring : str or list of str, optional
@@ -112,7 +113,12 @@ def _times_reached(stays: Stays, dates: pd.Series, origin: str | None, unit: str
     """Return, for each date, the time that the subject of each row has reached."""
     origins = pd.Series(np.zeros(len(stays)))
     if origin is not None:
-        origins = grouping_columns(stays.covariates, origin, "origin")[origin]
+        if not isinstance(origin, str) or origin not in stays.covariates:
+            raise DataError(
+                "origin= must name a covariate of the spells. A reader uses up its own origin column, so copy that "
+                f"under another name before reading. {column_hint([str(origin)], stays.covariates, 'covariates')}"
+            )
+        origins = stays.covariates[origin]
         first_rows = np.flatnonzero(stays.is_first)[stays.subject]
         if (bad := origins.isna().to_numpy() | differs(origins, np.arange(len(stays)), first_rows)).any():
             raise broken_rule(f"Column {origin!r} needs one value for each subject", stays.row_ids(bad), "Correct it.")
