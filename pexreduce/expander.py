@@ -13,6 +13,7 @@ from pexreduce._runtime.frames import column_names
 from pexreduce._runtime.parts import Parts, local
 from pexreduce._runtime.threads import progress
 from pexreduce.core.lexis import Lexis
+from pexreduce.core.lookups import lookup_frames
 from pexreduce.core.observation import Moves
 from pexreduce.core.scales import Scale
 from pexreduce.core.spec import Spec
@@ -27,6 +28,7 @@ from pexreduce.prediction.grid import build_grid
 from pexreduce.prediction.hazards import Hazards
 from pexreduce.prediction.uncertainty import check_level
 from pexreduce.readers.check_spells import check_spells
+from pexreduce.storage.archive import Saving
 from pexreduce.table.cohort import Cohort
 from pexreduce.table.encode import encode
 from pexreduce.table.expansion import build_stack, build_table
@@ -36,7 +38,7 @@ from pexreduce.table.splitting import read_lexis, with_lexis
 from pexreduce.table.totals import person_time
 
 
-class Expander(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[misc,call-arg]
+class Expander(Saving, TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[misc,call-arg]
     """Split spells at cuts, and stack each piece once for every exit from its state.
 
     `fit` freezes the states, transitions, cuts and category levels, so that they replay on any new data.
@@ -202,8 +204,9 @@ class Expander(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # 
            id  time  estimate
         0   0  10.0  0.367879
         """
-        is_split = bool(self.scales) or self.lookups is not None
-        return Hazards(*read_grid(self._usable_spec(), grid, is_split))
+        spec = self._usable_spec()
+        is_split = bool(spec.lexis if hasattr(self, "spec_") else self.scales or lookup_frames(self.lookups))
+        return Hazards(*read_grid(spec, grid, is_split))
 
     @property
     def cuts_(self) -> FloatArray:

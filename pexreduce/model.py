@@ -135,7 +135,7 @@ class HazardModel(Inspection, Explanation, Saving, BaseEstimator):  # type: igno
         else:
             spec = expander._freeze(parts := parts.keep(), plan.thresholds).spec_
             if lexis:
-                expander.spec_ = spec = with_lexis(spec, lexis, parts, for_table=False)
+                expander.spec_ = spec = with_lexis(spec, lexis, parts, plan.thresholds)
                 kept = {name: each for name, each in spec.covariates.items() if name in (*used, *summaries)}
                 spec = replace(spec, covariates=kept)
             spec = with_background(plan.adapt(spec), self.background or {})

@@ -24,9 +24,11 @@ from pexreduce.core.observation import Steps
 from pexreduce.core.scales import Scale, scale_values
 from pexreduce.core.times import snap_to, tolerance
 from pexreduce.core.types import BoolArray, FloatArray, IntArray
-from pexreduce.errors import DataError, broken_rule, column_hint, ensure_fits, listing
+from pexreduce.errors import DataError, broken_rule, column_hint, ensure_fits, listing, warn
 
 Ids = Callable[[BoolArray], Any]  # names the subjects of the marked rows
+
+_SERIES = 5  # edges, from which a lookup is taken for a series with an end
 
 
 class Pieces(NamedTuple):
@@ -57,6 +59,11 @@ class Lexis:
             for name, scale in self.scales.items()
             if name in self.columns or name in keys
         }
+
+    @property
+    def moving(self) -> list[str]:
+        """The scales that are columns themselves."""
+        return [name for name in self.columns if name in self.scales]
 
     @cached
     def inputs(self) -> list[str]:
@@ -117,9 +124,21 @@ class Lexis:
                 raise broken_rule(rule, ids(bad), "Fill it in, or drop these subjects.")
         return origins
 
+    def check_reach(self, frame: pd.DataFrame, stop: FloatArray, ids: Ids) -> None:
+        """Warn where spells go on past the end of a series, by more than half of its widest band."""
+        origins = self.origins(frame, ids)
+        for lookup, names in self._supplies.items():
+            for name, edges in lookup.edges.items():
+                reached = (origins[name] + stop / self.scales[name].per).max(initial=-np.inf)
+                if len(edges) >= _SERIES and reached > edges[-1] + 1.5 * np.diff(edges).max():
+                    warn(
+                        f"The lookup of {listing(names)} ends with {name}={edges[-1]:.7g}, and its last values are "
+                        "held beyond that. Add rows for later bands. In a query, extrapolate=True accepts this."
+                    )
+
     def most_pieces(self, length: float) -> int:
         """Bound the number of pieces in a spell of this length."""
-        grids = [edges * self.scales[name].per for name, edges in self.edges.items()] + [self.ticks] * self._moves
+        grids = [edges * self.scales[name].per for name, edges in self.edges.items()] + [self.ticks] * bool(self.moving)
         within = (np.searchsorted(grid, grid + length) - np.arange(len(grid)) for grid in grids)
         return 1 + sum(int(each.max(initial=0)) for each in within)
 
@@ -133,13 +152,13 @@ class Lexis:
             pieces = self._divided(pieces, name, edges, origins[name], self.scales[name].per, steps)
         found = [self._find(*each, pieces, frame, origins, ids) for each in self._supplies.items()]
         pieces.columns.update(enumerate(found))
-        if self._moves:
+        if self.moving:
             pieces = self._divided(pieces, None, self.ticks, None, 1.0, steps)
 
         numbers, columns = pieces.columns, dict[str, Any]()
         for number, (lookup, names) in enumerate(self._supplies.items()):
             columns |= {name: values_of(lookup.values[name]).take(numbers[number]) for name in names}
-        for name in (name for name in self.columns if name in self.scales):
+        for name in self.moving:
             origin, per = origins[name][pieces.row], self.scales[name].per
             low, high = (origin + each[numbers[None]] for each in _bounds(self.ticks / per))
             if len(self.edges[name]):
@@ -163,10 +182,6 @@ class Lexis:
         """The columns in use that each lookup gives."""
         supplier = {name: lookup for lookup in self.lookups for name in lookup.values if name in self.columns}
         return {each: [name for name in supplier if supplier[name] is each] for each in supplier.values()}
-
-    @property
-    def _moves(self) -> bool:
-        return any(name in self.scales for name in self.columns)
 
     def _divided(
         self, pieces: Pieces, key: Any, edges: FloatArray, origin: FloatArray | None, per: float, steps: Steps | None

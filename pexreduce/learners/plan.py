@@ -202,7 +202,7 @@ def _check_background(spec: Spec, cohorts: Parts[Cohort]) -> None:
     """Warn of a background that expects far more events than there are, as one in the wrong unit does."""
     for transition, name in spec.background.items():
         expected = sum(cohorts.gather(partial(expected_background, transition=transition)))
-        observed = sum(cohorts.gather(Cohort.event_totals))[transition]
+        observed = np.sum(cohorts.gather(Cohort.event_totals), axis=0)[transition]
         if expected > 2 * observed:
             warn(
                 f"The background {name!r} alone expects {expected:,.4g} events of {spec.labels[transition]}, and "

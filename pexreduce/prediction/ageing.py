@@ -10,7 +10,9 @@ from pexreduce.core.types import FloatArray, IntArray
 from pexreduce.prediction.profiles import Profiles
 
 
-def along_scales(spec: Spec, profiles: Profiles, subjects: IntArray, begin: FloatArray, end: FloatArray) -> Profiles:
+def along_scales(
+    spec: Spec, profiles: Profiles, subjects: IntArray, begin: FloatArray, end: FloatArray, extrapolate: bool = False
+) -> Profiles:
     """Return the path of each of these subjects between two times, with the features that the rates depend on."""
     assert spec.lexis is not None
     rows, counts = profiles.rows_of(subjects)
@@ -21,11 +23,12 @@ def along_scales(spec: Spec, profiles: Profiles, subjects: IntArray, begin: Floa
         since = np.where(as_before(subject), changes, -np.inf)
         until = following(np.where(as_before(subject), changes, np.inf), np.inf)
         holds = (until > start) & (until > since) & ((since < stop) | (since <= start))
-        rows, subject, start, stop = (
-            each[holds] for each in (rows, subject, np.maximum(start, since), np.minimum(stop, until))
-        )
+        rows, subject = rows[holds], subject[holds]
+        start, stop = np.maximum(start, since)[holds], np.minimum(stop, until)[holds]
     features, ids = profiles.features.take(rows), profiles.ids.take(subjects)
     pieces = spec.lexis.split(features, start, stop, lambda marked: ids.take(subject[marked]), spec.steps)
+    if not extrapolate:
+        spec.lexis.check_reach(features, stop, lambda marked: ids.take(subject[marked]))
     carried = {name: values_of(column).take(pieces.row) for name, column in features.items()}
     frame = pd.DataFrame(carried | pieces.columns, copy=False)
     return Profiles(ids, frame, frame, subject[pieces.row], pieces.start, pieces.stop)

@@ -20,7 +20,7 @@ def plus_background(spec: Spec, rates: FloatArray, profiles: pd.DataFrame, trans
         return rates
     none = np.zeros(len(profiles))
     added = [known_rates(profiles, spec.background[each]) if each in spec.background else none for each in transitions]
-    return rates + np.expand_dims(added, tuple(range(1, rates.ndim - 1)))
+    return np.asarray(rates + np.expand_dims(added, tuple(range(1, rates.ndim - 1))))
 
 
 @dataclass(frozen=True, eq=False)

@@ -39,7 +39,7 @@ def build_grid(spec: Spec, newdata: pd.DataFrame | None) -> pd.DataFrame:
     if spec.lexis:
         features = spec.lexis.with_inputs(pd.DataFrame(carried), frame, profiles.row_ids)
         begin, end = np.array(spec.lexis.span)[:, None]
-        profiles = along_scales(spec, profiles.with_features(features), np.arange(len(profiles)), begin, end)
+        profiles = along_scales(spec, profiles.with_features(features), np.arange(len(profiles)), begin, end, True)
         assert profiles.start is not None and profiles.stop is not None
         frame, carried = profiles.frame, dict(profiles.frame.items())
         wanted = np.tile(cells_within(spec, profiles.start, profiles.stop), len(slots))

@@ -95,7 +95,9 @@ class Predictor:
             each[subjects] if len(each) > 1 else each for each in (self.condition.start, self.condition.duration)
         )
         if spec.lexis and self.graph.slots:
-            profiles = along_scales(spec, profiles, subjects, start, start + self.elapsed[-1])
+            profiles = along_scales(
+                spec, profiles, subjects, start, start + self.elapsed[-1], self.condition.extrapolate
+            )
             subjects = np.arange(len(subjects))
         features = profiles.features_of(subjects)
         has_paths, risk = len(features) > len(subjects), None

@@ -28,15 +28,15 @@ _WIDE = np.geomspace(1e-9, 1e12, 2000)
 
 
 def find_thresholds(terms: Collection[Term], ranges: Mapping[str, tuple[float, float]]) -> dict[str, list[float]]:
-    """List the jumps on each clock. Steps that go on for ever, as ``time // 365`` does, need the clock's range."""
-    found: dict[str, set[float]] = {}
+    """List the jumps on each clock, and on each scale with a range. Endless steps, as in ``time // 365``, need one."""
+    found, clocks = dict[str, set[float]](), {*_CLOCKS, *ranges}
     for factor in dict.fromkeys(factor for term in terms for factor in term if factor.code):
         for node in filter(_takes_steps, ast.walk(ast.parse(factor.code))):
             used = {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}
             names = [name for number, name in enumerate(factor.variables) if f"_{number}" in used]
-            if len(names) == 1 and names[0] in _CLOCKS and not used & _LEARNED:
+            if len(names) == 1 and names[0] in clocks and not used & _LEARNED:
                 found.setdefault(names[0], set()).update(_jumps(factor, node, names[0], ranges.get(names[0])))
-            elif any(name in _CLOCKS for name in names):
+            elif any(name in clocks for name in names):
                 warn(
                     f"{factor.name} does not jump at one fixed time, so no cut can match it, and it is read at the "
                     "middle of each interval. Compare the clock with a number, or split the spells where it jumps "

@@ -80,5 +80,5 @@ def with_excess_events(cohort: Cohort, rates: Rates, transitions: Collection[int
         excess = np.nan_to_num(total_rates(rates, [transition], events.covariates, events.cell, spec.n_cells))
         share = np.divide(excess, excess + events.background, out=np.ones_like(excess), where=events.background > 0)
         shares[events.spell, spec.exit_numbers[transition]] = share.clip(min=LEAST_SHARE)
-        change += events.weight @ np.abs(share - events.share)
-    return replace(cohort, events=shares), float(change)
+        change += float(events.weight @ np.abs(share - events.share))
+    return replace(cohort, events=shares), change

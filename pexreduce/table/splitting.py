@@ -15,9 +15,9 @@ from pexreduce.core.lookups import Lookup, lookup_frames
 from pexreduce.core.scales import Scale
 from pexreduce.core.spec import TABLE_COLUMNS, Spec
 from pexreduce.core.stays import Stays
-from pexreduce.core.types import FloatArray
 from pexreduce.errors import DataError, column_hint, listing
 from pexreduce.table.cohort import Cohort
+from pexreduce.table.layout import Thresholds
 
 _RESOLUTION = 50  # ticks over the range of a scale: a log-rate that changes by 5 along it then errs by under 0.0005
 _MANY_PIECES = 200_000
@@ -34,7 +34,10 @@ def read_lexis(scales: Any, lookups: Any, covariates: Collection[str], summaries
         return None
     if absent := [scale.column for scale in scales.values() if scale.column not in covariates]:
         hint = column_hint(absent, covariates, "covariates")
-        raise DataError(f"A scale needs the covariate {listing(absent)}, with its value at time 0. {hint}")
+        raise DataError(
+            f"A scale needs the covariate {listing(absent)}, with its value at time 0. If that was the reader's "
+            f"origin=, copy it to another column before reading. {hint}"
+        )
     tables = [Lookup.of(frame, scales, set(covariates) - set(scales)) for frame in frames]
     columns = [*scales, *(name for each in tables for name in each.values)]
     taken = (*TABLE_COLUMNS, *covariates, *summaries)
@@ -47,46 +50,51 @@ def read_lexis(scales: Any, lookups: Any, covariates: Collection[str], summaries
     return lexis.with_types(lexis.covariates)
 
 
-def with_lexis(spec: Spec, lexis: Lexis, stays: Parts[Stays] | None = None, for_table: bool = True) -> Spec:
-    """Place the ticks, and add the columns to the spec.
+def with_lexis(spec: Spec, lexis: Lexis, stays: Parts[Stays] | None = None, learner: Thresholds | None = None) -> Spec:
+    """Place the ticks, and add the columns to the spec. For a model, also cut the scales where its `learner` asks.
 
     The ticks are the cuts of the forward clock. Without that clock they are evenly spaced, and so they are for a model
     with one interval. A model of many spells skips the cuts between which no scale moves by much.
     """
-    cuts = spec.cuts
-    width, n_spells, span = np.ptp(cuts) / _RESOLUTION, 0, cuts[[0, -1]]
+    cuts, n_spells, ranges = spec.cuts, 0, dict[str, tuple[float, float]]()
+    first, last = cuts[0], cuts[-1]
     if stays is not None:
         sizes, lows, highs = zip(*stays.gather(lambda part: _survey(part, lexis)), strict=True)
-        low, high, n_spells = np.min(lows, axis=0), np.max(highs, axis=0), sum(sizes)
-        width = min((high - low)[1:], default=high[0] - low[0]) / _RESOLUTION
-        span = span if spec.forward else np.array([min(low[0], 0), high[0]])
-    width = max(width, np.ptp(span) / _MOST_TICKS)
-    even = np.linspace(*span, int(np.ceil(np.ptp(span) / width - 1e-6)) + 1)
-    if not spec.forward or (spec.n_intervals == 1 and not for_table):
+        (begin, *low), (end, *high), n_spells = np.min(lows, axis=0), np.max(highs, axis=0), sum(sizes)
+        ranges = dict(zip(lexis.moving, zip(low, high, strict=True), strict=True))
+        first, last = (first, last) if spec.forward else (min(begin, 0), end)
+    shortest = min(
+        ((high - low) * lexis.scales[name].per for name, (low, high) in ranges.items()), default=last - first
+    )
+    width = max(shortest / _RESOLUTION, (last - first) / _MOST_TICKS)
+    even = np.linspace(first, last, int(np.ceil((last - first) / width - 1e-6)) + 1)
+    if not spec.forward or (learner and spec.n_intervals == 1):
         cuts = even
-    elif n_spells * spec.n_intervals > _MANY_PIECES and not for_table:
+    elif learner and n_spells * spec.n_intervals > _MANY_PIECES:
         cuts = cuts[np.unique(np.searchsorted(cuts, even - 1e-6 * width))]
     beyond = width * np.append(np.arange(1, _MOST_TICKS), _MOST_TICKS * 1.1 ** np.arange(300))
-    ticks = np.concatenate([cuts[0] - beyond[::-1], cuts, cuts[-1] + beyond])
-    lexis = replace(lexis, ticks=ticks, span=(float(cuts[0]), float(cuts[-1])))
-    return replace(spec, lexis=lexis, covariates={**spec.covariates, **lexis.covariates})
+    ticks = np.concatenate([first - beyond[::-1], cuts, last + beyond])
+
+    scales = dict(lexis.scales)
+    for name, jumps in (learner(ranges) if learner and ranges else {}).items():
+        scales[name] = replace(scales[name], cuts=np.union1d(scales[name].cuts or (), jumps))
+    frozen = replace(lexis, scales=scales, ticks=ticks, span=(float(first), float(last)))
+    return replace(spec, lexis=frozen, covariates={**spec.covariates, **frozen.covariates})
 
 
-def _survey(stays: Stays, lexis: Lexis) -> tuple[int, FloatArray, FloatArray]:
-    """Count the spells, and find the range of the time and then of each scale in use, in units of time."""
-    zeros = [np.zeros(len(stays))]
+def _survey(stays: Stays, lexis: Lexis) -> tuple[int, list[float], list[float]]:
+    """Count the spells, and find the range of the time and then of each scale that is a column."""
+    ends = {"time": (stays.start, stays.stop)}
     for name, origin in lexis.origins(stays.covariates, stays.row_ids).items():
         scale = lexis.scales[name]
-        year = (origin + stays.stop / scale.per).max(initial=0)
-        if stays.covariates[scale.column].dtype.kind == "M" and year > _LAST_YEAR:
+        ends[name] = origin + stays.start / scale.per, origin + stays.stop / scale.per
+        if stays.covariates[scale.column].dtype.kind == "M" and (year := ends[name][1].max(initial=0)) > _LAST_YEAR:
             raise DataError(
                 f"The scale {name!r} reaches the year {year:.0f}. Dates are read as years, so per= must be the units "
                 "of time in a year: 365.25 for days, or 12 for months."
             )
-        if name in lexis.columns:
-            zeros.append(origin * scale.per)
-    starts, stops = np.add(zeros, stays.start), np.add(zeros, stays.stop)
-    return len(stays), starts.min(axis=1, initial=np.inf), stops.max(axis=1, initial=-np.inf)
+    starts, stops = zip(*(ends[name] for name in ("time", *lexis.moving)), strict=True)
+    return len(stays), [each.min(initial=np.inf) for each in starts], [each.max(initial=-np.inf) for each in stops]
 
 
 def split_cohort(cohort: Cohort, for_table: bool) -> Cohort:
@@ -97,6 +105,7 @@ def split_cohort(cohort: Cohort, for_table: bool) -> Cohort:
     spec, frame = cohort.spec, cohort.covariates
     if spec.lexis is None:
         return cohort
+    spec.lexis.check_reach(frame, cohort.stop, cohort.row_ids)
     row, start, stop, columns = spec.lexis.split(
         frame, cohort.start, cohort.stop, cohort.row_ids, None if for_table else spec.steps
     )

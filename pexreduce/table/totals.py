@@ -45,7 +45,7 @@ def person_time(
         raise DataError(f"There is no column {expected!r} of rates. {column_hint([expected], spec.covariates)}")
     known = [*spec.transition_frame, *spec.cell_frame, *spec.covariates]
     if unknown := [name for name in by if name not in known]:
-        raise DataError(f"Cannot sum by {listing(unknown)}. Use some of {listing(known, 30)}.")
+        raise DataError(f"Cannot sum by {listing(unknown)}. {column_hint(unknown, known)}")
     covariates = [name for name in by if name in spec.covariates]
     numbers_and_midpoints = zip(spec.cell_frame, (axis.name for axis in spec.axes), strict=False)
     clocks = [name for pair in numbers_and_midpoints if set(pair) & set(by) for name in pair]

@@ -92,6 +92,27 @@ def test_any_learner_finds_the_excess(learner):
     assert_allclose(net["estimate"], np.exp([-0.25, -0.5]), atol=0.04)
 
 
+def test_a_saved_model_keeps_its_life_table(tmp_path):
+    model, _ = fit(px.GLM("x + attained"))
+    model.save(tmp_path / "model.zip")
+    before, after = (
+        each.predict(NEW, background="crude").cif([5]) for each in (model, px.load(tmp_path / "model.zip"))
+    )
+    pd.testing.assert_frame_equal(before, after)
+
+
+def test_reports_describe_the_excess():
+    model, spells = fit(px.GLM("x"))
+    ratio = model.hazard_ratio({"x": 1}, {"x": 0}, [1])
+    assert_allclose(ratio[["estimate", "upper"]], model.summary()[["hazard_ratio", "upper"]][1:], rtol=1e-5)
+    assert_allclose(model.residuals(spells)["residual"].sum(), 0, atol=1e-5)
+    # With two intervals, a trend in the effect is an interaction, whose score and Wald tests nearly agree.
+    wider = px.HazardModel(px.GLM("x * interval"), model.expander, background=model.background)
+    wald = wider.set_params(expander__cuts=[0, 3, 6]).fit(spells).summary()["z"].iloc[-1] ** 2
+    score = wider.set_params(learner=px.GLM("x + interval")).fit(spells).test_proportionality(spells)["statistic"][0]
+    assert_allclose(score, wald, rtol=0.05)
+
+
 def test_without_any_excess_the_rate_is_the_background():
     data = patients().assign(population=np.where(patients()["x"], 0.1, 0.3))
     spells = px.from_competing_risks(data, time="t", event="dead")

@@ -121,6 +121,27 @@ def test_intervals_paths_and_samples_follow_the_series():
     assert_allclose(drawn["to_state"].isna().mean(), hazards.survival([5], by=[])["estimate"], atol=0.025)
 
 
+def test_a_threshold_on_a_scale_is_exact():
+    model = px.HazardModel(px.GLM("I(attained >= 71.3)"), px.Expander([0, 5, 10], scales=ATTAINED)).fit(spells(500))
+    data = cohort(500)
+    is_old, young_time = data.eval("age + t > 71.3"), (71.3 - data["age"]).clip(0, data["t"]).sum()
+    rates = [data["dead"][~is_old].sum() / young_time, data["dead"][is_old].sum() / (data["t"].sum() - young_time)]
+    assert_allclose(model.predict(AT_60 + 10).hazard([1.29, 1.31])["estimate"], rates, rtol=1e-6)
+
+
+def test_a_hazard_ratio_holds_a_scale_that_is_named_and_moves_one_that_is_not():
+    model = px.HazardModel(px.GLM("I(attained**2)"), px.Expander([0, 4, 10], scales=ATTAINED)).fit(spells(500))
+    slope = model.summary()["estimate"][1]
+    assert_allclose(model.hazard_ratio({"attained": 70}, {"attained": 60})["estimate"], np.exp(slope * 1300))
+    assert_allclose(model.hazard_ratio({"age": 70}, {"age": 60})["estimate"], np.exp(slope * np.array([1340, 1440])))
+
+
+def test_a_series_that_ends_too_soon_warns():
+    short, new = pd.DataFrame({"month": range(6), "jobless": 1.0}), pd.DataFrame({"opened": [1]})
+    with pytest.warns(px.DataWarning, match="ends with month=5"):
+        loans()[1].predict(new, lookups=[short]).survival([8])
+
+
 def test_dask_gives_the_same_fit_and_forecast():
     dd = pytest.importorskip("dask.dataframe")
     spells, model, _ = loans()

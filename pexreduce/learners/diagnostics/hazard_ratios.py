@@ -1,6 +1,7 @@
 """Hazard ratios between subjects that the user describes in part, or by whole rows of the data."""
 
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from itertools import product
 from typing import Any
 
@@ -22,9 +23,10 @@ def hazard_ratios(
     profiles, base = _as_frame(profile), _as_frame(reference)
     if len(base) != 1 or not len(profiles):
         raise DataError("reference must be one subject, and profile one or more.")
+    fitted = _as_described(fitted, {*profiles, *base})
     _refuse_unknown_names(fitted, profile, profiles.columns, base.columns)
     _refuse_unknown_names(fitted, reference, base.columns, profiles.columns)
-    names = [name for name in _covariates(fitted) if name in profiles or name in base]
+    names = [name for name in fitted.inputs if name in profiles or name in base]
     if times is None:
         axis = fitted.spec.axes[0]
         first, last = axis.support
@@ -44,6 +46,17 @@ def hazard_ratios(
     return pd.concat([keys, pd.concat(ratios, ignore_index=True)], axis=1)
 
 
+def _as_described(fitted: FittedModel, names: set[str]) -> FittedModel:
+    """Leave out any background. Hold scales and looked-up values fixed, unless subjects come with their inputs."""
+    fitted = fitted.under(None, "net") if fitted.spec.background else fitted
+    if (lexis := fitted.spec.lexis) is None:
+        return fitted
+    is_moving = names.isdisjoint(lexis.columns) and (
+        names.issuperset(lexis.inputs) or names & set(lexis.inputs) - set(fitted.plan.features)
+    )
+    return fitted if is_moving else replace(fitted, spec=replace(fitted.spec, lexis=None))
+
+
 def _as_frame(subjects: Any) -> pd.DataFrame:
     """Return one row for each subject. Lists in a mapping are crossed."""
     if isinstance(subjects, pd.DataFrame):
@@ -60,18 +73,15 @@ def _is_grid(profile: Any, profiles: pd.DataFrame, name: str) -> bool:
     return bool(is_list_like(profile[name]) if isinstance(profile, Mapping) else len(profiles) > 1)
 
 
-def _covariates(fitted: FittedModel) -> list[str]:
-    return [name for name in fitted.plan.features if name not in fitted.spec.history]
-
-
 def _required(fitted: FittedModel) -> list[str]:
     """List the covariates without which there is no rate. A random effect is 0 without its column."""
-    return [name for name in _covariates(fitted) if not fitted.spec.covariates[name].is_grouping]
+    known = fitted.spec.covariates
+    return [name for name in fitted.inputs if name not in known or not known[name].is_grouping]
 
 
 def _refuse_unknown_names(fitted: FittedModel, subject: Any, names: Collection[str], others: Collection[str]) -> None:
     """Refuse names that the model does not use, unless they come with a whole row of the data."""
-    covariates = _covariates(fitted)
+    covariates = fitted.inputs
     if summaries := [name for name in names if name in fitted.spec.history]:
         raise DataError(f"{listing(summaries)} follows from the path, so it is no covariate to set. Pass path=.")
     unknown = [name for name in names if name not in covariates]
@@ -99,7 +109,9 @@ def _pair(fitted: FittedModel, first: dict[str, Any], second: dict[str, Any]) ->
         return pair
     differing = {name for name in pair if pair[name].nunique(dropna=False) > 1}
     terms = [variables_of([term]) for fit in glms for estimate in fit.estimates for term in estimate.design.terms]
-    involved = {name for term in terms if differing & set(term) for name in term}
+    inputs, moving = (fitted.spec.lexis.inputs, fitted.spec.lexis.columns) if fitted.spec.lexis else ([], ())
+    differing.update(() if differing.isdisjoint(inputs) else moving)
+    involved = {name for term in terms if differing & set(term) for name in term}.union(inputs)
     if lacking := [name for name in required if name in involved and name not in pair]:
         raise DataError(
             f"The ratio depends on {listing(lacking)}, which counts a term with a covariate that differs. Give its "

@@ -17,6 +17,7 @@ from pexreduce.core.types import BoolArray, FloatArray
 from pexreduce.errors import DataError
 from pexreduce.learners.diagnostics.quadratic_forms import WorkingModel
 from pexreduce.learners.diagnostics.term_tests import TEST_COLUMNS, by_transition
+from pexreduce.learners.excess import over_background
 from pexreduce.learners.glm.fitted_glm import FittedGLM
 from pexreduce.learners.glm.sandwich import score_variance
 from pexreduce.regression.blocks import Blocks
@@ -57,7 +58,7 @@ def proportionality_tests(fit: FittedGLM, cohorts: Parts[Cohort]) -> pd.DataFram
 
     rows = []
     for estimate in fit.estimates:
-        if not np.isclose(events[estimate.transitions].sum(), estimate.totals[0], rtol=1e-6):
+        if not (spec.background or np.isclose(events[estimate.transitions].sum(), estimate.totals[0], rtol=1e-6)):
             raise DataError("These are not the spells that the model was fitted to. Pass those.")
         if terms := _constant_terms(estimate.design):
             wider, score = _widened(estimate, terms, trend, cohorts)
@@ -102,7 +103,7 @@ def _widened(
     more = (0, len(design) - len(old))
     coefficients = np.pad(estimate.coefficients, more)
     likelihood = Likelihood(design, cohorts.map(partial(Blocks, design=design)).keep(), estimate.transitions)
-    here = likelihood.derivatives(coefficients, estimate.frailties)
+    here = over_background(likelihood, cohorts).derivatives(coefficients, estimate.frailties)
     absorbed = here.cross / (here.level_information + estimate.level_prior)[:, None]
     information = here.information - here.cross.T @ absorbed
     if not old.spec.is_exact:
