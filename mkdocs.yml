@@ -39,6 +39,7 @@ nav:
       - queries.md
       - treatment-effects.md
       - fine-gray.md
+      - time-scales.md
       - nonparametric.md
       - evaluation.md
       - plots.md
