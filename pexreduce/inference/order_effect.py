@@ -48,7 +48,8 @@ class OrderEffect:
     log_hazard_ratio, se, hazard_ratio, lower, upper : float
         The effect, with the limits of the ratio.
     lr_statistic, p_value : float
-        The likelihood-ratio test of no effect or, with repeated stays, case weights or times in steps, Wald's.
+        The likelihood-ratio test of no effect or, with repeated stays, case weights or times in steps, that of
+        `test_terms`.
     duration_statistic, duration_p_value : float
         The same for a log-ratio that changes with the log of the duration; missing with a single interval.
     overlap : DataFrame
@@ -182,8 +183,11 @@ def order_effect(
     def test(terms: str, term: str) -> tuple[pd.Series, float, float]:
         larger = fit(f"{terms} + {term}")
         row = larger.summary(ci).set_index(["transition", "term"]).loc[(label, term)]
-        if is_robust or larger.expander_.step_ or row["note"] == "aliased":
-            return row, float(row["z"] ** 2), float(row["p_value"])
+        if row["note"] == "aliased":
+            return row, np.nan, np.nan
+        if is_robust or larger.expander_.step_:
+            wald = larger.test_terms().set_index(["transition", "term"]).loc[(label, term)]
+            return row, float(wald["statistic"]), float(wald["p_value"])
         ratio = likelihood_ratio_test(fit(terms), larger)
         return row, float(ratio["lr_statistic"]), float(ratio["p_value"])
 

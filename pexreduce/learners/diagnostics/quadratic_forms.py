@@ -17,6 +17,8 @@ the hypothesis, Q is a sum of independent chi-squares of one degree of freedom w
 
 With a sandwich, plain terms take Wald's statistic. For a smooth, the sandwich is too noisy to invert in the rough
 directions, so Q stays, and the weights of its chi-squares become the eigenvalues of its covariance (Rao and Scott).
+A sandwich of n subjects is too small, as their residuals were fitted, and it is noisy. So the p-value is that of
+Q (n - p) / n, for p degrees of freedom in the covariates, with F in place of chi-square.
 
 The prior of a random effect counts as data: its penalty is part of H and of M.
 """
@@ -27,7 +29,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import block_diag
-from scipy.special import chdtrc
+from scipy.special import chdtrc, fdtrc
 
 from pexreduce.core.types import BoolArray, FloatArray
 from pexreduce.regression.design import Design
@@ -125,8 +127,10 @@ class WorkingModel:
             _beyond(null, self.response),
         )
 
-    def test(self, hypothesis: FloatArray) -> tuple[float, float, float]:
-        """Return Q, its mean under the hypothesis, and the p-value."""
+    def test(
+        self, hypothesis: FloatArray, factor: float = 1.0, denominator_df: float = np.inf
+    ) -> tuple[float, float, float]:
+        """Return Q, its mean under the hypothesis, and the p-value of Q times a small-sample factor."""
         directions, weights, residual = self.components(hypothesis)
         if not len(weights):
             return np.nan, 0.0, np.nan
@@ -141,19 +145,21 @@ class WorkingModel:
                 statistic = float(values @ np.linalg.solve(covariance, values))
             else:
                 statistic, weights = statistic * df / variances.sum(), variances * df / variances.sum()
-        return statistic, df, upper_tail(statistic, weights)
+        return statistic, df, upper_tail(statistic * factor, weights, denominator_df)
 
 
-def upper_tail(statistic: float, weights: FloatArray) -> float:
+def upper_tail(statistic: float, weights: FloatArray, denominator_df: float = np.inf) -> float:
     """Return the chance that a weighted sum of chi-squares exceeds a value.
 
-    This is Pearson's approximation by three moments, which is exact for equal weights.
+    This is Pearson's approximation by three moments, which is exact for equal weights. Where the scale is an estimate
+    with `denominator_df` degrees of freedom, its chi-square becomes an F.
     """
     if not len(weights):
         return float(statistic <= 0)
     first, second, third = (np.sum(weights**power) for power in (1, 2, 3))
     df = second**3 / third**2
-    return float(chdtrc(df, max(df + (statistic - first) * second / third, 0)))
+    value = max(df + (statistic - first) * second / third, 0)
+    return float(chdtrc(df, value) if np.isinf(denominator_df) else fdtrc(df, denominator_df, value / df))
 
 
 def random_columns(design: Design) -> BoolArray:

@@ -21,13 +21,20 @@ def term_tests(fit: FittedGLM) -> pd.DataFrame:
     for number, estimate in enumerate(fit.estimates):
         is_plain = fit.robust is None and fit.joint is None
         model = WorkingModel.at_maximum(estimate, None if is_plain else fit.covariance(number))
+        correction = () if fit.subjects is None else _small_sample(estimate, *fit.subjects[number])
         is_finite = ~estimate.eventless & (estimate.as_written().vanished == 0)
         for term, columns in estimate.design.terms.items():
             if term and not any(factor.kind in ("random", "offset") for factor in term):
                 for label, own in by_transition(estimate, columns):
                     hypothesis = _without(estimate.design, (own | ~estimate.fitted) & is_finite)
-                    rows.append((label, term_name(term), *model.test(hypothesis)))
+                    rows.append((label, term_name(term), *model.test(hypothesis, *correction)))
     return pd.DataFrame(rows, columns=TEST_COLUMNS)
+
+
+def _small_sample(estimate: Estimate, n_subjects: float, n_effective: float) -> tuple[float, float]:
+    """Return the factor of a robust statistic and the degrees of freedom of its F. The baseline counts as one."""
+    edf = np.einsum("ij,ji->i", estimate.covariance, estimate.information)[estimate.design.feature != 0].sum()
+    return max(1 - (1 + edf) / max(n_subjects, 1), 0.0), n_effective
 
 
 def _without(design: Design, is_zero: BoolArray) -> FloatArray:

@@ -27,6 +27,7 @@ class FittedGLM(RateSource):
     mean_weight: float
     joint: FloatArray | None = None  # the model's covariance of all coefficients, if the estimates are not independent
     sample: dict[int, pd.DataFrame] = field(default_factory=dict)  # by state, covariates on which to compare designs
+    subjects: FloatArray | None = None  # behind `robust`: for each estimate, their number and their effective number
 
     @cached
     def spans(self) -> list[slice]:

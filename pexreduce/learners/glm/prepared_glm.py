@@ -39,7 +39,8 @@ class PreparedGLM:
     def of(cls, task: Task, terms: list[Term]) -> "PreparedGLM":
         """Stack the transitions if the task says so or, by default, if the formula tells them apart."""
         if any(factor.is_penalised for term in terms for factor in term):
-            task = task.with_whole_weights()
+            has_fractions = (task.visits or task.cohorts).gather(lambda cohort: bool((cohort.weights % 1).any()))
+            task = task.with_whole_weights(are_counts=not any(has_fractions))
         names_transitions = any(name in TRANSITION_COLUMNS for name in variables_of(terms))
         if names_transitions if task.stacked == "auto" else task.stacked:
             return cls(task, [freeze_design(task, list(task.transitions), terms, list(task.transitions))], True)
@@ -65,8 +66,9 @@ class PreparedGLM:
         ]
         is_weighted, lows, highs = zip(*task.cohorts.gather(partial(_survey, numeric=numeric)), strict=True)
         ranges = dict(zip(numeric, zip(np.min(lows, axis=0), np.max(highs, axis=0), strict=True), strict=True))
-        robust = sandwich(self._scored(estimates), estimates, joint) if cluster or any(is_weighted) else None
-        return FittedGLM(estimates, robust, ranges, task.mean_weight, joint, self._sample())
+        is_robust = cluster or any(is_weighted)
+        robust, subjects = sandwich(self._scored(estimates), estimates, joint) if is_robust else (None, None)
+        return FittedGLM(estimates, robust, ranges, task.mean_weight, joint, self._sample(), subjects)
 
     def _scored(self, estimates: list[Estimate]) -> Parts[Cohort]:
         """Return the data whose Poisson scores are those of the fit."""

@@ -1,6 +1,9 @@
 """The cluster-robust (sandwich) covariance, which allows for dependence within a subject.
 
 With V the model's covariance, U_i the score of subject i and S the penalty, it is V (sum_i U_i U_i' + S) V.
+
+That sum is noisy where a few subjects make up most of it. With h_i = U_i' V U_i as the influence of subject i, it rests
+on (sum_i h_i)^2 / sum_i h_i^2 *effective subjects* (Kish's formula). Wald tests take these as their degrees of freedom.
 """
 
 from collections.abc import Sequence
@@ -10,6 +13,7 @@ from scipy.linalg import block_diag
 
 from pexreduce._runtime.arrays import membership
 from pexreduce._runtime.parts import Parts
+from pexreduce.core.counting import ratio
 from pexreduce.core.types import FloatArray
 from pexreduce.regression.blocks import Blocks
 from pexreduce.regression.estimate import Estimate
@@ -17,29 +21,46 @@ from pexreduce.regression.likelihood import Point
 from pexreduce.table.cohort import Cohort
 
 
-def sandwich(cohorts: Parts[Cohort], estimates: Sequence[Estimate], joint: FloatArray | None = None) -> FloatArray:
-    """Return the covariance clustered by subject, with no small-sample factor. A penalty counts as data."""
+def sandwich(
+    cohorts: Parts[Cohort], estimates: Sequence[Estimate], joint: FloatArray | None = None
+) -> tuple[FloatArray, FloatArray]:
+    """Return the covariance clustered by subject, with no small-sample factor. A penalty counts as data.
+
+    With it come the actual and the effective number of subjects behind each estimate: (estimates, 2).
+    """
     # The frailty's variance is held fixed in the sandwich, and its error is added afterwards.
     from_variance = block_diag(*(np.outer(each.variance_error, each.variance_error) for each in estimates))
     bread = (block_diag(*(each.covariance for each in estimates)) if joint is None else joint) - from_variance
     penalty = block_diag(*(each.penalty for each in estimates))
-    covariance: FloatArray = bread @ (score_variance(cohorts, estimates) + penalty) @ bread + from_variance
-    return covariance
+    meat, (count, total, squares) = _score_sums(cohorts, estimates)
+    return bread @ (meat + penalty) @ bread + from_variance, np.column_stack([count, ratio(total**2, squares)])
 
 
 def score_variance(cohorts: Parts[Cohort], estimates: Sequence[Estimate]) -> FloatArray:
     """Return sum_i U_i U_i', and what the prior of the frailties adds to it."""
+    return _score_sums(cohorts, estimates, with_influence=False)[0]
+
+
+def _score_sums(
+    cohorts: Parts[Cohort], estimates: Sequence[Estimate], with_influence: bool = True
+) -> tuple[FloatArray, FloatArray]:
+    """Return the variance of the score and, for each estimate, the count, sum and sum of squares of the influences."""
     size = sum(len(each.design) for each in estimates)
 
-    def of_part(cohort: Cohort) -> FloatArray:
-        products = np.zeros((size, size))
+    def of_part(cohort: Cohort) -> tuple[FloatArray, FloatArray]:
+        products, sums = np.zeros((size, size)), np.zeros((3, len(estimates)))
         for batch in map(cohort.take, cohort.batches(max(2_000_000 // max(size, 1), 1000))):
-            scores = np.hstack([subject_scores(batch, each) for each in estimates])
+            by_estimate = [subject_scores(batch, each) for each in estimates]
+            scores = np.hstack(by_estimate)
             products += scores.T @ scores
-        return products
+            for number, own in enumerate(by_estimate if with_influence else ()):
+                influence = np.einsum("ij,ij->i", own @ estimates[number].covariance, own)
+                sums[:, number] += np.count_nonzero(influence), influence.sum(), influence @ influence
+        return products, sums
 
     prior = block_diag(*((shares := _absorbed(each)).T * each.level_prior @ shares for each in estimates))
-    return np.asarray(sum(cohorts.gather(of_part)) + prior)
+    products, sums = zip(*cohorts.gather(of_part), strict=True)
+    return np.asarray(sum(products) + prior), np.asarray(sum(sums))
 
 
 def _absorbed(estimate: Estimate) -> FloatArray:
