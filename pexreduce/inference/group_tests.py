@@ -16,7 +16,11 @@ number who would be uncensored had nobody failed, and R_g = h_g (1 - F_g(t-)) th
 
 Under the null hypothesis the common incidence has steps dF = d / h. With A = diag(h_g) - h_g h_k / h, and C the sum of
 A dF / (1 - F(t-)) over all later times, a step of F_k by the cause moves U by ``A_k + (1 - (1 - F) / S_k) C_k``, and a
-step by another cause by ``(1 - F) / S_k C_k``. V sums their squares, times the variances of those steps.
+step by another cause by ``-(1 - F) / S_k C_k``. V sums their squares, times the variances of those steps.
+
+That is Gray's V, derived for continuous times. Where causes tie, their steps are multinomial, with the covariance
+``-dF dF_other / (Y - 1)``, and the two moves have opposite signs, so his V is too small. The covariance is added where
+it raises a variance by over 5%. Less than that moves the size by under a point, and V stays the published one.
 """
 
 from typing import Literal
@@ -33,6 +37,8 @@ from pexreduce.core.stays import Stays
 from pexreduce.core.types import BoolArray, ColumnNames, FloatArray, IntArray
 from pexreduce.errors import DataError, ensure_fits, warn
 from pexreduce.inference.cohorts import counted_stays, groups_of
+
+_TIES_MATTER = 0.05
 
 
 @any_frame
@@ -156,7 +162,7 @@ def _gray(
     stays: Stays, group: IntArray, layers: list[IntArray], source: int, target: int
 ) -> tuple[FloatArray, FloatArray]:
     size = group.max() + 1
-    score, variance = np.zeros(size), np.zeros((size, size))
+    score, variance, from_ties = np.zeros(size), np.zeros((size, size)), np.zeros((size, size))
     for rows in layers:
         moved, cause, ones = stays.target[rows] >= 0, stays.target[rows] == target, np.ones(len(rows))
         risk_sets = RiskSets.of(np.unique(stays.stop[rows[moved]]), stays.start[rows], stays.stop[rows])
@@ -178,12 +184,16 @@ def _gray(
         # Tied events are drawn without replacement.
         own_variance = ratio(step, h) * (1 - ratio(failed - 1, h_total * survival_before - 1))
         other_variance = ratio(others, h**2) * (1 - ratio(others - 1, at_risk - 1))
-        for effect, weight in (
-            (direct + (1 - odds)[:, None] * later, own_variance),
-            (odds[:, None] * later, other_variance),
-        ):
-            variance += np.tensordot(effect * weight[:, None], effect, ([0, 2], [0, 2]))
-    return score, variance
+        by_own, by_other = direct + (1 - odds)[:, None] * later, -odds[:, None] * later
+        variance += _products(by_own, own_variance, by_own) + _products(by_other, other_variance, by_other)
+        from_ties += _products(by_own, -step * ratio(ratio(others, h), at_risk - 1), by_other)
+    from_ties += from_ties.T
+    return score, variance + from_ties * (from_ties.diagonal() > _TIES_MATTER * variance.diagonal()).any()
+
+
+def _products(first: FloatArray, covariance: FloatArray, second: FloatArray) -> FloatArray:
+    """Sum over the steps of each time and group. Their effects on U are (times, groups of U, groups)."""
+    return np.tensordot(first * covariance[:, None], second, ([0, 2], [0, 2]))
 
 
 def _by_group(

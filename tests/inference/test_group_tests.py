@@ -24,6 +24,17 @@ def test_both_tests_equal_survdiff_and_cuminc():
         assert set(found["df"]) == {1 if by == "sex" else 3}
 
 
+def test_grays_test_of_uncensored_steps_has_the_variance_of_a_permutation_test():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"t": rng.geometric(0.6, 4000), "e": rng.integers(1, 3, 4000), "g": np.arange(4000) % 2})
+    leaves = np.where(frame["e"] == 1, frame["t"], np.inf)[:, None]
+    steps = np.arange(1, frame["t"].max() + 1)
+    fails, is_exposed = leaves == steps, leaves >= steps
+    scores = (fails - is_exposed * fails.sum(axis=0) / is_exposed.sum(axis=0)).sum(axis=1)
+    found = px.compare_groups(px.from_competing_risks(frame, time="t", event="e", censored=[]), by="g", test="gray")
+    assert_allclose(found["statistic"][0], scores[1::2].sum() ** 2 / (1000 * scores.var()), rtol=0.03)
+
+
 def test_late_entry_has_a_log_rank_test_and_no_other():
     spells = abortion()
     with pytest.warns(px.DataWarning, match="Gray's test is left out"):
