@@ -2,9 +2,10 @@
 
 Under late entry, the factor 1 - dN(t) / Y(t) of an early time stays in the curve for good, however many subjects enter
 afterwards. A risk set is *sparse* if it holds at most ten subjects, and ten times as many have yet to enter. The early
-entrants decide the curve if dN / Y sums to a fifth or more over the sparse risk sets: one event among five subjects,
-or two among ten. Small studies and the thin end of follow-up pass, since few enter after them;
-they only get a warning if a risk set is emptied before others enter.
+entrants decide the curve if dN / Y, summed over the sparse risk sets, is far more than the noise of the other data:
+3 / sqrt(n) if at most n are ever at risk together, but no less than a fifth, and a half is always enough. Small studies
+and the thin end of follow-up pass, since few enter after them; they only get a warning if a risk set is emptied before
+others enter.
 """
 
 from collections.abc import Sequence
@@ -20,7 +21,8 @@ from pexreduce.errors import DataError
 
 HANDFUL = 10
 _LATER_PER_SUBJECT = 10
-_DECISIVE = 0.2 - 1e-9
+_STANDARD_ERRORS = 3
+_DECISIVE = (0.2, 0.5)  # the least and the most that is asked of the sum
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +63,11 @@ class FollowUp:
         risk_sets = RiskSets.of(np.unique(self.stop[event]), self.start, self.stop)
         sparse = self.is_sparse(risk_sets.times)
         hazard = risk_sets.events(self.weight * event)[sparse] / risk_sets.sizes(self.weight)[sparse]
-        return float(risk_sets.times[sparse][-1]) if hazard.sum() >= _DECISIVE else None
+        if not sparse.any():
+            return None
+        most = at_risk(np.unique(self.stop), self.start, self.stop).max()
+        decisive = np.clip(_STANDARD_ERRORS / np.sqrt(most), *_DECISIVE)
+        return float(risk_sets.times[sparse][-1]) if hazard.sum() >= decisive - 1e-9 else None
 
     def emptied_at(self, begin: float, end: float) -> float | None:
         """Return the first time within ``(begin, end]`` when all at risk have an event, and more have yet to enter."""

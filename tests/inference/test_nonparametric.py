@@ -113,6 +113,14 @@ def test_early_entrants_do_not_decide_a_curve(estimator, early, unit):
         px.aalen_johansen(spells, [20 * unit], landmark=True)
 
 
+def test_an_early_event_within_the_noise_of_a_small_study_passes():
+    entry = np.append(np.zeros(4), np.linspace(2, 3, 56))
+    spells = cohort(np.append(1, np.linspace(4, 9, 59)), entry=entry)
+    found = px.aalen_johansen(spells, [3.5], ci=0.95).iloc[0]
+    assert found["estimate"] == 0.75
+    assert found["upper"] > 0.95
+
+
 def test_no_interval_lacks_width_for_want_of_events():
     spells = cohort([5] * 20 + [1] * 10, [0] * 20 + [1] * 10, g=["none"] * 20 + ["all"] * 10)
     found = px.aalen_johansen(spells, [4], by="g", ci=0.95)
