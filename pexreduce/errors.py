@@ -2,7 +2,9 @@
 
 import re
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from difflib import get_close_matches
 from importlib import import_module
 from inspect import currentframe
@@ -13,6 +15,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import psutil
+
+_HELD: ContextVar[list[tuple[str, type[Warning]]] | None] = ContextVar("held_warnings", default=None)
 
 
 class DataError(ValueError):
@@ -85,10 +89,24 @@ def column_hint(absent: Iterable[Any], available: Iterable[Any], noun: str = "co
 
 def warn(message: str, category: type[Warning] = DataWarning) -> None:
     """Issue a warning that points at the user's own line."""
+    if (held := _HELD.get()) is not None:
+        held.append((message, category))
+        return
     frame, level = currentframe(), 1
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] in ("pexreduce", "pandas"):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
+
+
+@contextmanager
+def holding_warnings() -> Iterator[list[tuple[str, type[Warning]]]]:
+    """Collect the arguments of this thread's calls of `warn`, for a worker to send back with its result."""
+    held: list[tuple[str, type[Warning]]] = []
+    token = _HELD.set(held)
+    try:
+        yield held
+    finally:
+        _HELD.reset(token)
 
 
 def require(module: str, extra: str) -> Any:

@@ -4,12 +4,13 @@ import pickle
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 import pandas as pd
 
 from pexreduce._runtime.threads import in_threads, with_config
-from pexreduce.errors import DataError, column_hint, require
+from pexreduce.errors import DataError, column_hint, holding_warnings, require, warn
 
 T = TypeVar("T", covariant=True)
 U = TypeVar("U")
@@ -73,7 +74,11 @@ class DaskParts(Parts[T]):
         return DaskParts(require("dask", "dask").persist(*self.items))
 
     def gather(self, function: Callable[[T], U]) -> list[U]:
-        return list(require("dask", "dask").compute(*self.map(function).items))
+        """Bring the results here, and with them the function's warnings, which nobody would see on a worker."""
+        results = require("dask", "dask").compute(*self.map(partial(_with_warnings, function)).items)
+        for arguments in dict.fromkeys(each for _, held in results for each in held):
+            warn(*arguments)
+        return [result for result, _ in results]
 
     def frame(self) -> Any:
         """Join the parts as a Dask DataFrame, with the categories of the first."""
@@ -82,6 +87,11 @@ class DaskParts(Parts[T]):
         items = [*first.items, *self.items[1:]]
         with require("dask", "dask").config.set({"dataframe.convert-string": False}):
             return require("dask.dataframe", "dask").from_delayed(items, meta=meta, verify_meta=False)
+
+
+def _with_warnings(function: Callable[[Any], U], item: Any) -> tuple[U, list[tuple[str, type[Warning]]]]:
+    with holding_warnings() as held:
+        return function(item), held
 
 
 def _run_pickled(function: bytes, item: Any) -> Any:
