@@ -1,16 +1,18 @@
 """How often each test rejects at 5%: in 1,000 simulated studies where its hypothesis is true, and 100 where it is not.
 
 Each study takes a generator and an `effect` of 0 or 1, and returns p-values by (test, case).
-Usage: size.py [studies under the hypothesis] [names of studies]
+With --folder, p-values are saved as they come, and a later run goes on from there.
 """
 
-import sys
-import warnings
+import argparse
+import json
+import tempfile
+import time
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from harness import show
-from joblib import Parallel, delayed
 
 import pexreduce as px
 
@@ -18,7 +20,7 @@ RATIO, TERMS, PROPORTIONAL, ORDER = "likelihood_ratio_test", "test_terms", "test
 
 
 def fit(formula, spells, cluster=False, **options):
-    return px.HazardModel(px.GLM(formula, cluster), px.Expander(30, **options)).fit(spells)
+    return px.HazardModel(px.GLM(formula, cluster), px.Expander(15, **options)).fit(spells)
 
 
 def ratio(small, large):
@@ -73,9 +75,15 @@ def of_one_fit(model, spells, case):
 
 
 def independent(rng, effect):
-    spells = survival(rng, effect)
+    """With an effect, the 12 centres differ too."""
+    centre = np.arange(400) % 12
+    spells = survival(rng, effect, spread=rng.lognormal(0, 0.25 * effect, 12)[centre]).assign(centre=centre)
     base, whole = fit("s(time) + g + x", spells), fit("s(time) + g + x + c + s(z)", spells)
-    additions = {"s(time, by=g) + x": "A baseline for each group", "s(time) + g + s(x)": "A line becomes a smooth"}
+    additions = {
+        "s(time, by=g) + x": "A baseline for each group",
+        "s(time) + g + s(x)": "A line becomes a smooth",
+        "s(time) + g + x + re(centre)": "`re(centre)` is added, 12 centres",
+    }
     return {
         **{(RATIO, case): ratio(base, fit(formula, spells)) for formula, case in additions.items()},
         (RATIO, "Three levels and a smooth"): ratio(base, whole),
@@ -117,15 +125,9 @@ def frailty(rng, effect):
     }
 
 
-def random_effects(rng, effect):
-    repeated, centre = recurrent(rng, 0, 0.25 * effect), np.arange(400) % 12
-    grouped = survival(rng, 0, spread=rng.lognormal(0, 0.25 * effect, 12)[centre]).assign(centre=centre)
-    return {
-        (RATIO, "`re(id)` is added"): ratio(*(fit(f"g + x{more}", repeated) for more in ("", " + re(id)"))),
-        (RATIO, "`re(centre)` is added, 12 centres"): ratio(
-            *(fit(f"s(time) + g + x{more}", grouped) for more in ("", " + re(centre)"))
-        ),
-    }
+def frailty_added(rng, effect):
+    spells = recurrent(rng, 0, 0.25 * effect)
+    return {(RATIO, "`re(id)` is added"): ratio(fit("g + x", spells), fit("g + x + re(id)", spells))}
 
 
 def order_tests(stays, transition, case, formula=None):
@@ -166,31 +168,47 @@ def repeated_stays_with_frailty(rng, effect):
     return repeated_stays(rng, effect, "re(id)")
 
 
-STUDIES = [
-    *(independent, few_events, weighted, in_steps, clustered, frailty, random_effects),
-    *(later_arrival, repeated_stays, repeated_stays_with_frailty),
-]
+STUDIES = {
+    each.__name__: each
+    for each in (
+        *(independent, few_events, weighted, in_steps, clustered, frailty, frailty_added),
+        *(later_arrival, repeated_stays, repeated_stays_with_frailty),
+    )
+}
 
 
-def rejections(study, effect, n_studies):
-    def p_values(seed):
-        with warnings.catch_warnings(action="ignore", category=px.DataWarning):
-            return study(np.random.default_rng([STUDIES.index(study), effect, seed]), effect)
-
-    found = pd.DataFrame(Parallel(-1)(delayed(p_values)(seed) for seed in range(n_studies)))
+def p_values(name, effect, n_studies, folder, deadline):
+    """Return those of the saved studies, and of as many more as are wanted and there is time for."""
+    path = Path(folder, f"{name}-{effect}.jsonl")
+    with path.open("a", buffering=1) as file:
+        for seed in range(len(path.read_text().splitlines()), n_studies):
+            if time.monotonic() > deadline:
+                break
+            found = STUDIES[name](np.random.default_rng([*name.encode(), effect, seed]), effect)
+            print(json.dumps(list(found.items())), file=file)
+    studies = map(json.loads, path.read_text().splitlines())
+    found = pd.DataFrame([{tuple(key): value for key, value in each} for each in studies])
     assert found.notna().all(axis=None), found.isna().sum()
-    return 100 * (found < 0.05).mean()
+    return found
 
 
-def main(n_studies=1000, *names):
-    for study in (each for each in STUDIES if not names or each.__name__ in names):
-        size, power = rejections(study, 0, int(n_studies)), rejections(study, 1, int(n_studies) // 10)
-        rows = [
-            {"Test": test, "Case": case, "Size (%)": size[test, case], "Power (%)": power[test, case]}
-            for test, case in size.index
+def main(names, studies, folder, seconds):
+    rows, deadline = [], time.monotonic() + seconds
+    for name in names:
+        other, null = p_values(name, 1, studies // 10, folder, deadline), p_values(name, 0, studies, folder, deadline)
+        rows += [
+            {"Test": key[0], "Case": key[1], "Null studies": len(null), "Size (%)": 100 * (null[key] < 0.05).mean()}
+            | {"Other studies": len(other), "Power (%)": 100 * (other[key] < 0.05).mean()}
+            for key in null
         ]
-        show(study.__name__.replace("_", " ").capitalize(), rows)
+    show("Rejections at 5%", sorted(rows, key=lambda row: row["Test"]))
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    with tempfile.TemporaryDirectory() as scratch:
+        parser = argparse.ArgumentParser(description=__doc__)
+        parser.add_argument("names", nargs="*", default=list(STUDIES), help=", ".join(STUDIES))
+        parser.add_argument("--studies", type=int, default=1000, help="how many where the hypothesis is true")
+        parser.add_argument("--folder", default=scratch)
+        parser.add_argument("--seconds", type=float, default=np.inf, help="stop after this long")
+        main(**vars(parser.parse_args()))
