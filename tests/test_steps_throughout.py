@@ -69,6 +69,14 @@ def test_a_fit_to_the_table_keeps_a_heap_among_exact_times():
     assert_allclose(values(hazards.survival(at)), (times > at[:, None]).mean(axis=1), atol=1e-3)
 
 
+def test_a_mapping_of_formulas_has_the_likelihood_of_one_formula():
+    spells = drawn("chance 0.6")
+    whole, mapping = (
+        px.HazardModel(each).fit(spells) for each in (px.GLM("x"), dict.fromkeys([(0, 2), (0, 1)], px.GLM("x")))
+    )
+    assert_allclose(mapping.log_likelihood_, whole.log_likelihood_, atol=1e-3)
+
+
 def test_a_cox_model_finds_the_hazard_ratio_where_most_leave_in_a_step():
     rng = np.random.default_rng(0)
     x = rng.normal(size=1500)

@@ -142,7 +142,7 @@ class Plan:
                     rivals = {
                         k: fits[k] if k in fits and fits[k].jump_times is None else crude for k in task.transitions
                     }
-                    own = replace(own, rivals=Separate(rivals))
+                    own = replace(own, rivals=Separate(rivals), is_last=each is self.assignments[-1])
                 fitted = each.learner.fit_observed(own)
                 fits |= fitted.fits if isinstance(fitted, Separate) else dict.fromkeys(transitions, fitted)
         jump_times = Separate(fits).jump_times
