@@ -77,6 +77,15 @@ def test_a_mapping_of_formulas_has_the_likelihood_of_one_formula():
     assert_allclose(mapping.log_likelihood_, whole.log_likelihood_, atol=1e-3)
 
 
+def test_survey_weights_do_not_count_as_subjects_in_smoothing():
+    spells = yearly(case_weight="w")
+    small, large = (
+        px.HazardModel(px.GLM("s(time)")).fit(spells.assign(case_weight=spells["case_weight"] * each)).edf_
+        for each in (0.01, 1000)
+    )
+    assert_allclose(large, small, rtol=1e-4)
+
+
 def test_a_cox_model_finds_the_hazard_ratio_where_most_leave_in_a_step():
     rng = np.random.default_rng(0)
     x = rng.normal(size=1500)
@@ -102,3 +111,16 @@ def test_a_booster_reads_a_tape_as_it_reads_the_spells():
     tape = tape.assign(to_state=tape["cause"].astype(int).where(tape["event"] == 1))[list(spells)]
     model = px.HazardModel(features=["x"]).fit(px.from_spells(tape))
     assert_allclose(probabilities(model, times), probabilities(fit(shape, None), times), rtol=1e-9)
+
+
+@pytest.mark.parametrize(("moves", "none_in_a_step"), [("one", 0.6), ("any", np.exp(-0.4))])
+def test_recurrent_events_on_the_forward_clock(moves, none_in_a_step):
+    rng = np.random.default_rng(0)
+    counts = rng.poisson(0.4, 4000) if moves == "any" else rng.binomial(1, 0.4, 4000)
+    who, step = np.divmod(np.arange(4000).repeat(counts), 4)
+    rows = [{"id": who, "stop": step + 1, "event": 1}, {"id": range(1000), "stop": 4, "event": 0}]
+    spells = quietly(px.from_recurrent, pd.concat(map(pd.DataFrame, rows)), start=None)
+    model = px.HazardModel(px.GLM("1")).fit(spells)
+    assert (model.expander_.step_, model.expander_.moves_) == (1, moves)
+    assert_allclose(values(model.predict().survival([1])), none_in_a_step, atol=0.02)
+    assert_allclose(values(model.predict().expected_transitions([4])), counts.sum() / 1000, rtol=1e-6)

@@ -201,10 +201,10 @@ def _matters(stays: Parts[Stays], transitions: tuple[Transition, ...], layout: L
 def _largest_difference(increments: FloatArray, transitions: tuple[Transition, ...], restarts: bool) -> float:
     """Compare the two products, given increments of shape (times, transitions)."""
     states = list(dict.fromkeys(state for pair in transitions for state in pair))
-    size = len(states) + restarts  # on the reset clock a stay is followed to its end, which is one more state
+    size = len(states) + 1  # on the reset clock, or where a state recurs at once, a stay is followed to its end
     moves = np.zeros((len(transitions), size, size))
     for move, (source, target) in zip(moves, transitions, strict=True):
-        move[states.index(source), -1 if restarts else states.index(target)] += 1
+        move[states.index(source), -1 if restarts or source == target else states.index(target)] += 1
         move[states.index(source), states.index(source)] -= 1
     jumps = np.tensordot(increments[increments.any(axis=1)], moves, 1)
     exponential = identity = np.eye(size)
