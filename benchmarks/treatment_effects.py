@@ -12,12 +12,13 @@ TIME = 3.0
 EDGES = [(0, 1), (0, 2), (1, 0), (1, 2)]
 
 
-def draw(rng, n, treat=None, shape=1.0, step=None, weighted=False):
+def draw(rng, n, treat=None, shape=1.0, step=None, weighted=False, curved=False):
     """Illness and death with recovery. Stays are Weibull with this shape. A given `treat` means no censoring."""
     x, z = rng.normal(size=(2, n))
+    bend = 0.6 * curved * (x * (z > 0) + np.sin(2 * z) - 0.5 * np.abs(x))
     is_observed = treat is None
-    treat = (rng.random(n) < 1 / (1 + np.exp(0.3 - 0.8 * x + 0.4 * z))) * 1 if is_observed else np.full(n, treat)
-    risk = np.exp(0.5 * x - 0.2 * z - 0.4 * treat)
+    treat = (rng.random(n) < 1 / (1 + np.exp(0.3 - 0.8 * x + 0.4 * z - bend))) * 1 if is_observed else np.full(n, treat)
+    risk = np.exp(0.5 * x - 0.2 * z - 0.4 * treat + bend)
     rates = np.array([[0.4 * risk, 0.08 * risk], [np.full(n, 0.4), 0.35 * risk]])  # (state, exit, subjects)
     dropout = np.array([[0.08], [0.3]]) * np.exp(0.4 * x + 0.3 * treat) * is_observed + 1e-12
     alive, state, now, stays = np.arange(n), np.zeros(n, dtype=int), np.zeros(n), []
@@ -59,11 +60,10 @@ RIGHT, BOTH = "time + treat + x + z", {"covariates": ["x", "z"]}
 WRONG_WEIGHTS = {"treatment_model": 0.5, "censoring_model": px.GLM("1")}
 BOOSTER = px.HazardModel(px.LightGBM(), px.Expander(15, transitions=EDGES), features=["treat", "x", "z"])
 DESIGNS = {  # the model, the options of treatment_effect, and those of the data
-    "GLM": (glm(RIGHT), {}, {}),
     "LightGBM": (BOOSTER, {}, {}),
+    "LightGBM, curved confounding": (BOOSTER, {}, {"curved": True}),
     "Wrong rates": (glm("treat"), BOTH, {}),
     "Wrong treatment and censoring": (glm(RIGHT), WRONG_WEIGHTS, {}),
-    "All wrong": (glm("treat"), WRONG_WEIGHTS, {}),
     "Reset clock, time in state": (
         glm("np.log(duration) + treat + x + z", clock="reset"),
         {"outcome": "time_in_state"},

@@ -70,6 +70,7 @@ def plot_forest(
     for end, runs_off, arrow in ((low, lower < low - slack, "<"), (high, upper > high + slack, ">")):
         if runs_off.any():
             panel.plot(np.full(runs_off.sum(), end), y[runs_off], arrow, color=colour(0), ms=5)
+    panel.locator_params("x", nbins=6)
     if contrast:
         mark_no_effect(panel, contrast, "x")
     for place, text in zip(y, _as_text(estimate, lower, upper), strict=True):
