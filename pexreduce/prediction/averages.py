@@ -63,15 +63,25 @@ class Averages:
         """The groups that a contrast compares."""
         return Pairs.of(self.labels)
 
-    def results(self, contrast: Contrast | None = None, read: Reading = _unchanged) -> Results:
-        """Return the estimates and any limits: of each group, or of the contrasts between what is read from them."""
+    def results(
+        self, contrast: Contrast | None = None, read: Reading = _unchanged, rounding: FloatArray | None = None
+    ) -> Results:
+        """Return the estimates and any limits: of each group, or of the contrasts between what is read from them.
+
+        `rounding` is a further standard error of each reading, independent of all others.
+        """
         uncertainty, ci = self.evaluation.uncertainty, self.evaluation.ci
         if contrast is None:
             return self.labels, named(self.evaluation.summarise(self.values, self._sampling_error(None, _unchanged)))
-        values = contrast.between(read(self.values, np.arange(len(self.labels))), self.pairs)
+        readings = read(self.values, np.arange(len(self.labels)))
+        values = contrast.between(readings, self.pairs)
         columns = {"estimate": values[0]}
         if uncertainty is not None and ci is not None:
-            columns |= contrast.test(values, uncertainty, ci, self._sampling_error(contrast, read))
+            error = self._sampling_error(contrast, read)
+            for side in () if rounding is None else self.pairs:
+                moved = readings[0] + _MOVED * rounding * np.isin(np.arange(len(self.labels)), side)
+                error = np.hypot(error, (contrast.between(moved, self.pairs) - values[0]) / _MOVED)
+            columns |= contrast.test(values, uncertainty, ci, error)
         return self.labels.iloc[self.pairs.own], {name: each.transpose(2, 0, 1) for name, each in columns.items()}
 
     def _sampling_error(self, contrast: Contrast | None, read: Reading) -> FloatArray | float:

@@ -22,6 +22,7 @@ from pexreduce.prediction.evaluation import Evaluation
 from pexreduce.prediction.long_frames import named
 from pexreduce.prediction.profiles import Profiles
 from pexreduce.prediction.quantities import Quantity, Survival
+from pexreduce.prediction.uncertainty import normal_quantile
 from pexreduce.solvers.lookup import join
 from pexreduce.solvers.schedule import Schedule
 from pexreduce.solvers.sojourn import Sojourn
@@ -94,7 +95,7 @@ class Quantiles:
             with np.errstate(all="ignore"):  # where a share is never reached
                 return (reported[:, groups] - moved / slope[:, groups])[:, None]  # type: ignore[no-any-return]
 
-        return *curves.results(contrast, read), last
+        return *curves.results(contrast, read, self._rounding(columns)), last
 
     @cached
     def _levels(self) -> FloatArray:
@@ -148,6 +149,13 @@ class Quantiles:
         weight = ((estimate - mesh[right - 1]) / (mesh[right] - mesh[right - 1])).clip(0, 1)
         rise = np.take_along_axis(hazard, end, 0) - np.take_along_axis(hazard, first - 1, 0)
         return [(right - 1, 1 - weight), (right, weight)], rise / (mesh[end] - mesh[first - 1])
+
+    def _rounding(self, columns: dict[str, FloatArray]) -> FloatArray | None:
+        """In steps, return an error worth one step for each quantile whose limits lie in different ones."""
+        steps, ci = self.survival.quantity.spec.steps, self.survival.ci
+        if steps is None or ci is None:
+            return None
+        return (columns["lower"] < columns["upper"]).transpose(1, 2, 0) * steps.size / normal_quantile(ci)
 
     def _on_clock(self, elapsed: list[FloatArray]) -> dict[str, FloatArray]:
         """Name an estimate and any limits as times on the forward clock. In steps, subjects leave as one ends."""

@@ -70,6 +70,18 @@ def test_limits_and_contrasts_of_exponential_medians():
     )
 
 
+def test_rounding_to_steps_makes_no_effect_out_of_equal_medians():
+    # Just over and just under half leave in the first step.
+    counts = {(0, 1): 505, (0, 2): 495, (1, 1): 495, (1, 2): 505}
+    data = pd.DataFrame([key for key, n in counts.items() for _ in range(n)], columns=["g", "t"])
+    spells = px.from_competing_risks(data.assign(e=(data["t"] == 1) | (data.index % 2 == 0)), time="t", event="e")
+    model = px.HazardModel(px.GLM("interval + g"), px.Expander([0, 1, 2], step=1)).fit(spells)
+    for contrast in ("difference", "ratio"):
+        found = model.standardize(spells, {"g": [0, 1]}).quantile(contrast=contrast, ci=0.95).iloc[0]
+        assert found["estimate"] == (1 if contrast == "difference" else 2)
+        assert found["p_value"] > 0.05
+
+
 def test_a_share_that_is_never_reached_may_have_a_lower_limit_and_has_no_contrast():
     model = px.HazardModel(px.GLM("time + x"), px.Expander([0, 1, 2])).fit(simulated().query("stop <= 2"))
     hazards, options = model.predict(pd.DataFrame({"x": [0, 1]})), {"from_state": 0, "ci": 0.95}
