@@ -37,6 +37,7 @@ nav:
       - tests.md
       - order.md
       - queries.md
+      - comparisons.md
       - treatment-effects.md
       - fine-gray.md
       - time-scales.md
