@@ -15,6 +15,7 @@ from sklearn.exceptions import NotFittedError
 from pexreduce._runtime.boundary import any_frame
 from pexreduce._runtime.frames import column_names
 from pexreduce._runtime.parts import LocalParts, Parts
+from pexreduce.core.lags import lag_windows, window_columns
 from pexreduce.core.stays import PANEL_COLUMN, SPELL_COLUMNS, Stays
 from pexreduce.core.types import ColumnNames
 from pexreduce.errors import DataError, column_hint, listing
@@ -233,7 +234,8 @@ class HazardModel(Inspection, Explanation, Saving, BaseEstimator):  # type: igno
         extrapolate : bool, default False
             Hold the last rates beyond the cuts, instead of raising an error.
         future : DataFrame, optional
-            Changes of covariates to come: `id`, `start` on the forward clock, and the new values.
+            Changes of covariates to come: `id`, `start` on the forward clock, and the new values. For windows of lag,
+            give further amounts under the exposure's own name.
         lookups, background : optional
             As in `predict`.
         rewards, payments, discount : optional
@@ -266,7 +268,10 @@ class HazardModel(Inspection, Explanation, Saving, BaseEstimator):  # type: igno
             tolerance=tolerance,
             valuation=Valuation.read(fitted.spec, rewards, payments, discount) if is_value else None,
         )
-        spec, used = self.fitted_.spec, [*fitted.inputs, *groups, *forecaster.columns]
+        spec, used = (
+            self.fitted_.spec,
+            [*fitted.inputs, *groups, *forecaster.columns, *window_columns(getattr(spells, "columns", ()))],
+        )
         if is_panel(spells):
             stays, is_mixture = self.fitted_.last_states(spells, used, weighted=by is not None)
         else:
@@ -277,7 +282,7 @@ class HazardModel(Inspection, Explanation, Saving, BaseEstimator):  # type: igno
                 raise DataError(
                     "future= needs each subject's last state. Leave out those whose last visit is censored."
                 )
-            check_future(future, stays, fitted.inputs)
+            check_future(future, stays, [*fitted.inputs, *lag_windows(fitted.inputs)])
         forecaster = forecaster.checked(stays)
         if by is not None:
             return forecaster.averaged(stays, groups, comparison)
