@@ -206,7 +206,7 @@ class Expander(Saving, TransformerMixin, BaseEstimator, auto_wrap_output_keys=No
         """
         spec = self._usable_spec()
         is_split = bool(spec.lexis if hasattr(self, "spec_") else self.scales or lookup_frames(self.lookups))
-        return Hazards(*read_grid(spec, grid, is_split))
+        return Hazards(*read_grid(spec, to_pandas(grid), is_split), frame_kind=kind_of(grid))
 
     @property
     def cuts_(self) -> FloatArray:

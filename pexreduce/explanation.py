@@ -26,6 +26,7 @@ from pexreduce._runtime.threads import progress
 from pexreduce.core.covariates import plain_column
 from pexreduce.core.types import FloatArray
 from pexreduce.errors import DataError, DataWarning, column_hint, ensure_fits, listing
+from pexreduce.learners.diagnostics.hazard_ratios import usual_times
 from pexreduce.learners.fitted_model import FittedModel
 from pexreduce.prediction.hazards import Hazards
 
@@ -95,7 +96,7 @@ class Explanation(ABC):
         if BASELINE in names:
             raise DataError(f"The covariate {BASELINE!r} is named like a row of the result. Rename it.")
         values = {**fitted.plan.typical, **_checked_reference(reference, fitted)}
-        times = _midpoints(fitted) if times is None else times
+        times = usual_times(fitted) if times is None else times
         result = fitted.hazards(newdata).hazard(times, **keywords)
         ensure_fits(60.0 * len(result) * (len(names) + 1), "The explanation", "Ask for fewer times or subjects.")
 
@@ -174,12 +175,6 @@ def _checked_reference(reference: Any, fitted: FittedModel) -> Mapping[str, Any]
     if unknown := [name for name in reference or () if name not in fitted.inputs or name == "id"]:
         raise DataError(f"reference cannot set {listing(unknown)}. {column_hint(unknown, fitted.inputs, 'covariates')}")
     return reference or {}
-
-
-def _midpoints(fitted: FittedModel) -> FloatArray:
-    axis = fitted.spec.axes[0]
-    first, last = axis.support
-    return axis.midpoints[(first < axis.midpoints) & (axis.midpoints < last)]
 
 
 def _with_values(newdata: pd.DataFrame, values: Mapping[str, Any]) -> pd.DataFrame:

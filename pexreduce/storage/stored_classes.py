@@ -104,7 +104,7 @@ STORED: dict[str, Stored] = {
     "spec": Stored(
         "core.spec:Spec", "states transitions axes history covariates initial_states steps at_visits lexis background"
     ),
-    "axis": Stored("core.axes:Axis", "name cuts restarts followed spikes heaps"),
+    "axis": Stored("core.axes:Axis", "name cuts restarts followed spikes heaps earliest"),
     "steps": Stored("core.observation:Steps", "size offset moves slack opening"),
     "covariate": Stored(
         "core.covariates:Covariate", "dtype has_missing declared is_grouping refuses_new takes_new fill"
@@ -120,7 +120,7 @@ STORED: dict[str, Stored] = {
     "level_mixture": Stored("learners.typical:Mixture", "dtype codes ends"),
     # Regressions
     "glm_fit": Stored(
-        "learners.glm.fitted_glm:FittedGLM", "estimates robust ranges mean_weight joint", left_out="sample"
+        "learners.glm.fitted_glm:FittedGLM", "estimates robust ranges mean_weight joint subjects", left_out="sample"
     ),
     "estimate": Stored(
         "regression.estimate:Estimate",

@@ -10,6 +10,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from pandas.api.types import is_list_like
 
+from pexreduce.core.types import FloatArray
 from pexreduce.errors import DataError, column_hint, listing
 from pexreduce.learners.fitted_model import FittedModel
 from pexreduce.learners.glm.fitted_glm import FittedGLM
@@ -27,10 +28,7 @@ def hazard_ratios(
     _refuse_unknown_names(fitted, profile, profiles.columns, base.columns)
     _refuse_unknown_names(fitted, reference, base.columns, profiles.columns)
     names = [name for name in fitted.inputs if name in profiles or name in base]
-    if times is None:
-        axis = fitted.spec.axes[0]
-        first, last = axis.support
-        times = axis.midpoints[(first < axis.midpoints) & (axis.midpoints < last)]
+    times = usual_times(fitted) if times is None else times
     options = {"ci": 0.95 if fitted.has_intervals else None, **keywords}
 
     second = {name: base[name].iloc[0] for name in names if name in base}
@@ -44,6 +42,13 @@ def hazard_ratios(
         raise DataError(f"The covariate {listing(clashes)} is named like a column of the result. Rename it.")
     keys = grid.loc[grid.index.repeat(len(ratios[0]))].reset_index(drop=True)
     return pd.concat([keys, pd.concat(ratios, ignore_index=True)], axis=1)
+
+
+def usual_times(fitted: FittedModel) -> FloatArray:
+    """Return the midpoints of the intervals that have data behind them."""
+    axis = fitted.spec.axes[0]
+    first, last = axis.support
+    return axis.midpoints[(first < axis.midpoints) & (axis.midpoints < last)]
 
 
 def _as_described(fitted: FittedModel, names: set[str]) -> FittedModel:
@@ -118,7 +123,8 @@ def _pair(fitted: FittedModel, first: dict[str, Any], second: dict[str, Any]) ->
             "value in reference."
         )
     blank = [name for name in required if name not in pair or pair[name].isna().any()]
-    usual = _usual_spell(glms) if (cancelling := [name for name in blank if name not in involved]) else {}
+    cancelling = [name for name in blank if name not in involved]
+    usual = {**fitted.plan.typical, **_usual_spell(glms)} if cancelling else {}  # a loaded model has no spells
     return pair.assign(**{name: usual[name] for name in cancelling})
 
 
