@@ -93,6 +93,6 @@ def measure(name, repeats, n=1500):
 
 
 if __name__ == "__main__":
-    repeats, names = int(sys.argv[1]) if sys.argv[1:] else 200, sys.argv[2:] or DESIGNS
+    repeats, names = int(sys.argv[1]) if sys.argv[1:] else 100, sys.argv[2:] or DESIGNS
     rows = [row for name in names for row in measure(name, repeats)]
     show(f"Differences at time {TIME:g}: {repeats} samples of 1,500 subjects", rows)

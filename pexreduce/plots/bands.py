@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -10,10 +10,11 @@ import pandas as pd
 from pexreduce.core.types import FloatArray
 from pexreduce.errors import DataError, require
 
+ContrastName = Literal["difference", "ratio"]
 NO_EFFECT = {"difference": 0, "ratio": 1}
 
 
-def read_contrast(frame: pd.DataFrame, contrast: str | None) -> str | None:
+def read_contrast(frame: pd.DataFrame, contrast: ContrastName | None) -> ContrastName | None:
     """Return the user's word or else, for a frame with p-values, the scale on which its limits are symmetric."""
     if contrast not in (*NO_EFFECT, None):
         raise DataError(f"contrast={contrast!r} is unknown. Use 'difference' or 'ratio'.")

@@ -46,4 +46,4 @@ def write_numbers_at_risk(
             write(f"{count:,}", time, "data", (0, y), ha="center", color=colour)
     if may_grow and is_labelled:  # once for each row of panels
         panel.figure.set_figheight(panel.figure.get_figheight() + _LINE * (len(lines) + 2) / 72)
-        panel.figure.get_layout_engine().set(wspace=0.08)
+        panel.figure.get_layout_engine().set(w_pad=0.12)

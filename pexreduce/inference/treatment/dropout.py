@@ -19,7 +19,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
-from pexreduce._runtime.arrays import as_before, latest, rows_by_group, runs
+from pexreduce._runtime.arrays import as_before, latest, rows_by_group, runs, sum_by
 from pexreduce.core.counting import RiskSets, ratio, running_sum
 from pexreduce.core.types import BoolArray, FloatArray, IntArray
 from pexreduce.errors import DataError, DataWarning
@@ -103,17 +103,17 @@ class CensoringWeights:
     def at_stops(self, paths: Trajectories) -> FloatArray:
         """Return w at the end of each row, or just before the horizon if that comes first."""
         (changes,) = self.changes(np.arange(len(self.risk)), np.array([np.inf]))
-        summed = running_sum(np.bincount(self.periods.row, changes, len(paths)))
+        summed = running_sum(sum_by(self.periods.row, changes, len(paths)))
         return 1 + summed[1:] - summed[latest(paths.is_first)]
 
 
 def read_censoring_model(given: Any, covariates: list[str]) -> HazardModel:
     """Read the user's model or learner."""
     model = clone(given) if isinstance(given, HazardModel) else HazardModel(given)
-    model.set_params(expander=model.expander or Expander(_INTERVALS))
+    model.expander = expander = model.expander or Expander(_INTERVALS)
     if model.features is None and not isinstance(model.learner, GLM):  # whose formula names them
         model.set_params(features=covariates)
-    if model.expander.clock != "forward" or model.expander.history or model.expander.transitions:
+    if expander.clock != "forward" or expander.history or expander.transitions or expander.scales or expander.lookups:
         raise DataError(
             "Censoring may depend on time, the current state and baseline covariates. Give the expander of "
             "censoring_model only cuts."
@@ -138,7 +138,7 @@ def relative_risks(
     spells = subjects.iloc[paths.subject[rows]].assign(
         id=rows,
         from_state=labels[paths.state[rows]],
-        to_state=np.where(is_lost[rows], "lost to follow-up", None),
+        to_state=np.array([None, "lost to follow-up"])[is_lost[rows] * 1],
         start=paths.start[rows],
         stop=stop[rows],
     )

@@ -112,4 +112,4 @@ def _mixture(chances: FloatArray, arm: IntArray, weight: FloatArray) -> FloatArr
     shares = np.full(chances.shape[1], 1 / chances.shape[1])
     for _ in range(300):
         shares *= weight / (likelihood @ shares) @ likelihood / len(weight)
-    return chances @ shares
+    return np.asarray(chances @ shares)

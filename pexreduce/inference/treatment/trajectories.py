@@ -55,9 +55,10 @@ class Trajectories:
 
     @classmethod
     def of(cls, stays: Stays, spec: Spec) -> "Trajectories":
-        origin, stop = stays.start.min(), stays.stop
+        origin: float = stays.start.min()
+        stop = stays.stop
         entered = stays.known_entries(spec.transitions) if spec.reset else stays.start
-        duration = np.nan_to_num(stays.start - entered)[stays.is_first]
+        duration: FloatArray = np.nan_to_num(stays.start - entered)[stays.is_first]
         if steps := spec.steps:
             origin = float(steps.ceil(origin)) if steps.first_start is None else steps.first_start
             duration = steps.of_durations().floor(duration)
@@ -74,7 +75,7 @@ class Trajectories:
         is_end = following(~as_before(stays.subject[row]), True)
         state = np.where(is_end & (target[row] >= 0), target[row], state[row])
         is_first = previous(is_end, True)
-        columns = (
+        columns: tuple[np.ndarray, ...] = (
             stays.subject[row],
             state,
             np.where(is_end, -1, target[row]),
@@ -114,4 +115,4 @@ class Trajectories:
         goes_on = following(~self.is_first, False)
         while len(rows := rows[goes_on[rows]] + 1):
             node[rows] = after[node[rows - 1], self.state[rows]]
-        return node
+        return np.asarray(node)

@@ -12,23 +12,19 @@ from pexreduce._runtime.frames import grouping_columns
 from pexreduce.core.covariates import Covariate
 from pexreduce.core.stays import Stays
 from pexreduce.core.times import snap_to
-from pexreduce.core.types import BoolArray, ColumnNames, FloatArray, IntArray
-from pexreduce.errors import DataError, broken_rule, listing, warn
+from pexreduce.core.types import ColumnNames, FloatArray, IntArray
+from pexreduce.errors import DataError, broken_rule, listing
 from pexreduce.inference.cohorts import counted_stays
 from pexreduce.inference.treatment.cross_fitting import assign_folds, cross_fit
 from pexreduce.inference.treatment.dropout import CensoringWeights, Periods, read_censoring_model, relative_risks
-from pexreduce.inference.treatment.landmarks import Outlook
-from pexreduce.inference.treatment.one_step import OUTCOMES, expectations, observed_changes
+from pexreduce.inference.treatment.one_step import OUTCOMES, OneStep
+from pexreduce.inference.treatment.overlap import LARGEST_WEIGHT, treatment_weights, warn_of_dropout
 from pexreduce.inference.treatment.propensity import propensities
 from pexreduce.inference.treatment.trajectories import Trajectories, at_baseline
 from pexreduce.model import HazardModel
-from pexreduce.prediction.condition import Condition, read_times
+from pexreduce.prediction.condition import read_times
 from pexreduce.prediction.long_frames import long_frame, state_keys
 from pexreduce.prediction.uncertainty import check_level, normal_quantile
-
-_LARGEST_WEIGHT = 100.0  # for censoring; for treatment, in units of the weight under equal randomisation to that arm
-_RARE = 0.05  # a chance, for treatment relative to the arm's share
-_TOLERATED = 0.02  # the share of subjects who may have such a chance
 
 
 @any_frame
@@ -127,28 +123,18 @@ def treatment_effect(
     baseline = subjects.assign(from_state=pd.Categorical(paths.state[paths.is_first])).set_axis(stays.ids)
     first_state = ["from_state"] if len(paths.graph.roots) > 1 else []
     chance = propensities(treatment_model, baseline, [*confounders, *first_state], arm, weight, fold)
-    treatment_weights = _treatment_weights(chance, arm, weight, levels)
+    by_treatment = treatment_weights(chance, arm, weight, levels)
 
     periods = Periods.of(paths, horizon)
     dropout = read_censoring_model(censoring_model, [treatment, *confounders])
     weighted = subjects if stays.weight is None else subjects.assign(case_weight=weight / weight.mean())
     risk = relative_risks(dropout, paths, periods, weighted, fold, horizon)
-    censoring_weights = CensoringWeights.of(paths, periods, risk, arm, weight, _LARGEST_WEIGHT)
-    at_stops = censoring_weights.at_stops(paths)
-    _warn_of_dropout(at_stops[np.append(paths.is_first[1:], True)], weight, horizon)
+    by_censoring = CensoringWeights.of(paths, periods, risk, arm, weight, LARGEST_WEIGHT)
+    warn_of_dropout(by_censoring.at_stops(paths)[np.append(paths.is_first[1:], True)], weight, horizon)
 
-    lag = max(stays.start.min() - paths.start[0], 0)  # the first step may begin before the baseline
-    origin = Condition([], paths.start[:1], np.zeros(1), extrapolate=True, lag=lag)
-    observed = observed_changes(OUTCOMES[outcome], paths, at_stops, at)
-    scores = np.empty((2, *observed.shape))
-    for number, fitted in enumerate(fits):
-        for own in (0, 1):
-            value = subjects[treatment].iloc[np.full(len(arm), np.argmax(arm == own))].array
-            newdata = subjects.assign(**{treatment: value})[fold == number]
-            for outlook in Outlook.batches(OUTCOMES[outcome].kind, paths, origin, at, fitted, newdata):
-                plug_in, expected = expectations(outlook, censoring_weights, arm == own)
-                correction = treatment_weights[own, outlook.subjects] * (observed[..., outlook.subjects] - expected)
-                scores[own][..., outlook.subjects] = plug_in + correction
+    estimator = OneStep(OUTCOMES[outcome], paths, stays.start.min(), at, by_treatment, by_censoring)
+    arms = [subjects.assign(**{treatment: levels.array.take(np.full(len(arm), own))}) for own in (0, 1)]
+    scores = estimator.scores(fits, fold, arms)
 
     columns = _summarise(scores[:, :, place], weight / weight.sum(), contrast, ci)
     if contrast:
@@ -181,31 +167,6 @@ def _horizon(paths: Trajectories, times: FloatArray, origin: float, arm: IntArra
         if end < horizon and (paths.target[rows & (paths.stop == end)] < 0).any():
             raise DataError(f"Nobody with {levels.name} {level!r} is followed beyond {end:g}. Ask for earlier times.")
     return horizon
-
-
-def _treatment_weights(chance: FloatArray, arm: IntArray, weight: FloatArray, levels: pd.Series) -> FloatArray:
-    """Return ``1{arm = a} / p_a``, scaled to a mean of 1: (arms, subjects). Warn of poor overlap."""
-    in_arm: BoolArray = arm == np.arange(2)[:, None]
-    relative = np.array([1 - chance, chance]) / np.average(in_arm, axis=1, weights=weight)[:, None]
-    shares = np.average(relative < _RARE, axis=1, weights=weight)
-    if shares.sum() > _TOLERATED:
-        warn(
-            f"Poor overlap: {shares[0]:.0%} of the subjects have almost no chance of {levels.name} "
-            f"{levels.tolist()[0]!r}, and {shares[1]:.0%} almost none of {levels.tolist()[1]!r}. For them the estimate "
-            "rests on the rates alone, and the interval may be too narrow. Keep to subjects who could have had either."
-        )
-    inverse = in_arm / relative.clip(min=1 / _LARGEST_WEIGHT)
-    return inverse / np.average(inverse, axis=1, weights=weight)[:, None]
-
-
-def _warn_of_dropout(final: FloatArray, weight: FloatArray, horizon: float) -> None:
-    """Weigh those with a large last w, since they stand for all who had as little chance of being seen."""
-    if (share := np.average(final * (final > 1 / _RARE), weights=weight)) > _TOLERATED:
-        warn(
-            f"Poor overlap: about {min(share, 1):.0%} of the subjects have under a {_RARE:.0%} chance of being "
-            f"observed until {horizon:g}, so a few stand for many and the interval may be too narrow. Ask for earlier "
-            "times."
-        )
 
 
 def _summarise(scores: FloatArray, shares: FloatArray, contrast: str | None, ci: float) -> dict[str, FloatArray]:
