@@ -34,6 +34,7 @@ nav:
       - table.md
       - learners.md
       - formulas.md
+      - lags.md
       - tests.md
       - order.md
       - queries.md

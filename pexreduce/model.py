@@ -15,7 +15,7 @@ from sklearn.exceptions import NotFittedError
 from pexreduce._runtime.boundary import any_frame
 from pexreduce._runtime.frames import column_names
 from pexreduce._runtime.parts import LocalParts, Parts
-from pexreduce.core.lags import lag_windows, window_columns
+from pexreduce.core.lags import window_columns
 from pexreduce.core.stays import PANEL_COLUMN, SPELL_COLUMNS, Stays
 from pexreduce.core.types import ColumnNames
 from pexreduce.errors import DataError, column_hint, listing
@@ -282,7 +282,7 @@ class HazardModel(Inspection, Explanation, Saving, BaseEstimator):  # type: igno
                 raise DataError(
                     "future= needs each subject's last state. Leave out those whose last visit is censored."
                 )
-            check_future(future, stays, [*fitted.inputs, *lag_windows(fitted.inputs)])
+            check_future(future, stays, fitted.inputs)
         forecaster = forecaster.checked(stays)
         if by is not None:
             return forecaster.averaged(stays, groups, comparison)

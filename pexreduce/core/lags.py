@@ -81,7 +81,7 @@ def read_edges(lags: Any) -> FloatArray:
     if edges.dtype.kind in "iuf" and edges.ndim == 1:
         edges = edges[edges != np.inf]
         if len(edges) > 1 and edges[0] == 0 and (np.diff(edges) > 0).all():
-            return np.abs(edges, dtype=float)
+            return np.append(0.0, edges[1:])
     raise DataError(
         f"lags={lags!r} must be increasing edges that begin with 0, as in [0, 7, 30], in the unit of the spells."
     )

@@ -69,7 +69,7 @@ def _past(
     total, row = sums[:, ::-1].cumsum(axis=1)[:, ::-1][row, edge], rows[row]
     low, high = snap(stays.start[row] - edges[edge], stays.stop[row] - edges[edge])
     order = np.lexsort((high, low, stays.subject[row]))
-    subject, low, high, total = (each[order] for each in (stays.subject[row], low, high, total))
+    subject, low, high, total = stays.subject[row[order]], low[order], high[order], total[order]
 
     goes_on = as_before(subject)
     amount = total - previous(total, 0.0) * goes_on
