@@ -11,6 +11,7 @@ from sklearn.linear_model import PoissonRegressor
 from statsmodels.tools.numdiff import approx_fprime, approx_hess
 
 import pexreduce as px
+from tests.support import reference
 
 LIFE = pd.DataFrame({"attained": [0, 70], "population": [0.05, 0.2]})
 NEW = pd.DataFrame({"age": [68.0, 68.0], "x": [0, 1]})
@@ -51,6 +52,25 @@ def test_the_glm_maximises_the_likelihood_and_has_its_observed_information(step)
     assert_allclose(model.summary()["estimate"], best.x, atol=1e-5)
     assert_allclose(model.summary()["se"], np.sqrt(np.linalg.inv(approx_hess(best.x, loss)).diagonal()), rtol=1e-4)
     assert_allclose([model.log_likelihood_, model.score(spells) * len(data)], -best.fun, rtol=1e-8)
+
+
+def test_mgus2_agrees_with_relsurv():
+    data = px.datasets.load_mgus2()
+    data = data.assign(t=(data["futime"] - data["id"] % 10 / 10) / 12, age=data["age"] + 0.5, dxyr=data["dxyr"] + 0.5)
+    life = px.datasets.load_survexp_us().rename(columns={"age": "attained"})
+    scales = {"attained": px.Scale("age"), "year": px.Scale("dxyr")}
+    expander = px.Expander([0, 1, 5, 40], scales=scales, lookups=[life.assign(rate=life["rate"] * 365.241)])
+    model = px.HazardModel(px.GLM("0 + interval + sex"), expander, background={(0, 1): "rate"})
+    own, theirs = model.fit(px.from_competing_risks(data, time="t", event="death")).summary(), reference("excess_mgus2")
+    assert_allclose((own["estimate"] - theirs["estimate"]) / theirs["se"], 0, atol=0.02)
+    assert_allclose(own["se"], theirs["se"], rtol=0.005)
+
+
+def test_late_entry_is_a_later_origin():
+    model, spells = fit(px.GLM("x"))
+    late = spells[spells["stop"] > 1].assign(start=1.0)
+    moved = late.assign(start=0.0, stop=late["stop"] - 1, age=late["age"] + 1)
+    assert_allclose(*(model.fit(each).summary()[["estimate", "se"]] for each in (late, moved)), rtol=1e-6)
 
 
 def test_case_weights_give_the_sandwich():
