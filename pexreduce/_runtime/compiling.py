@@ -3,7 +3,6 @@
 import inspect
 import zlib
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cached_property, update_wrapper
 from pathlib import Path
 from typing import Any, Generic, ParamSpec, TypeVar
@@ -13,16 +12,13 @@ import numpy as np
 P = ParamSpec("P")
 T = TypeVar("T")
 
-# Sums may be reordered and multiplications fused with them. NaN and infinity keep their meaning.
-_OPTIONS = {"fastmath": {"reassoc", "contract"}, "nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-
 
 class compiled(Generic[P, T]):
     """Decorate a module's function of arrays and numbers. It releases the interpreter lock, and may call its like.
 
     Arrays that are read-only or not contiguous are copied on the way in, so that one compilation serves all calls.
-    An array that the function fills must therefore be contiguous. Indices are not checked, and division by zero
-    gives infinity or NaN.
+    An array that the function fills must therefore be contiguous. It can make no arrays of its own, only views. Indices
+    are not checked, and division by zero gives infinity or NaN.
     """
 
     def __init__(self, function: Callable[P, T]) -> None:
@@ -39,21 +35,17 @@ class compiled(Generic[P, T]):
 
     @cached_property
     def _for_python(self) -> Any:
-        import numba
+        from pexreduce._runtime.dispatchers import for_python
 
         # numba names its cache after the function, and misses changes to callees in other files.
         self._function.__qualname__ = f"{self._function.__name__}_{self._checksum():x}"
-        dispatcher = numba.njit(**_OPTIONS)(self._function)
-        with suppress(RuntimeError):  # neither the package's folder nor the user's cache can be written
-            dispatcher.enable_caching()
-        return dispatcher
+        return for_python(self._function)
 
     @cached_property
     def _for_callers(self) -> Any:
-        """A version that only compiled code can call, which is quicker to build. Its callers' caches hold it."""
-        import numba
+        from pexreduce._runtime.dispatchers import for_callers
 
-        return numba.njit(**_OPTIONS, no_cpython_wrapper=True)(self._function)
+        return for_callers(self._function)
 
     @property
     def _numba_type_(self) -> Any:
