@@ -86,7 +86,10 @@ class Predictor:
         """Whether the fitted rates can reach the solver as baselines and risks, for subjects without paths."""
         knows_summaries = all(self._summary_columns(values, 1) is not None for values in self._edges_by_summary)
         is_factored = self.source.is_factored and self.is_plain
-        return is_factored and not self.jumps and knows_summaries and bool(self.graph.slots)
+        if self.jumps:  # only the source's own, at times that all subjects share
+            is_shared = len(self.condition.start) == len(self.condition.duration) == 1
+            is_factored &= self.source.jump_times is not None and is_shared
+        return is_factored and knows_summaries and bool(self.graph.slots)
 
     def schedule(self, profiles: Profiles, subjects: IntArray, draws: Draws | None = None) -> Schedule:
         """Return the subjects' rates, with NaN where they are unknown. Draws repeat the subjects, draw by draw."""
@@ -109,7 +112,8 @@ class Predictor:
             values = hold_known(spec, values)
         cuts = spec.cuts[1:-1]
         if self.jump_times is not None:
-            cuts, values = self.jump_times, self._as_jumps(values, self.jump_times)
+            cuts = self.jump_times
+            values = self._as_jumps(values, cuts) if risk is None else np.pad(values, ((0, 0), (0, 1), (0, 0)))
 
         start, duration = (np.tile(each, copies) if len(each) > 1 else each for each in (start, duration))
         forward: FloatArray
@@ -130,9 +134,8 @@ class Predictor:
             forward, values = self._along_paths(forward, values, changes, counts, copies)
         if len(forward):
             forward = snap_to(forward - start, np.append(0, self.elapsed), np.abs(forward) + np.abs(start))
-        return Schedule(
-            forward, duration_cuts, values, duration[None], self.jumps, risk, 0 if self.jumps else self.step
-        )
+        step, source = (0, self.graph.source) if self.jumps else (self.step, None)
+        return Schedule(forward, duration_cuts, values, duration[None], self.jumps, risk, step, source)
 
     def by_summary(self, features: pd.DataFrame) -> Iterator[tuple[list[int], pd.DataFrame | None]]:
         """Yield edges with the same order summaries, and the features with those: None if the fit never saw them."""

@@ -1,10 +1,11 @@
 """The rates of a batch of subjects, on a time axis that begins at the start of the query."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from pexreduce._runtime.arrays import rows_by_group
 from pexreduce.core.types import FloatArray, IntArray
 from pexreduce.solvers.lookup import subset
 
@@ -25,6 +26,7 @@ class Schedule:
     jumps: bool = False
     risk: FloatArray | None = None  # (edges, subjects)
     step: float = 0.0
+    source: IntArray | None = None  # of each edge. Factored jumps out of one node are scaled to sum to at most 1.
 
     @property
     def n_subjects(self) -> int:
@@ -32,7 +34,13 @@ class Schedule:
 
     def dense(self) -> FloatArray:
         """Return each subject's own values: (edges, intervals, duration intervals, subjects)."""
-        return self.values if self.risk is None else self.values * self.risk[:, None, None]
+        if self.risk is None:
+            return self.values
+        values = self.values * self.risk[:, None, None]
+        if self.jumps and self.source is not None:
+            for edges in rows_by_group(self.source):
+                values[edges] /= np.maximum(values[edges].sum(axis=0), 1)
+        return values
 
     def take(self, subjects: IntArray | slice) -> "Schedule":
         """Select subjects, in their order."""
@@ -44,7 +52,14 @@ class Schedule:
             self.jumps,
             None if self.risk is None else subset(self.risk, subjects),
             self.step,
+            self.source,
         )
+
+    def of_edges(self, edges: Sequence[int] | slice) -> "Schedule":
+        """Select edges."""
+        risk = None if self.risk is None else self.risk[edges]
+        source = None if self.source is None else self.source[edges]
+        return replace(self, values=self.values[edges], risk=risk, source=source)
 
     def blocks(self, size: int) -> Iterator[tuple[slice, "Schedule"]]:
         """Yield runs of at most `size` subjects, and at least one, with their schedules."""

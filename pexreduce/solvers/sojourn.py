@@ -14,6 +14,7 @@ from pexreduce.core.types import FloatArray, IntArray
 from pexreduce.solvers.exits import Together, exit_moments, room_for_pieces, split_stay
 from pexreduce.solvers.lattice import ROUNDING, Lattice, chance_per_rate
 from pexreduce.solvers.lookup import aligned_zeros, count_reached, join, pick, running_sum
+from pexreduce.solvers.proportional_jumps import Followed, are_proportional_jumps, follow
 from pexreduce.solvers.schedule import Schedule
 
 
@@ -29,8 +30,7 @@ class Sojourn:
     @classmethod
     def of(cls, schedule: Schedule, edges: slice = slice(None)) -> "Sojourn":
         """Follow the stay that has these edges as its exits."""
-        risk = None if schedule.risk is None else schedule.risk[edges]
-        return cls(replace(schedule, values=schedule.values[edges], risk=risk))
+        return cls(schedule.of_edges(edges))
 
     def rates(self, at: FloatArray) -> FloatArray:
         """Return the rates, those of the earlier piece at a knot: (exits, times, subjects)."""
@@ -54,6 +54,8 @@ class Sojourn:
         if not self.schedule.jumps:
             survival: FloatArray = np.exp(-self.cumulative_hazard(at).sum(axis=0))
             return survival
+        if are_proportional_jumps(self.schedule) and at.shape[1] == 1:
+            return np.asarray(self._through_jumps(at, False).probability[0])
         knots, values = self._pieces(at.max())
         stays = (1 - values[:, :-1].sum(axis=0) * (np.diff(knots, axis=0) > 0)).clip(min=0)
         survival = np.concatenate([np.ones((1, stays.shape[1])), stays.cumprod(axis=0)])
@@ -67,6 +69,9 @@ class Sojourn:
             in_jumps = Schedule(knots[1:], np.empty(0), chances[:, :, None], np.zeros((1, 1)), jumps=True)
             found = Sojourn(in_jumps).incidence(at + ROUNDING * step, integrals)
             return [found[0], *(area - ROUNDING * step * found[0] for area in found[1:])]
+        if are_proportional_jumps(self.schedule) and at.shape[1] == 1:
+            _, flow, timed_flow = self._through_jumps(at, bool(integrals))
+            return [flow, flow * at - timed_flow] if integrals else [flow]
         moments = self.moments(at, integrals + 1)
         before = running_sum(moments[:, :, 0])
         areas = [moments[:, :, 1] + before * np.diff(at, axis=0, prepend=0)] if integrals else []
@@ -95,6 +100,10 @@ class Sojourn:
         )
         return np.moveaxis(moments, 0, 3).reshape(len(rates), len(ends), orders, schedule.n_subjects)
 
+    def _through_jumps(self, at: FloatArray, is_timed: bool) -> Followed:
+        source = np.zeros(len(self.schedule.values), dtype=int)
+        return follow(source, source + 1, np.array([1.0, 0.0]), self.schedule, at[:, 0], is_timed)
+
     def _pieces(self, horizon: float) -> tuple[FloatArray, FloatArray]:
         """Return where each piece begins, and its values: (exits, pieces, subjects). The last piece has no end."""
         schedule, zero = self.schedule, np.zeros((1, 1))
@@ -110,6 +119,8 @@ class Sojourn:
             interval, duration_interval = (
                 count_reached(cuts, knots) if len(cuts) else np.zeros((len(knots), 1), dtype=int) for cuts in clocks
             )
+        if schedule.jumps:
+            schedule = replace(schedule, values=schedule.dense(), risk=None)
         n_edges, n_intervals, n_durations, n = schedule.values.shape
         cells = schedule.values.reshape(n_edges, n_intervals * n_durations, n)
         values = pick(cells, interval * n_durations + duration_interval)

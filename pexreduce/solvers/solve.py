@@ -10,6 +10,7 @@ from pexreduce.core.types import FloatArray
 from pexreduce.solvers.discrete import solve_discrete
 from pexreduce.solvers.graph import Graph
 from pexreduce.solvers.markov import solve_markov
+from pexreduce.solvers.proportional_jumps import are_proportional_jumps, solve_proportional_jumps
 from pexreduce.solvers.quantity import Quantity, size_of
 from pexreduce.solvers.renewal import solve_renewal
 from pexreduce.solvers.schedule import Schedule
@@ -69,11 +70,14 @@ def _solve_blocks(
     size = len(graph.roots) * size_of(graph, quantity) * len(times) + 1
     if is_markov:  # its work is on the vectors of one piece, which should stay in the processor's cache
         size += 15 * (len(graph.source) + 4 * len(graph.nodes))
-    if not is_markov or schedule.cuts.shape[1] > 1:
+    is_proportional = is_discrete(schedule) and are_proportional_jumps(schedule)
+    if not (is_markov or is_proportional) or schedule.cuts.shape[1] > 1:
         size += values_per_subject(graph, schedule, times[-1])
     for block, own in schedule.blocks(block_size(size)):
         if is_markov:
             yield block, solve_markov(graph, own, times, quantity)
+        elif is_proportional:
+            yield block, solve_proportional_jumps(graph, own, times, quantity)
         elif is_discrete(schedule):
             yield block, solve_discrete(graph, own, times, quantity)
         else:

@@ -20,6 +20,7 @@ from pexreduce.learners.base import Learner, Task
 from pexreduce.learners.wrappers.inputs import as_numbers, columns_handled
 from pexreduce.learners.wrappers.survival_libraries import (
     Increments,
+    Proportional,
     UncutData,
     fit_increments,
     is_continuous,
@@ -142,10 +143,21 @@ class FittedSingleEvent(RateSource):
         """The event times of a step-function model."""
         return None if self.is_continuous else self.times
 
+    @property
+    def is_factored(self) -> bool:
+        return isinstance(self.increments, Proportional) and not self.is_continuous
+
+    def factors(self, profiles: pd.DataFrame, transitions: Sequence[int]) -> tuple[FloatArray, FloatArray]:
+        assert isinstance(self.increments, Proportional)
+        risks = np.array([self.increments.risk(frame) for frame in self._frames(profiles, transitions)])
+        return np.tile(self.increments.baseline, (len(transitions), 1)), risks
+
+    def _frames(self, profiles: pd.DataFrame, transitions: Sequence[int]) -> list[pd.DataFrame]:
+        return [self.inputs.frame(profiles, np.full(len(profiles), each))[self.columns] for each in transitions]
+
     def rates(self, profiles: pd.DataFrame, transitions: Sequence[int]) -> FloatArray:
         """Return the jumps or, for a continuous model, the mean rate between each two cuts."""
-        frames = [self.inputs.frame(profiles, np.full(len(profiles), each))[self.columns] for each in transitions]
-        growth = [self.increments.of(frame) for frame in frames]
+        growth = [self.increments.of(frame) for frame in self._frames(profiles, transitions)]
         steps = growth[0][None] if len(growth) == 1 else np.stack(growth)
         return steps[:, 1:] / np.diff(self.inputs.spec.cuts)[:, None] if self.is_continuous else steps
 
