@@ -183,6 +183,10 @@ class Learner(BaseEstimator, ABC):  # type: ignore[misc]
         """Estimate the rates from the data as they were recorded. For exact times this is one call of `fit_rates`."""
         return task.alternate(lambda expected, _: self.fit_rates(expected))[1]
 
+    def for_refits(self, fits: Sequence[RateSource]) -> "Learner":
+        """Return the learner for resamples of the data that gave these fits. It may keep what tuning chose."""
+        return self
+
     def thresholds(self, columns: Sequence[str], ranges: Mapping[str, tuple[float, float]]) -> dict[str, list[float]]:
         """List, by clock, the times at which the learner needs a cut."""
         return {}

@@ -97,6 +97,11 @@ class Backend(ABC):
     def train_on_cluster(self, data: Parts[Matrix], rounds: int) -> Any:
         """Return a booster trained through the library's Dask interface."""
 
+    @staticmethod
+    @abstractmethod
+    def n_rounds(booster: Any) -> int:
+        """Count the rounds that a booster was trained for."""
+
     @abstractmethod
     def trees(self, booster: Any) -> list[Branch | float]:
         """Read a booster's trees, with gains in units of deviance."""

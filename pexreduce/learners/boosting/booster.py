@@ -8,6 +8,8 @@ A fit has three stages. `Booster.prepare` fixes all that depends only on the fea
 penalised GLM to a risk set. `Preparation.grow_trees` fits the sum of trees f, with log e + start as the offset.
 """
 
+from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import itemgetter
@@ -47,6 +49,7 @@ class Booster(Learner):
     """A learner whose keyword arguments go to a boosting library."""
 
     backend: ClassVar[type[Backend]]
+    _chosen_rounds: Mapping[tuple[int, ...], int] = {}  # by the transitions of a booster
 
     def __init__(self, **params: Any) -> None:
         self.params = params
@@ -75,7 +78,15 @@ class Booster(Learner):
         parts = task.cohorts.gather(partial(_sample, features=list(task.features), share=share))
         sample = pd.concat(parts, ignore_index=True)
         ranges = training_ranges(task, sample)
-        return Preparation(self.backend, keywords, sample, ranges, StartTerms.of(task, sample, ranges, keywords))
+        start_terms = StartTerms.of(task, sample, ranges, keywords)
+        return Preparation(self.backend, keywords, sample, ranges, start_terms, self._chosen_rounds)
+
+    def for_refits(self, fits: Sequence[RateSource]) -> Self:
+        """Keep the numbers of rounds that early stopping chose."""
+        learner = copy(self)
+        ensembles = {each for fit in fits if isinstance(fit, FittedBoosters) for each in fit.ensembles}
+        learner._chosen_rounds = {each.columns.transitions: self.backend.n_rounds(each.booster) for each in ensembles}
+        return learner
 
     def with_first_shares(self, task: Task) -> Task:
         """Share out the events between any background and its excess, as the starting model does."""
@@ -124,6 +135,7 @@ class Preparation:
     sample: pd.DataFrame
     ranges: dict[str, Range]
     start_terms: StartTerms
+    chosen_rounds: Mapping[tuple[int, ...], int]
 
     def fit_start(self, task: Task, previous: Start | None = None) -> Start:
         return self.start_terms.fit(task) if previous is None else refit_start(task, previous)
@@ -168,19 +180,20 @@ class Preparation:
             build_matrix, columns=columns, start=start, totals=task.totals, per_event=wanted, seed=keywords.seed
         )
         backend = self._backend(columns, events, threads)
-        rounds = keywords.rounds
+        chosen = self.chosen_rounds.get(task.transitions) if keywords.early_stopping else None
+        rounds, stops_early = chosen or keywords.rounds, keywords.early_stopping and not chosen
 
         with backend.reporting_errors():
             if isinstance(task.cohorts, LocalParts):
                 (cohort,) = task.cohorts.items
                 matrix, rows = build(cohort)
-                if keywords.early_stopping:
+                if stops_early:
                     shifts = partial(start.held_out_shifts, cohort.covariates, rows)
                     rounds = choose_rounds(backend, matrix, rounds, keywords.patience, shifts)
                 booster, incomplete = backend.train(matrix, rounds), matrix.incomplete_columns()
             else:
                 data = task.cohorts.map(build).map(itemgetter(0)).keep()
-                if keywords.early_stopping:
+                if stops_early:
                     rounds = choose_rounds(backend, subsample(data, events.sum()), rounds, keywords.patience)
                 booster = backend.train_on_cluster(data, rounds)
                 incomplete = np.any(data.gather(Matrix.incomplete_columns), axis=0)

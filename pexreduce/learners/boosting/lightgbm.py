@@ -156,6 +156,10 @@ class _LightGBM(Backend):
                 categorical_feature=self.categories,
             ).booster_
 
+    @staticmethod
+    def n_rounds(booster: Any) -> int:
+        return int(booster.current_iteration())
+
     def trees(self, booster: Any) -> list[Branch | float]:
         def read(node: dict[str, Any]) -> Branch | float:
             if "split_feature" not in node:

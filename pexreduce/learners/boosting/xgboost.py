@@ -115,6 +115,10 @@ class _XGBoost(Backend):
             client, {name: value for name, value in self.params.items() if name != "nthread"}, training, rounds
         )["booster"]
 
+    @staticmethod
+    def n_rounds(booster: Any) -> int:
+        return int(booster.num_boosted_rounds())
+
     def trees(self, booster: Any) -> list[Branch | float]:
         def read(tree: dict[str, Any], node: int = 0) -> Branch | float:
             value = np.float32(tree["split_conditions"][node])
