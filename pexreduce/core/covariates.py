@@ -16,6 +16,8 @@ from pexreduce.core.states import lookalikes, state_order
 from pexreduce.core.types import BoolArray
 from pexreduce.errors import DataError, broken_rule, column_hint, listing
 
+FEW_ROWS = 1000  # up to here, copying a whole frame is quicker than visiting its columns
+
 # Digits with separators, a sign or a currency symbol. Bands such as "<=20" and "20-40" are not numbers.
 _NUMBER = re.compile(r"[-+(\s$\u20ac\u00a3\u2212]*[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?[\s%)$\u20ac\u00a3]*")
 
@@ -163,6 +165,11 @@ def plain_column(column: pd.Series) -> pd.Series:
     return column
 
 
+def is_plain_number(dtype: Any) -> bool:
+    """Tell whether a type is one of NumPy's numbers or truth values, in the machine's own byte order."""
+    return isinstance(dtype, np.dtype) and dtype.kind in "iufb" and dtype.isnative
+
+
 def _text_dtype(levels: Any) -> pd.CategoricalDtype:
     return pd.CategoricalDtype(sorted(levels, key=state_order))
 
@@ -175,6 +182,11 @@ def cast_covariates(
         name for name, covariate in covariates.items() if name not in frame.columns and not covariate.is_grouping
     ]:
         raise DataError(f"The data lack {listing(absent)}, which the fit used. {column_hint(absent, frame)}")
+    if len(frame) <= FEW_ROWS and frame.columns.is_unique:
+        position = {name: number for number, name in enumerate(frame.columns.tolist())}
+        found = dict(zip(position, frame.dtypes.tolist(), strict=True))
+        if all(is_plain_number(found.get(name)) and found[name] == each.dtype for name, each in covariates.items()):
+            return frame.take([position[name] for name in covariates], axis=1)
     columns = {
         name: covariate.cast(frame[name], ids) for name, covariate in covariates.items() if name in frame.columns
     }

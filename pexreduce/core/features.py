@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from pexreduce._runtime.frames import as_floats, column_names
-from pexreduce.core.covariates import Covariate
+from pexreduce.core.covariates import FEW_ROWS, Covariate, is_plain_number
 from pexreduce.core.spec import CLOCK_COLUMNS, OUTCOME_COLUMNS, TRANSITION_COLUMNS
 from pexreduce.core.types import BoolArray, ColumnNames
 from pexreduce.errors import DataError, broken_rule, column_hint, listing
@@ -44,6 +44,9 @@ def check_values(
     frame: pd.DataFrame, covariates: Mapping[str, Covariate], ids: Callable[[BoolArray], Any], accepts_missing: bool
 ) -> None:
     """Refuse what a learner would silently misread: dates, infinities, and gaps that it has not learned from."""
+    is_small = len(frame) <= FEW_ROWS and all(map(is_plain_number, frame.dtypes.tolist()))
+    if is_small and np.isfinite(frame.to_numpy(dtype=float)).all():
+        return
     for name, column in frame.items():
         if covariates[name].levels is None and not covariates[name].is_grouping:
             if column.dtype.kind not in "iufb":

@@ -16,8 +16,9 @@ def tolerance(times: FloatArray, scale: FloatArray | None = None) -> FloatArray:
     """
     size = np.abs(times if scale is None else scale)
     sample = size.ravel()[:: 1 + size.size // 1000]
-    sample = sample[sample > 0]
-    typical = min(np.median(sample), np.ptp(sample)) if len(sample) else 0.0
+    sample = np.sort(sample[sample > 0])
+    middle = len(sample) // 2  # np.median would take several times as long
+    typical = min((sample[middle] + sample[~middle]) / 2, sample[-1] - sample[0]) if len(sample) else 0.0
     return np.maximum(_OF_VALUE * size, _OF_TYPICAL * typical)
 
 

@@ -35,12 +35,14 @@ class GivenRates(RateSource):
 
     def rates(self, profiles: pd.DataFrame, transitions: Sequence[int]) -> FloatArray:
         """Look the rates up; NaN for summary values that the grid lacks."""
-        values = tuple(profiles.iloc[0, 1:])
-        rates = np.full((len(transitions), self.values.shape[2], len(profiles)), np.nan)
+        values = tuple(profiles.iloc[0, 1:]) if profiles.shape[1] > 1 else ()
         rows = profiles.iloc[:, 0].to_numpy()
+        is_run = len(rows) > 0 and (np.diff(rows) == 1).all()
+        own = self.values[rows[0] : rows[-1] + 1] if is_run else self.values[rows]
+        rates = np.empty((len(transitions), self.values.shape[2], len(profiles)))
         for each, transition in zip(rates, transitions, strict=True):
-            if (slot := Slot(transition, values)) in self.slots:
-                each[:] = self.values[rows, self.slots.index(slot)].T
+            slot = Slot(transition, values)
+            each[:] = own[:, self.slots.index(slot)].T if slot in self.slots else np.nan
         return rates
 
 

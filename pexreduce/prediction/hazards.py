@@ -105,7 +105,8 @@ class Hazards:
         frame_kind: str | None = None,
         arms: Arms | None = None,
     ) -> None:
-        whole_graph(spec)  # refuses unbounded order summaries at once
+        if spec.history:
+            whole_graph(spec)  # refuses unbounded order summaries at once
         self._spec, self._source, self._profiles, self._uncertainty = spec, source, profiles, uncertainty
         self._frame_kind = frame_kind  # of `newdata`, and so of the results, if not pandas
         self._arms = arms  # if `profiles` hold a copy of the subjects for each
