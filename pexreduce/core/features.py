@@ -60,7 +60,8 @@ def check_values(
                 raise broken_rule(
                     f"Column {name!r} has infinite values", ids(infinite), "Correct them, or make them missing."
                 )
-        if column.hasnans and not (accepts_missing and covariates[name].has_missing):
+        is_new_group = covariates[name].is_grouping and covariates[name].fill is not None
+        if column.hasnans and not is_new_group and not (accepts_missing and covariates[name].has_missing):
             reason = "the fit saw none" if accepts_missing else "this learner cannot take them"
             repair = "Fill them in or drop these subjects" + ("." if accepts_missing else ", or use px.LightGBM.")
             if not covariates[name].has_missing:

@@ -46,7 +46,11 @@ def typical_subject(parts: Parts[Stays]) -> dict[str, Any]:
     for name, column in pd.concat(parts.gather(first_rows)).items():
         if len(known := plain_column(column).dropna()):
             is_number = known.dtype.kind in "iufbmM"
-            typical[name] = known.sort_values().iloc[(len(known) - 1) // 2] if is_number else known.mode().iloc[0]
+            typical[name] = (
+                known.sort_values().iloc[(len(known) - 1) // 2]
+                if is_number
+                else known.value_counts(sort=False).idxmax()
+            )
     return typical
 
 
@@ -60,6 +64,8 @@ def with_unseen(
             if unseen == "raise":
                 seen = Covariate.merge(cohorts.gather(partial(_as_category, name=name)))
                 changed[name] = replace(seen, is_grouping=True, refuses_new=True)
+            elif unseen == "typical":
+                changed[name] = replace(covariate, fill=NEW_LEVEL)
         elif unseen == "typical":
             fill = None if covariate.has_missing else typical[name] if covariate.levels is None else NEW_LEVEL
             changed[name] = replace(covariate, takes_new=covariate.levels is not None, fill=fill)

@@ -136,7 +136,7 @@ def _times_reached(stays: Stays, dates: pd.Series, origin: str | None, unit: str
     (zeros, origin_zoned), (moments, zoned) = to_dates(origins, in_periods), to_dates(dates, False)
     if zoned != origin_zoned or np.isnan(moments).any() or np.isnan(zeros).any():
         raise DataError(
-            f"dates and column {origin!r} must be whole dates, such as '2024-06-30', with a time zone in both or neither."
+            f"dates and column {origin!r} must be like '2024-06-30', with a time zone in both or in neither."
         )
     if in_periods:  # the last period that is over
         return [measure.whole(measure.between(zeros, np.array([each + DAY]))) - 1 for each in moments]

@@ -1,8 +1,8 @@
 """Plain data as JSON and arrays.
 
 Numbers, text, truth values, None and lists are themselves. Anything else is ``{kind: content}``. Arrays, frames and the
-objects of `stored_classes` are written once each, in a list, and ``{"ref": position}`` stands for them, so that what was
-shared stays shared. An entry refers only to earlier ones. The values of all arrays of one type lie in one pool.
+objects of `stored_classes` are written once each, in a list, and ``{"ref": position}`` stands for them, so that what
+was shared stays shared. An entry refers only to earlier ones. The values of all arrays of one type lie in one pool.
 """
 
 import datetime as dt
@@ -83,7 +83,7 @@ _KINDS: dict[str, tuple[Any, Callable[[Any], Any], Callable[..., Any]]] = {
     "column": (
         pd.api.extensions.ExtensionArray,
         lambda x: [list(x), _name_of(x.dtype)],
-        lambda items, name: values_of(pd.Series(items, dtype=name)),
+        lambda items, name: values_of(pd.Series(items, dtype=None if name == "object" else name)),
     ),
     "index": (pd.Index, lambda x: [values_of(x.to_flat_index()), x.name], _index),
     "series": (pd.Series, lambda x: [values_of(x), x.index, None, x.name], pd.Series),

@@ -1,8 +1,8 @@
 """The classes that a file may hold, and the names under which they are stored.
 
 The stored names and fields are the format. To rename or move a class, change only its path here; to rename an
-attribute, write ``stored=attribute``. Any other change needs a new `FORMAT_VERSION`, with files of that version among the
-tests. A field that an earlier version lacks takes its default.
+attribute, write ``stored=attribute``. Any other change needs a new `FORMAT_VERSION`, with files of that version among
+the tests. A field that an earlier version lacks takes its default.
 """
 
 from dataclasses import MISSING, dataclass, fields, is_dataclass

@@ -50,6 +50,12 @@ def test_typical_fills_a_number_with_the_median():
         model.residuals(alive)
 
 
+def test_typical_takes_a_missing_level_of_a_random_effect_for_a_new_one():
+    model = px.HazardModel(px.GLM("re(postcode)"), px.Expander(1), unseen="typical").fit(postcodes(300))
+    rates = values(quietly(model.predict, pd.DataFrame({"postcode": [None, "new"]})).hazard([0.5]))
+    assert rates[0] == rates[1]
+
+
 def test_elsewhere_a_new_level_raises():
     spells, new = postcodes(300), pd.DataFrame({"postcode": ["new"], "g": "d"})
     twice = pd.concat([spells, spells.assign(id=spells["id"] + 300)])
