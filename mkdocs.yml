@@ -29,6 +29,7 @@ nav:
       - data/event-logs.md
       - data/recurrent.md
       - data/covariates.md
+      - steps.md
       - panel.md
   - Models:
       - table.md
