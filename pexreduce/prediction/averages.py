@@ -78,9 +78,10 @@ class Averages:
         columns = {"estimate": values[0]}
         if uncertainty is not None and ci is not None:
             error = self._sampling_error(contrast, read)
-            for side in () if rounding is None else self.pairs:
-                moved = readings[0] + _MOVED * rounding * np.isin(np.arange(len(self.labels)), side)
-                error = np.hypot(error, (contrast.between(moved, self.pairs) - values[0]) / _MOVED)
+            if rounding is not None:
+                for side in self.pairs:
+                    moved = readings[0] + _MOVED * rounding * np.isin(np.arange(len(self.labels)), side)
+                    error = np.hypot(error, (contrast.between(moved, self.pairs) - values[0]) / _MOVED)
             columns |= contrast.test(values, uncertainty, ci, error)
         return self.labels.iloc[self.pairs.own], {name: each.transpose(2, 0, 1) for name, each in columns.items()}
 
@@ -140,7 +141,7 @@ class _Standardised(Averages):
                 with np.errstate(invalid="ignore"):  # a ratio may be infinite
                     influence = (result(moved, groups) - estimate[:, :, its]) / _MOVED
                 terms = influence * (weight[subjects] / weights[its])[:, None]
-                np.add.at(total, (slice(None), slice(None), its), terms**2)
+                np.add.at(np.moveaxis(total, 2, 0), its, np.moveaxis(terms**2, 2, 0))
             return total
 
         error: FloatArray = np.sqrt(sum(self.parts.gather(variance)))

@@ -59,6 +59,11 @@ class Evaluation:
         quantity = self.quantity
         return Predictor(quantity.spec, self.source, quantity.graph, quantity.condition, quantity.times, quantity.step)
 
+    @property
+    def is_stepped(self) -> bool:
+        """Whether the result is a step function of time."""
+        return self.quantity.follows_jumps and (self.quantity.spec.steps is not None or self.predictor.jumps)
+
     def per_subject(self, profiles: Profiles) -> FloatArray:
         """Return the estimate and any limits: (1 or 3, subjects, keys, times)."""
         shape = (1 if self.ci is None else 3, len(profiles), *self.quantity.shape)

@@ -106,6 +106,8 @@ class _Amounts(NamedTuple):
 class _ExpectedValue(WholePath):
     """``V(t)``, from a single root."""
 
+    follows_jumps = False
+
     valuation: Valuation = field(kw_only=True)
     amounts: _Amounts | None = field(default=None, kw_only=True)
 

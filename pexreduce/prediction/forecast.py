@@ -20,7 +20,7 @@ from pexreduce.prediction.contrasts import Contrast
 from pexreduce.prediction.evaluation import Evaluation, GroupMeans
 from pexreduce.prediction.expected_value import Valuation
 from pexreduce.prediction.future import along_future
-from pexreduce.prediction.long_frames import Columns, count_rows, long_frame, named, state_keys
+from pexreduce.prediction.long_frames import Columns, count_rows, drawn_as_steps, long_frame, named, state_keys
 from pexreduce.prediction.own_times import AtOwnTime
 from pexreduce.prediction.past_exposures import with_ageing
 from pexreduce.prediction.path_quantities import StateProbability
@@ -126,7 +126,8 @@ class Forecaster:
             return long_frame(subjects, self._keys, own, columns, "horizon")
         place = np.searchsorted(self._distinct, self.horizons)
         in_order = {name: each[..., place] for name, each in columns.items()}
-        return long_frame(subjects, self._keys, self.horizons, in_order, "horizon")
+        is_stepped = self.valuation is None and (self.spec.steps is not None or self.source.jump_times is not None)
+        return drawn_as_steps(long_frame(subjects, self._keys, self.horizons, in_order, "horizon"), is_stepped)
 
     def _evaluation(self, condition: Condition, elapsed: FloatArray) -> Evaluation:
         kind: Kind = self.valuation or StateProbability

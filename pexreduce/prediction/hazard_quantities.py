@@ -37,6 +37,7 @@ class Hazard(FirstExit):
     """``h_k(t)``; at a cut, that of the interval that ends there."""
 
     pools_by_mean = False
+    follows_jumps = False
 
     @classmethod
     def narrow(cls, condition: Condition, spec: Spec) -> Condition:

@@ -22,7 +22,7 @@ from pexreduce.prediction.contrasts import Contrast
 from pexreduce.prediction.evaluation import Evaluation
 from pexreduce.prediction.expected_value import Amount, Valuation
 from pexreduce.prediction.hazard_quantities import CumulativeHazard, Hazard
-from pexreduce.prediction.long_frames import Columns, long_frame, named
+from pexreduce.prediction.long_frames import Columns, drawn_as_steps, long_frame, named
 from pexreduce.prediction.own_times import AtOwnTime
 from pexreduce.prediction.path_quantities import ExpectedTransitions, StateProbability, TimeInState
 from pexreduce.prediction.profiles import Profiles
@@ -284,7 +284,7 @@ class Hazards:
 
         def to_frame(subjects: Columns, columns: dict[str, FloatArray], at: FloatArray | None) -> pd.DataFrame:
             in_order = columns if place is None else {name: values[..., place] for name, values in columns.items()}
-            return long_frame(subjects, quantity.keys, at, in_order)
+            return drawn_as_steps(long_frame(subjects, quantity.keys, at, in_order), evaluation.is_stepped)
 
         def of_subjects(part: Profiles) -> pd.DataFrame:
             at = part.numbers(times, np.arange(len(part)))[:, None] if isinstance(times, str) else asked

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from pexreduce._runtime.frames import values_of
-from pexreduce.core.types import FloatArray
+from pexreduce.core.types import STEPPED, FloatArray
 from pexreduce.errors import DataError, listing
 
 Columns: TypeAlias = pd.DataFrame | Mapping[str, Any]
@@ -41,6 +41,12 @@ def long_frame(
         },
         copy=False,
     )
+
+
+def drawn_as_steps(frame: pd.DataFrame, is_stepped: bool) -> pd.DataFrame:
+    """Leave a hint for plots, if the result changes only by jumps."""
+    frame.attrs.update({STEPPED: True} if is_stepped else {})
+    return frame
 
 
 def _timed(times: FloatArray, n_subjects: int, n_keys: int) -> FloatArray:

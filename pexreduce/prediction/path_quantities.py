@@ -109,6 +109,7 @@ class TimeInState(WholePath):
     """The integral of ``P_j``, from each root."""
 
     measure = "time"
+    follows_jumps = False
 
     @classmethod
     def of(cls, spec: Spec, condition: Condition, elapsed: FloatArray, tolerance: float) -> Quantity:
@@ -123,6 +124,7 @@ class _TimeInSteps(WholePath):
     """The sum over steps of the probability at their beginning, times their length within the query."""
 
     measure = "probability"
+    follows_jumps = False
 
     @property
     def bound(self) -> FloatArray:

@@ -48,10 +48,10 @@ class Quantiles:
     def of(cls, at_start: Evaluation, shares: FloatArray) -> "Quantiles":
         """Search as far as the data reach or, if asked to extrapolate, far beyond."""
         spec, condition = at_start.quantity.spec, at_start.quantity.condition
-        covered = max(condition.reach(spec), _ROUNDING * np.ptp(spec.cuts))
-        condition.check_reach(spec, np.array([covered if condition.reach(spec) > 0 else np.ptp(spec.cuts)]))
-        if condition.extrapolate:
-            covered = max(covered, np.ptp(spec.cuts))
+        covered, width = condition.reach(spec), float(np.ptp(spec.cuts))
+        if condition.extrapolate or covered <= 0:
+            covered = max(covered, width)
+        condition.check_reach(spec, np.array([covered]))
         beyond = (_BEYOND_JUMPS if at_start.predictor.jumps else _BEYOND) if condition.extrapolate else 1
         span = replace(at_start.quantity, elapsed=np.array([covered, beyond * covered]))
         return cls(replace(at_start, quantity=span), shares)
@@ -93,7 +93,7 @@ class Quantiles:
             change = _hazard(values[:, 0]) - _hazard(curve)[:, groups]
             moved = sum(np.take_along_axis(change, knot[None, :, groups], 1) * share[:, groups] for knot, share in at)
             with np.errstate(all="ignore"):  # where a share is never reached
-                return (reported[:, groups] - moved / slope[:, groups])[:, None]  # type: ignore[no-any-return]
+                return (reported[:, groups] - moved / slope[:, groups])[:, None]
 
         return *curves.results(contrast, read, self._rounding(columns)), last
 
@@ -170,7 +170,8 @@ def _basis(quantity: Quantity, elapsed: FloatArray) -> tuple[Spec, Condition, Fl
 
 
 def _hazard(survival: FloatArray) -> FloatArray:
-    return -np.log(survival.clip(min=1e-300))
+    hazard: FloatArray = -np.log(survival.clip(min=1e-300))
+    return hazard
 
 
 def _first_passage(knots: FloatArray, hazard: FloatArray, levels: FloatArray, jumps: bool) -> FloatArray:

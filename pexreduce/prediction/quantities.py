@@ -59,6 +59,7 @@ class Quantity(ABC):
     tolerance: float = TOLERANCE
 
     pools_by_mean: ClassVar[bool] = True
+    follows_jumps: ClassVar[bool] = True  # whether it is constant between the times at which subjects can move
     may_be_unknown: ClassVar[bool] = False  # whether a value that needs an unknown rate is NaN, and no error
 
     def __post_init__(self) -> None:

@@ -171,6 +171,13 @@ def test_an_arm_without_events_is_not_known_to_be_safe():
         assert at_start.p_value == 1 if null == 0 else np.isnan(at_start.p_value)
 
 
+@pytest.mark.parametrize("step", [0, 1])
+def test_results_in_steps_are_marked_for_plots(step):
+    hazards = stated(px.Expander([0, 3], transitions=[(0, 1)], step=step), 0.1, pd.DataFrame({"g": [0, 1]}))
+    assert bool(hazards.cif([1, 2], by="g", contrast="difference").attrs) == step
+    assert not hazards.time_in_state([1, 2]).attrs
+
+
 def test_the_reference_of_by_is_the_first_level_in_each_stratum():
     subjects = pd.DataFrame({"s": [1, 1, 2, 2], "g": pd.Categorical(list("abab"), ["b", "a"]), "x": [1.0, 2, 3, 12]})
     hazards = stated(px.Expander([0, 1], transitions=[(0, 1)]), lambda grid: grid["x"], subjects)
