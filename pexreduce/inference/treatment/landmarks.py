@@ -68,10 +68,8 @@ class Outlook:
             ]
             whole = self.schedule.take(np.searchsorted(self.subjects, paths.subject[own]))
             schedule = replace(
-                whole,
+                whole.of_edges(edges),
                 cuts=whole.cuts - (start - self.origin.start[0]),
-                values=whole.values[edges],
-                risk=None if whole.risk is None else whole.risk[edges],
                 duration=duration[None] if np.ptp(duration) and spec.reset else duration[None, :1],
                 step=0 if whole.jumps else quantity.step,
             )
