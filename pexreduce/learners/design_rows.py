@@ -26,24 +26,28 @@ class DesignRows:
     transition: int
     state: int
     features: FloatArray  # (rows, features)
-    linked: sparse.csr_array  # (rows, linked features x cells)
+    linked: sparse.csr_array | None  # (rows, linked features x cells); None if no effect varies
     fixed: FloatArray  # (features, columns)
     varying: FloatArray  # (linked features x cells, columns)
     level: IntArray | None
     offset: FloatArray | float  # of each row; its columns are 0 above
 
     def times(self, coefficients: FloatArray) -> FloatArray:
-        fitted = self.features @ (self.fixed @ coefficients) + self.linked @ (self.varying @ coefficients)
-        return np.asarray(fitted + self.offset)
+        fitted = self.features @ (self.fixed @ coefficients) + self.offset
+        return np.asarray(fitted if self.linked is None else fitted + self.linked @ (self.varying @ coefficients))
 
     def summed(self, weights: FloatArray) -> FloatArray:
         """Return ``weights' X``, for weights of shape (rows,) or (rows, any), dense or sparse."""
-        return np.asarray((weights.T @ self.features) @ self.fixed + (self.linked.T @ weights).T @ self.varying)
+        by_row = weights.T
+        total = (by_row @ self.features) @ self.fixed
+        return np.asarray(total if self.linked is None else total + (by_row @ self.linked) @ self.varying)
 
     def cross(self, weights: sparse.csr_array, other: "DesignRows") -> FloatArray:
         """Return ``X' weights X_other``."""
-        of_features, of_linked = self.summed(weights @ other.features), self.summed(weights @ other.linked)
-        return np.asarray(of_features.T @ other.fixed + of_linked.T @ other.varying)
+        total = self.summed(weights @ other.features).T @ other.fixed
+        return np.asarray(
+            total if other.linked is None else total + self.summed(weights @ other.linked).T @ other.varying
+        )
 
 
 def design_rows(models: Sequence[Model], at_risk: Callable[[int], tuple[pd.DataFrame, IntArray]]) -> list[DesignRows]:
@@ -64,7 +68,13 @@ def design_rows(models: Sequence[Model], at_risk: Callable[[int], tuple[pd.DataF
             if (is_offset := design.is_offset).any():
                 offset = features @ fixed[is_offset].sum(axis=0) + linked @ by_cell[is_offset].sum(axis=0)
                 fixed[is_offset], by_cell[is_offset] = 0, 0
-            found.append(DesignRows(number, transition, state, features, linked, fixed.T, by_cell.T, level, offset))
+            if not (varies := design.slices[transition].varies.any()):
+                fixed[:, design.linked] = by_cell[:, :: design.spec.n_cells]
+            found.append(
+                DesignRows(
+                    number, transition, state, features, linked if varies else None, fixed.T, by_cell.T, level, offset
+                )
+            )
     return found
 
 

@@ -43,7 +43,7 @@ def maximise_at_visits(
         raise DataError("Visits cannot tell a random intercept from the unseen moves. Leave re() out, or use C().")
     models = [(each.design, each.transitions) for each in likelihoods]
     parts = task.visits.map(partial(_batches, models=models, rivals=task.rival_rates)).keep()
-    damping, floor = _DAMPING[0], None
+    damping, first = _DAMPING[0], None
 
     def summed(coefficients: FloatArray, in_full: bool) -> list[FloatArray]:
         sums = partial(_Batch.sums, coefficients=coefficients, in_full=in_full)
@@ -51,20 +51,20 @@ def maximise_at_visits(
         return [np.sum(each, axis=0) for each in zip(*found, strict=True)]
 
     def objective(parameters: Sequence[Parameters]) -> Derivatives:
-        nonlocal damping, floor
+        nonlocal damping, first
         coefficients = np.concatenate([each for each, _ in parameters])
         score, log_likelihood, total, expected, complete, products = summed(coefficients, in_full=True)
-        floor = 1e-12 * complete.diagonal() if floor is None else floor  # for rates that run to 0
-        complete = complete + np.diag(floor)
+        first = complete.diagonal() if first is None else first
+        complete = complete + 1e-12 * np.diag(first)  # which stays definite where rates run to 0
         information, damping = products + damping * complete, max(damping / 2, _DAMPING[1])
 
         @cache
         def observed() -> FloatArray:
-            matrix, typical = np.zeros_like(complete), np.sqrt(complete.diagonal() / total).clip(min=1e-300)
-            for column in np.flatnonzero(complete.diagonal() > 1e-40 * total):
+            matrix, typical = complete.copy(), np.sqrt(complete.diagonal() / total).clip(min=1e-300)
+            for column in np.flatnonzero(complete.diagonal() > 1e-7 * first):  # the others' rates have run to 0
                 step = _DIFFERENCE / max(typical[column], abs(complete[column, column] / (expected[column] or np.inf)))
                 moved = coefficients + step * (np.arange(len(score)) == column)
-                matrix[column] = (score - summed(moved, in_full=False)[0]) / step
+                matrix[column] = matrix[:, column] = (score - summed(moved, in_full=False)[0]) / step
             return _positive(matrix, complete)
 
         none = np.empty(0)
@@ -82,9 +82,13 @@ def with_unidentified(estimate: Estimate) -> Estimate:
     depend on them.
     """
     estimate = replace(estimate, rise=0 * estimate.rise)
-    if not estimate.certain.any():
+    directions = np.abs(estimate.certain) + np.abs(estimate.vanished)
+    in_time = any(directions[each.columns[each.varies]].any() for each in estimate.design.slices.values())
+    is_flat = estimate.certain.any()
+    if in_time:  # as in Turnbull's estimate, many intervals may get no events; their tiny rates serve as they are
+        estimate = replace(estimate, certain=directions, vanished=0 * directions)
+    if not is_flat:
         return estimate
-    in_time = any(estimate.certain[each.columns[each.varies]].any() for each in estimate.design.slices.values())
     terms = listing(np.array(estimate.design.names)[estimate.certain != 0])
     repair = (
         "Use fewer cuts, or s(time)."

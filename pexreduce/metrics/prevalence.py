@@ -45,7 +45,7 @@ def prevalence(model: HazardModel, visits: pd.DataFrame, times: ArrayLike) -> pd
     >>> visits = px.from_visits(px.datasets.load_cav(), id="PTNUM", time="years", transitions=moves, exact=4)
     >>> px.metrics.prevalence(px.HazardModel(px.GLM("1")).fit(visits), visits, [5]).round(1)
        state  time  observed  expected
-    0      1   5.0       0.5       0.5
+    0      1   5.0       0.6       0.5
     ...
     """
     if not is_panel(visits):

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy.linalg import expm
+from scipy.optimize import isotonic_regression
 from sklearn.linear_model import PoissonRegressor
 from sklearn.model_selection import cross_val_score
 
@@ -100,6 +101,19 @@ def test_a_free_baseline_is_turnbull_s_estimate():
     intervals = px.from_intervals(pd.DataFrame({"left": left, "right": right}), left="left", right="right")
     found = px.HazardModel(px.GLM("interval")).fit(intervals).predict().survival(range(1, 7))
     assert_allclose(values(found), 1 - mass.cumsum()[:6], atol=1e-5)
+
+
+def test_a_cut_at_every_irregular_visit():
+    rng = np.random.default_rng(0)
+    time, visit = 4 * rng.weibull(1.5, 80), rng.uniform(0.5, 8, 80)
+    data = pd.DataFrame({"left": np.where(time > visit, visit, 0), "right": np.where(time > visit, np.inf, visit)})
+    model = quietly(
+        px.HazardModel(px.GLM("interval"), px.Expander("events")).fit,
+        px.from_intervals(data, left="left", right="right"),
+    )
+    # With one visit each, Turnbull's estimate is the isotonic regression.
+    expected = isotonic_regression((time > visit)[np.argsort(visit)], increasing=False).x
+    assert_allclose(values(model.predict().survival(np.sort(visit))), expected, atol=1e-3)
 
 
 def test_equal_ends_are_exact_times():
