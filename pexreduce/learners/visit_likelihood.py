@@ -30,6 +30,7 @@ from pexreduce.table.windows import Rates
 
 _BATCH_PAIRS = 2_000, 20_000  # enough to be worth a thread, and few enough to bound the subjects' scores
 _DAMPING = 0.3, 0.003  # at the first evaluation and at least; it halves with each
+_LONGEST_STEP = 3  # in the log of a rate, roughly; further down it could not come back
 _DIFFERENCE = 1e-6  # in the log of a typical rate
 _UNIDENTIFIED = 1e-4  # the share of a direction's complete information below which the visits tell nothing of it
 
@@ -43,6 +44,7 @@ def maximise_at_visits(
         raise DataError("Visits cannot tell a random intercept from the unseen moves. Leave re() out, or use C().")
     models = [(each.design, each.transitions) for each in likelihoods]
     parts = task.visits.map(partial(_batches, models=models, rivals=task.rival_rates)).keep()
+    is_indicator = np.concatenate([each.is_indicator for each in likelihoods])
     damping, first = _DAMPING[0], None
 
     def summed(coefficients: FloatArray, in_full: bool) -> list[FloatArray]:
@@ -56,13 +58,17 @@ def maximise_at_visits(
         score, log_likelihood, total, expected, complete, products = summed(coefficients, in_full=True)
         first = complete.diagonal() if first is None else first
         complete = complete + 1e-12 * np.diag(first)  # which stays definite where rates run to 0
-        information, damping = products + damping * complete, max(damping / 2, _DAMPING[1])
+        typical = np.where(is_indicator, 1, np.sqrt(complete.diagonal() / total))  # the size of each column's values
+        information, damping = (
+            products + damping * complete + np.diag(np.abs(score) * typical / _LONGEST_STEP),
+            max(damping / 2, _DAMPING[1]),
+        )
 
         @cache
         def observed() -> FloatArray:
-            matrix, typical = complete.copy(), np.sqrt(complete.diagonal() / total).clip(min=1e-300)
+            matrix = complete.copy()
             for column in np.flatnonzero(complete.diagonal() > 1e-7 * first):  # the others' rates have run to 0
-                step = _DIFFERENCE / max(typical[column], abs(complete[column, column] / (expected[column] or np.inf)))
+                step = _DIFFERENCE / typical[column]
                 moved = coefficients + step * (np.arange(len(score)) == column)
                 matrix[column] = matrix[:, column] = (score - summed(moved, in_full=False)[0]) / step
             return _positive(matrix, complete)

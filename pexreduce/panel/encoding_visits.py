@@ -27,12 +27,12 @@ def freeze_visits(visits: Parts[Visits], layout: Layout) -> Spec:
     if layout.step not in ("auto", 0) or layout.moves == "one":
         raise DataError("step= and moves= describe dated moves, and visits have none. Leave them out.")
     found = visits.gather(_changes)
-    start, stop, weight, ends = (np.concatenate(each) for each in zip(*found, strict=True))
+    start, stop, weight, ends, undated = (np.concatenate(each) for each in zip(*found, strict=True))
     if not len(start):
         raise DataError("Nobody is seen to change state, so no rate can be estimated. Check the states and the times.")
     cuts = layout.given["time"]
     if cuts is None:
-        cuts = _default_cuts(layout.cuts, start, stop, weight, np.unique(snap(ends)[0]))
+        cuts = _default_cuts(layout.cuts, start, stop, weight, np.unique(snap(ends)[0]), undated)
     elif snap(np.array([cuts[0], ends.min()]))[0].argmin() or snap(np.array([cuts[-1], ends.max()]))[0].argmax():
         raise DataError(
             f"The visits span {ends.min():g} to {ends.max():g}, and a pair of them cannot be cut short. Give cuts that "
@@ -55,22 +55,23 @@ def encode_visits(visits: Visits, spec: Spec) -> Cohort:
     return replace(encode_whole(visits.stays, spec), seen=np.ascontiguousarray(seen), follows=visits.stays.adjoins)
 
 
-def _changes(visits: Visits) -> tuple[FloatArray, FloatArray, FloatArray, FloatArray]:
-    """Return the earliest and latest time and the weight of each change of state, and the times of all visits."""
+def _changes(visits: Visits) -> tuple[FloatArray, ...]:
+    """Return the earliest and latest time and the weight of each change of state, then all times and the undated ones."""
     stays, (began, ended, dated) = visits.stays, visits.seen.swapaxes(0, 1)
     changes = (began != ended).any(axis=1) & (stays.weights > 0)
-    earliest = np.where((ended & ~dated).any(axis=1), stays.start, stays.stop)
-    return earliest[changes], stays.stop[changes], stays.weights[changes], np.unique([stays.start, stays.stop])
+    is_undated = (ended & ~dated).any(axis=1)
+    earliest, times = np.where(is_undated, stays.start, stays.stop), np.unique([stays.start, stays.stop])
+    return earliest[changes], stays.stop[changes], stays.weights[changes], times, np.unique(stays.stop[is_undated])
 
 
 def _default_cuts(
-    rule: int | str, start: FloatArray, stop: FloatArray, weight: FloatArray, times: FloatArray
+    rule: int | str, start: FloatArray, stop: FloatArray, weight: FloatArray, times: FloatArray, undated: FloatArray
 ) -> FloatArray:
     """Cut at the visits if they follow one schedule, or else as finely as the gaps between them allow."""
     first, last, is_dated = times[0], times[-1], start == stop
-    seen_at = np.unique(snap(np.concatenate([[first, last], start[~is_dated], stop[~is_dated]]))[0])
+    seen_at = np.unique(snap(np.concatenate([[first, last], undated]))[0])
     if isinstance(rule, str):
-        return np.union1d(seen_at, stop)
+        return times
     if len(seen_at) <= rule + 1 and (~is_dated).sum() >= max(5 * len(seen_at), is_dated.sum() / 4):
         return seen_at
     if rule == DEFAULT_INTERVALS:
