@@ -76,10 +76,8 @@ class Windows:
         last = spells if len(cohort.spec.axes) == 1 else np.searchsorted(segments.spell, spells, side="right") - 1
         cell = cohort.spec.cell(segments.last[last], segments.duration_interval[last])
         covariates = cohort.covariates if by_covariates else cohort.covariates[[]]
-        keys = [covariates.iloc[spells].reset_index(drop=True), pd.Series(window[spells])]
-        kind, first = distinct_rows(
-            pd.concat([*keys, pd.Series(cell * len(cohort.spec.states) + cohort.state[spells])], axis=1)
-        )
+        keys = {"width ": window[spells], "place ": cell * len(cohort.spec.states) + cohort.state[spells]}
+        kind, first = distinct_rows(covariates.iloc[spells].assign(**keys))
         weight = cohort.weights[spells]
         at_risk = sum_by(kind, weight * spent[spells], len(first))
         leads = np.ones(len(spells), dtype=bool) if cohort.follows is None else ~cohort.follows[spells]
