@@ -103,7 +103,7 @@ class Explanation(ABC):
         def log_rates(own: frozenset[str]) -> FloatArray:
             frame = _with_values(newdata, {name: values.get(name) for name in names if name not in own})
             with warnings.catch_warnings(action="ignore", category=DataWarning), np.errstate(divide="ignore"):
-                return np.log(fitted.hazards(frame).hazard(times, **keywords)["estimate"].to_numpy())
+                return np.asarray(np.log(fitted.hazards(frame).hazard(times, **keywords)["estimate"]))
 
         parts = {BASELINE: log_rates(frozenset())} | {name: np.zeros(len(result)) for name in names}
         for own, weights in progress(list(_weights(names).items()), "Explaining"):

@@ -72,8 +72,8 @@ class Separate(RateSource):
 
     def factors(self, profiles: pd.DataFrame, transitions: Sequence[int]) -> tuple[FloatArray, FloatArray]:
         if self.new_levels and self.new_levels.are_in(profiles):
-            risks = self.new_levels.averaged(lambda *asked: self.factors(*asked)[1], profiles, transitions)
-            return self.factors(self.new_levels.known(profiles.iloc[:1]), transitions)[0], risks
+            means = self.new_levels.averaged(lambda *asked: self.factors(*asked)[1], profiles, transitions)
+            return self.factors(self.new_levels.known(profiles.iloc[:1]), transitions)[0], means
         answers: dict[int, tuple[FloatArray, FloatArray]] = {}
         for fit, own in self._share_out(transitions):
             baseline, risk = fit.factors(profiles, own)

@@ -133,8 +133,9 @@ def mixtures(spec: Spec, cohorts: Parts[Cohort], names: Sequence[str]) -> dict[i
     """Return, by transition, the mixture of each of these categories."""
     found: dict[int, dict[str, Mixture]] = {}
     for seed, name in enumerate(names):
-        for transition, totals in enumerate(sum(cohorts.gather(partial(_totals_by_level, name=name)))):
-            found.setdefault(transition, {})[name] = Mixture.of(spec.covariates[name].dtype, *totals, seed=seed)
+        totals = np.sum(cohorts.gather(partial(_totals_by_level, name=name)), axis=0)
+        for transition, (events, exposure) in enumerate(totals):
+            found.setdefault(transition, {})[name] = Mixture.of(spec.covariates[name].dtype, events, exposure, seed)
     return found
 
 

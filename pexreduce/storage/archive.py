@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import zlib
 from importlib import import_module
 from pathlib import Path
@@ -53,6 +54,8 @@ def _write(fitted: Any, path: str | os.PathLike[str]) -> None:
     staged = target.with_name(f".{uuid4().hex}.partial")
     try:
         with staged.open("xb") as file:
+            if target.exists():
+                shutil.copymode(target, staged)
             with ZipFile(file, "w", ZIP_DEFLATED, compresslevel=1) as archive:
                 archive.writestr("model.json", json.dumps(document, allow_nan=False, separators=(",", ":")))
                 for name, pool in writer.pools.items():

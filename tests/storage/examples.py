@@ -7,6 +7,7 @@ import pexreduce as px
 from tests.support import quietly, simulated
 
 CUTS = [0, 1, 2, 4, 8]
+WITH_UNUSED = [(0, 1), (0, 2), (1, 0), (1, 2), (1, 3)]
 SUMMARIES = {
     "before": px.history.Previous(),
     "relapses": px.history.Visits(1, cap=2),
@@ -54,7 +55,7 @@ EXAMPLES = {
         px.GLM("transition + relapses + x"), history=SUMMARIES, transitions=[(0, 1), (0, 2), (1, 0), (1, 2)]
     ),
     "surfaces": _fit(px.GLM("te(x, np.log(z), k=3) + lagged(dose, k=3)")),
-    "steps": _fit(px.GLM("interval + x"), cuts=8, step=1),
+    "steps": _fit(px.GLM("s(time, by=age, k=3) + I((z + 100) ** 2) + z"), cuts=8, step=1),
     "visits": _fit(px.GLM("x"), cuts=1),
     "excess": _fit(
         px.GLM("attained + x"),
@@ -63,9 +64,11 @@ EXAMPLES = {
         lookups=[LIFE_TABLE],
     ),
     "lightgbm": _fit(px.LightGBM(n_estimators=5), ["x", "z", "postcode"], cuts=4),
-    "xgboost": _fit(px.XGBoost(n_estimators=3), ["x", "g"], options={"unseen": "typical", "stacked": True}),
+    "xgboost": _fit(
+        px.XGBoost(n_estimators=3), ["x", "g"], options={"unseen": "typical", "stacked": True}, transitions=WITH_UNUSED
+    ),
     "bootstrap": lambda spells: px.bootstrap(
-        px.HazardModel(px.GLM("x"), px.Expander(CUTS, transitions=[(0, 1), (0, 2), (1, 0), (1, 2), (1, 3)])),
+        px.HazardModel(px.GLM("x"), px.Expander(CUTS, transitions=WITH_UNUSED)),
         spells,
         n=3,
         n_jobs=1,

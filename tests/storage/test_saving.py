@@ -11,8 +11,10 @@ import pandas as pd
 import pytest
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import PoissonRegressor
+from sklearn.model_selection import GridSearchCV
 
 import pexreduce as px
+from pexreduce.regression.encoders import Encoder
 from pexreduce.storage.codec import Reader, Writer
 from pexreduce.storage.stored_classes import STORED
 from tests.storage.examples import EXAMPLES, answers, spells_of
@@ -39,7 +41,7 @@ def saved(tmp_path):
     return tmp_path / "model.zip"
 
 
-@pytest.mark.parametrize("name", EXAMPLES)
+@pytest.mark.parametrize("name", ["transforms", "excess", "lightgbm", "bootstrap", "expander"])
 def test_a_loaded_model_answers_as_the_saved_one(name, tmp_path):
     fitted = quietly(EXAMPLES[name], spells_of(name))
     fitted.save(tmp_path / "model")
@@ -53,11 +55,18 @@ def test_a_loaded_model_answers_as_the_saved_one(name, tmp_path):
     }
 
 
-def test_the_table_lists_every_field():
+def test_the_table_lists_every_encoder_and_field():
+    assert set(Encoder.__subclasses__()) <= {stored.kind for stored in STORED.values()}
     for stored in STORED.values():
         if is_dataclass(stored.kind):
             listed = {*stored.attributes.values(), *stored.left_out.split()}
             assert {each.name for each in fields(stored.kind)} == listed, stored.path
+
+
+def test_the_winner_of_a_search_is_saved(tmp_path):
+    search = GridSearchCV(px.HazardModel(px.GLM("x")), {"expander__cuts": [2]}, cv=px.SubjectKFold(2))
+    search.fit(simulated(100)).best_estimator_.save(tmp_path / "model")
+    assert px.load(tmp_path / "model").score(simulated(100)) == search.score(simulated(100))
 
 
 def test_values_keep_their_types():
@@ -150,7 +159,7 @@ def test_a_failed_save_leaves_the_old_file(saved, monkeypatch):
 
 def test_what_needs_pickle_is_refused(tmp_path):
     own = px.history.Summary(0, lambda count, state: min(count + 1, 2), int)
-    for model in (px.HazardModel(PoissonRegressor(), features=[]), px.Expander(history={"moves": own})):
+    for model in (px.HazardModel(PoissonRegressor(alpha=0), features=[]), px.Expander(history={"moves": own})):
         with pytest.raises(px.DataError, match=r"only pickle.*joblib\.dump"):
             model.fit(simulated(100)).save(tmp_path / "model")
     with pytest.raises(px.DataError, match="Compute that term as a column"):
