@@ -82,12 +82,20 @@ class Galerkin:
             moments, new = self._kernel.reshape(n_edges, n_cells, 4, n), replace(schedule, duration=np.zeros((1, 1)))
             for edges in map(graph.exits, range(graph.n_transient)):
                 moments[edges] = Sojourn.of(new, edges).moments(mesh[1:, None], 4)
+            self._fresh = mass_and_tilt(moments[:, :, :2].copy(), mesh[:, None])
             _moments_to_kernel(moments, mesh[1])
         else:
             first_exit, points = graph.first_exit[: graph.n_transient + 1], (rule.first, rule.time, rule.weights)
             room = (*room_for_pieces(self.rates, n_cells), aligned_zeros(7, n), aligned_zeros(n_edges, n_cells, 2, n))
             clocks = (schedule.jumps, self.cuts, self.duration_cuts)
             self._integrand = first_exit, self.rates, clocks, np.array(mesh), points, room
+
+    def fresh_flows(self) -> FloatArray:
+        """Return f for a first stay that has only just begun. Without a rule, finding the kernel gave it too."""
+        first = np.zeros((len(self.graph.roots), *self._fresh.shape))
+        for flows, edges in zip(first, map(self.graph.exits, self.graph.roots), strict=True):
+            flows[edges] = self._fresh[edges]
+        return first
 
     def solve(self, first: FloatArray) -> tuple[FloatArray, FloatArray]:
         """From f, (roots, edges, cells, 2, subjects), find y, (roots, cells, 2 x nodes, subjects), and later flows."""

@@ -60,5 +60,5 @@ def aligned_zeros(*shape: int) -> FloatArray:
     """Return zeros that begin on a cache line, where the processor reads and writes whole vectors fastest."""
     size = prod(shape)
     buffer = np.zeros(size + 8)
-    first = -buffer.__array_interface__["data"][0] % 64 // 8
+    first = -buffer.ctypes.data % 64 // 8
     return buffer[first : first + size].reshape(shape)

@@ -30,7 +30,7 @@ _FIRST_CELLS = range(8, 17)
 _PATIENT_CELLS = 128  # beyond these, a time that still disagrees gets a mesh that ends at it
 _MOST_CELLS = 16_384
 _MOST_VALUES = 2_000_000  # that the subjects who are solved together may need
-_TOGETHER = 160
+_TOGETHER, _CACHED_VALUES = 160, 250_000  # so many subjects are solved together, or more if they have few values
 _CHECKED_KNOTS = [-2, -3, -5]  # of the first mesh. They must agree too, lest one time agree by chance.
 
 
@@ -92,7 +92,8 @@ def systems(
     """Yield runs of subjects who can be solved together, with their equations. Without `fastest`, kernels are exact."""
     values = len(mesh) * len(graph.source) * (6 + 4 * len(graph.roots)) + 4 * graph.n_transient**2
     is_shared = mesh.shape[1] == 1
-    for block, own in schedule.blocks(min(_MOST_VALUES // values, _TOGETHER) if is_shared else 1):
+    size = min(_MOST_VALUES // values, max(_TOGETHER, _CACHED_VALUES // values // 64 * 64 + 32))
+    for block, own in schedule.blocks(size if is_shared else 1):
         knots = subset(mesh, block)[:, 0]
         rule = None if fastest is None else EntryRule.of(knots, schedule.duration_cuts, fastest)
         yield block, Galerkin(graph, own, knots, rule, True if is_shared else None)
@@ -172,9 +173,12 @@ class _Solver:
         return occupied
 
     def _later_flows(self, schedule: Schedule, mesh: FloatArray) -> FloatArray:
-        flows = first_flows(self.graph, schedule, self.graph.roots, mesh)
-        for block, system in systems(self.graph, schedule, mesh, self.problem.fastest if len(schedule.cuts) else None):
-            _, flows[..., block] = system.solve(flows[..., block])
+        graph, fastest = self.graph, self.problem.fastest if len(schedule.cuts) else None
+        is_like_later_stays = fastest is None and not schedule.duration.any()
+        shape = (len(graph.roots), len(graph.source), len(mesh) - 1, 2, schedule.n_subjects)
+        flows = np.empty(shape) if is_like_later_stays else first_flows(graph, schedule, graph.roots, mesh)
+        for block, system in systems(graph, schedule, mesh, fastest):
+            _, flows[..., block] = system.solve(system.fresh_flows() if is_like_later_stays else flows[..., block])
         return flows
 
 

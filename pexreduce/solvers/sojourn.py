@@ -87,7 +87,7 @@ class Sojourn:
         size = schedule.n_subjects // n_groups
         moments = aligned_zeros(n_groups, len(rates), len(ends), orders, size)
         _follow_groups(
-            np.moveaxis(rates.reshape(*rates.shape[:3], n_groups, size), 3, 0),
+            rates.reshape(*rates.shape[:3], n_groups, size).transpose(3, 0, 1, 2, 4),
             schedule.jumps,
             cuts.T + np.zeros((n_groups, 1)),
             schedule.duration_cuts.astype(float),
@@ -98,7 +98,7 @@ class Sojourn:
             moments,
             True if n_groups == 1 else None,
         )
-        return np.moveaxis(moments, 0, 3).reshape(len(rates), len(ends), orders, schedule.n_subjects)
+        return moments.transpose(1, 2, 3, 0, 4).reshape(len(rates), len(ends), orders, schedule.n_subjects)
 
     def _through_jumps(self, at: FloatArray, is_timed: bool) -> Followed:
         source = np.zeros(len(self.schedule.values), dtype=int)
