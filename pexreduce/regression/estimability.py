@@ -9,7 +9,8 @@ A row x is estimable if x' d = 0 for all such d. One mixture of them with random
 """
 
 import numpy as np
-from scipy.linalg import LinAlgError, cho_solve, cholesky, eigh
+from scipy.linalg import LinAlgError, cho_solve, eigh
+from scipy.linalg.lapack import dpotrf, dpotrs
 
 from pexreduce.core.types import BoolArray, FloatArray
 
@@ -21,12 +22,12 @@ def stable_cholesky(matrix: FloatArray, ridge: float = 0.0) -> FloatArray:
     if not matrix.size:
         return matrix
     raised = matrix.copy()
-    raised[np.diag_indices_from(raised)] *= 1 + ridge
-    try:
-        factor: FloatArray = cholesky(raised, lower=True, overwrite_a=True, check_finite=False)
-    except LinAlgError:
+    raised.flat[:: len(raised) + 1] *= 1 + ridge
+    factor: FloatArray
+    factor, failure = dpotrf(raised, lower=True, overwrite_a=True)
+    if failure:
         if ridge > 1e-4:
-            raise
+            raise LinAlgError("The matrix is not positive definite.")
         return stable_cholesky(matrix, max(100 * ridge, 1e-14))
     return factor
 
@@ -97,7 +98,12 @@ def sort_vanished(
 
 def inverse(factor: FloatArray) -> FloatArray:
     """Invert a matrix, given its lower Cholesky factor."""
-    return np.asarray(cho_solve((factor, True), np.eye(len(factor)), check_finite=False)) if factor.size else factor
+    return solve_factored(factor, np.eye(len(factor)))
+
+
+def solve_factored(factor: FloatArray, right: FloatArray) -> FloatArray:
+    """Solve a system, given its lower Cholesky factor. On small ones, scipy's checks take longer than LAPACK."""
+    return np.asarray(dpotrs(factor, right, lower=True)[0]) if factor.size else right
 
 
 def is_binary(columns: FloatArray) -> BoolArray:

@@ -18,11 +18,10 @@ The Fellner-Schall update multiplies lambda_j by the ratio of the left side to t
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.linalg import cho_solve
 
 from pexreduce._runtime.caching import cached
 from pexreduce.core.types import FloatArray
-from pexreduce.regression.estimability import inverse, stable_cholesky
+from pexreduce.regression.estimability import inverse, solve_factored, stable_cholesky
 from pexreduce.regression.penalties import PenaltyMatrices
 
 _SMOOTHNESS_RANGE = 1e9  # either side of the first guess
@@ -64,7 +63,7 @@ class Quadratic:
 
     def solve(self, vector: FloatArray) -> FloatArray:
         """Multiply a vector by V."""
-        return np.asarray(cho_solve((self.factor, True), vector, check_finite=False)) if len(vector) else vector
+        return solve_factored(self.factor, vector)
 
     def step(self, coefficients: FloatArray, score: FloatArray) -> FloatArray:
         """Return Newton's step, given the score without the penalty and with the frailties eliminated."""
@@ -86,7 +85,7 @@ class Quadratic:
             stretch = np.where(creeps, 2 * stretch, np.where(turns, (stretch / 4).clip(min=1), stretch))
             moved = current.smoothness * np.exp((stretch * step).clip(-3, 3))
             moved = moved.clip(guess / _SMOOTHNESS_RANGE, guess * _SMOOTHNESS_RANGE)
-            if np.allclose(moved, current.smoothness, rtol=1e-7, atol=0):
+            if (np.abs(moved - current.smoothness) <= 1e-7 * current.smoothness).all():
                 break
             current, last = replace(current, smoothness=moved), step
         return current
