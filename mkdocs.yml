@@ -46,6 +46,7 @@ nav:
       - nonparametric.md
       - evaluation.md
       - plots.md
+  - deployment.md
   - scale.md
   - from-r.md
   - method.md

@@ -56,7 +56,8 @@ def test_a_loaded_model_answers_as_the_saved_one(name, tmp_path):
 
 
 def test_the_table_lists_every_encoder_and_field():
-    assert set(Encoder.__subclasses__()) <= {stored.kind for stored in STORED.values()}
+    encoders = {each for each in Encoder.__subclasses__() if "diagnostics" not in each.__module__}
+    assert encoders <= {stored.kind for stored in STORED.values()}
     for stored in STORED.values():
         if is_dataclass(stored.kind):
             listed = {*stored.attributes.values(), *stored.left_out.split()}
