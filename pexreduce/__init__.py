@@ -45,7 +45,7 @@ from pexreduce.readers.from_wide import from_wide
 from pexreduce.storage.archive import load
 from pexreduce.table.training_data import TrainingData
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "GLM",
