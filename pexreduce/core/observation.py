@@ -41,11 +41,13 @@ class Steps:
 
     def count(self, times: ArrayLike) -> FloatArray:
         """Measure times in steps from the offset."""
-        return (np.asarray(times, dtype=float) - self.offset) / self.size
+        counts: FloatArray = (np.asarray(times, dtype=float) - self.offset) / self.size
+        return counts
 
     def point(self, count: ArrayLike) -> FloatArray:
         """Return the time after so many steps."""
-        return self.offset + np.asarray(count, dtype=float) * self.size
+        times: FloatArray = self.offset + np.asarray(count, dtype=float) * self.size
+        return times
 
     @property
     def first_start(self) -> float | None:

@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 from sklearn.pipeline import Pipeline
 
+from pexreduce._runtime.arrays import sum_by
 from pexreduce.core.counting import at_risk, count_events
 from pexreduce.core.times import time_resolution
 from pexreduce.core.types import BoolArray, FloatArray
@@ -57,12 +58,12 @@ class UncutData:
         """Return the growth of the baseline cumulative hazard up to each of these times."""
         weight, own = np.ones(len(risk)) if self.weight is None else self.weight, np.unique(self.stop[self.event])
         if self.has_constant_rates:
-            events = np.bincount(np.searchsorted(times, self.stop), weight * self.event, len(times))
+            events = sum_by(np.searchsorted(times, self.stop), weight * self.event, len(times))
             exposure = _time_since(self.start, weight * risk, times) - _time_since(self.stop, weight * risk, times)
             return np.append(0, events[1:] * np.diff(times) / np.where(events[1:] > 0, np.diff(exposure), 1))
         events = count_events(own, self.stop[self.event], weight[self.event])
         jumps = events / at_risk(own, self.start, self.stop, weight * risk)
-        return np.bincount(np.searchsorted(times, own), jumps, len(times))
+        return sum_by(np.searchsorted(times, own), jumps, len(times))
 
 
 class Increments(ABC):
