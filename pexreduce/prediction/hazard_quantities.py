@@ -101,6 +101,10 @@ def _divide(mesh: FloatArray, pieces: np.ndarray) -> FloatArray:
     return np.interp(np.arange(position[-1] + 1), position, mesh)
 
 
+def _stacked(total: FloatArray, values: FloatArray) -> FloatArray:
+    return np.concatenate([np.broadcast_to(total, values.shape), values], axis=-3)
+
+
 @dataclass(frozen=True, eq=False)
 class _AmongSurvivors(FirstExit):
     """Values by exit and point of a mesh that are averaged over those still in the state.
@@ -123,19 +127,23 @@ class _AmongSurvivors(FirstExit):
         return 2 * len(self.graph.slots), len(self.mesh)
 
     def pool(self, values: FloatArray, shares: sparse.csr_array) -> FloatArray:
-        total, own = np.split(values[..., shares.indices], 2, axis=-3)
+        total, own = np.split(values, 2, axis=-3)
+        total = total[..., :1, :, :] if self.graph.n_transient == 1 else total
+        total, own = total.take(shares.indices, axis=-1), own.take(shares.indices, axis=-1)
         firsts, sizes = shares.indptr[:-1], np.diff(shares.indptr)
         least = np.minimum.reduceat(total, firsts, axis=-1)
-        change = np.expm1(least.repeat(sizes, axis=-1) - total)  # of the survival, from that of the best survivor
-        weights = shares.data * np.exp(least.repeat(sizes, axis=-1) - total)
+        behind = least.repeat(sizes, axis=-1) - total  # the log of the survival, over that of the best survivor
+        change, weights = np.expm1(behind), shares.data * np.exp(behind)
         survival = np.add.reduceat(weights, firsts, axis=-1)
         shortfall = np.add.reduceat(shares.data * change, firsts, axis=-1)  # survival - 1, precise when it is small
         log_survival = np.where(survival < 0.5, np.log(survival), np.log1p(shortfall.clip(min=-0.5)))
-        return np.concatenate([least - log_survival, np.add.reduceat(weights * own, firsts, axis=-1) / survival], -3)
+        return _stacked(least - log_survival, np.add.reduceat(weights * own, firsts, axis=-1) / survival)
 
     def over_state(self, values: FloatArray) -> FloatArray:
-        """Give each exit the sum over all the exits of its state, along the last axis but two."""
+        """Give each exit the sum over all the exits of its state, along the last axis but two, or one row for all."""
         source = self.graph.source
+        if self.graph.n_transient == 1:
+            return np.asarray(values.sum(axis=-3, keepdims=True))
         return np.add.reduceat(values, np.unique(source, return_index=True)[1], axis=-3).take(source, axis=-3)
 
     def cumulative_hazards(self, schedule: Schedule) -> FloatArray:
@@ -150,7 +158,7 @@ class _AmongSurvivors(FirstExit):
 class _GroupHazard(_AmongSurvivors):
     def solve(self, schedule: Schedule) -> FloatArray:
         rates = Sojourn(schedule).rates(self.mesh[:, None])
-        return np.concatenate([self.over_state(self.cumulative_hazards(schedule)), rates])
+        return _stacked(self.over_state(self.cumulative_hazards(schedule)), rates)
 
     def finish(self, values: FloatArray) -> FloatArray:
         return np.split(values, 2, axis=-3)[1]
@@ -163,7 +171,7 @@ class _GroupJumps(_AmongSurvivors):
         cumulative = self.cumulative_hazards(schedule)
         jumps = np.diff(cumulative, axis=1, append=cumulative[:, -1:])
         falls = -np.log1p(-self.over_state(jumps).clip(max=1 - 1e-15))
-        return np.concatenate([falls.cumsum(axis=1) - falls, jumps])
+        return _stacked(falls.cumsum(axis=1) - falls, jumps)
 
     def finish(self, values: FloatArray) -> FloatArray:
         return self.accumulate(np.split(values, 2, axis=-3)[1][..., :-1, :], self.mesh)
@@ -175,12 +183,12 @@ class _GroupSpans(_AmongSurvivors):
     def solve(self, schedule: Schedule) -> FloatArray:
         cumulative = self.cumulative_hazards(schedule)
         gains = np.diff(cumulative, axis=1, append=cumulative[:, -1:]).clip(min=0)
-        return np.concatenate([self.over_state(cumulative), self.share(-np.expm1(-self.over_state(gains)), gains)])
+        return _stacked(self.over_state(cumulative), self.share(-np.expm1(-self.over_state(gains)), gains))
 
     def share(self, amount: FloatArray, parts: FloatArray) -> FloatArray:
         """Divide an amount among the exits of each state, in proportion to their parts."""
         whole = self.over_state(parts)
-        return amount * (parts / np.where(whole > 0, whole, 1))
+        return parts / np.where(whole > 0, whole, 1) * amount
 
     def gains(self, values: FloatArray) -> FloatArray:
         """Return the growth of the group's cumulative hazards over each span."""
