@@ -43,6 +43,8 @@ def plot_explanation(frame: pd.DataFrame, *, most: int = 12, ax: Any = None) -> 
     names, parts = list(sizes.nlargest(most).index), groups(means, ["transition"])
     axes, rng = panels(ax, len(parts)), np.random.default_rng(0)
     for panel, (title, part) in zip(axes, parts, strict=True):
+        if panel is not axes[0] and ax is None:
+            panel.sharex(axes[0])
         for row, name in enumerate(names):
             values = part.loc[part["feature"] == name, "estimate"].to_numpy()
             if len(values) == 1:
@@ -99,4 +101,4 @@ def plot_partial_dependence(frame: pd.DataFrame, *, ax: Any = None) -> Any:
                 panel.vlines(places, curve["lower"], curve["upper"], color=colour(number))
         panel.tick_params("x", labelrotation=90 if not is_number and part[x].nunique() > 5 else 0)
         panel.set_title(describe(facets, title), fontsize="medium")
-    return finish(axes, legend, x, "probability")
+    return finish(axes, legend, x, "probability", outside=not is_number)
