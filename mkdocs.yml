@@ -52,4 +52,5 @@ nav:
   - method.md
   - validation.md
   - benchmarks.md
+  - glossary.md
   - api.md
