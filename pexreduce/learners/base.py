@@ -86,7 +86,7 @@ class Task:
             for batch in map(visits.take, visits.batches(_BATCH_PAIRS)):
                 pieces, _, smoothed = smooth_visits(batch, rates)
                 expected.append(pieces.expected(smoothed, least))
-                log_likelihood += batch.weights @ smoothed.log_likelihood
+                log_likelihood += float(batch.weights @ smoothed.log_likelihood)
             return Cohort.joined(expected), log_likelihood
 
         parts = self.visits.map(expect).keep()

@@ -24,9 +24,12 @@ def from_earliest_entry(model: FittedModel, stays: Stays, times: FloatArray) -> 
         times.clip(min=begin),
     )
     if (late := first.start > begin).any():
+        repair = "Pass start= to judge only those under observation then."
         if len(spec.initial_states) > 1:
             rule = "The state at the start is unknown after a late entry, since there are several initial states"
-            raise broken_rule(rule, stays.ids[late], "Pass start= to judge only those under observation then.")
+            raise broken_rule(rule, stays.ids[late], repair)
+        if lag_windows(spec.covariates):
+            raise broken_rule("The windows of lag at the start are unknown after a late entry", stays.ids[late], repair)
         source[late] = spec.state_position(spec.initial_states[0])
 
     now = np.full(len(first), begin)

@@ -81,10 +81,10 @@ def _check(
         )
     is_closing = (second == NOTHING) & (start == stop)
     seen[is_closing, 1] = seen[is_closing, 0]
-    is_known = seen[:, :2].any(axis=2).all(axis=1)
+    is_named = np.asarray(seen[:, :2].any(axis=2))
     repair = f"Use one of {listing(states, 30)}, or say in censored= which of them it stands for."
-    for column, allowed in (("from_state", seen[:, 0]), ("to_state", seen[:, 1])):
-        records.flag(~allowed.any(axis=1), "A visit shows a state that no transition names", repair, column)
+    for column, named in zip(("from_state", "to_state"), is_named.T, strict=True):
+        records.flag(~named, "A visit shows a state that no transition names", repair, column)
     records.flag((stop <= start) & ~is_closing, "A pair of visits does not stop after it starts", "Correct its times.")
 
     order = np.lexsort((stop, start, records.subject))
@@ -104,7 +104,7 @@ def _check(
         records.covariates().iloc[order].reset_index(drop=True),
     )
     records.flag(
-        order[_impossible(stays, seen, transitions) & is_known[order]],
+        order[_impossible(stays, seen, transitions) & is_named[order].all(axis=1)],
         "No path along the transitions leads from one visit to the next",
         "Correct the states, or add to transitions=. A state in exact= cannot be passed through unseen.",
     )
@@ -125,6 +125,6 @@ def _impossible(stays: Stays, seen: BoolArray, transitions: tuple[Transition, ..
             reached |= (reached @ moves) & ~dated
         after[rows] = ended & np.where(dated & ~began, reached @ moves, reached)
     contradicts = stays.adjoins & ~(seen[:, 0] & np.roll(seen[:, 1], 1, axis=0)).any(axis=1)
-    is_stuck = ~after.any(axis=1)
+    is_stuck = after.sum(axis=1) == 0
     impossible: BoolArray = contradicts | (is_stuck & ~(depends & previous(is_stuck, False)))
     return impossible

@@ -11,6 +11,7 @@ values, so learners need not know how the data were recorded.
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -85,7 +86,7 @@ class Cohort:
         """Select spells."""
         if is_everything(rows):
             return self
-        arrays = {name: values for name, values in vars(self).items() if isinstance(values, np.ndarray)}
+        arrays: dict[str, Any] = {name: values for name, values in vars(self).items() if isinstance(values, np.ndarray)}
         covariates = self.covariates.iloc[rows].reset_index(drop=True)
         taken = replace(self, covariates=covariates, **{name: take_rows(each, rows) for name, each in arrays.items()})
         if "segments" in vars(self) and len(self.spec.axes) == 1:  # one for each spell, and costly to find again
@@ -98,7 +99,7 @@ class Cohort:
         if len(parts) == 1:
             return parts[0]
         names = [name for name, values in vars(parts[0]).items() if isinstance(values, np.ndarray)]
-        arrays = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
+        arrays: dict[str, Any] = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
         return replace(parts[0], covariates=pd.concat([part.covariates for part in parts], ignore_index=True), **arrays)
 
     def merged(self) -> "Cohort":

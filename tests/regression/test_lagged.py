@@ -56,6 +56,12 @@ def test_lag_effects_are_a_glms_weights_and_find_the_peak_for_a_booster():
     assert found["estimate"][1] > 0.5 > found["estimate"][[0, 2]].max()
 
 
+def test_a_score_does_not_date_a_late_entrants_exposures_back():
+    late = dosed().query("id % 2 == 0 or start >= 3")
+    with pytest.raises(px.DataError, match=r"windows of lag.*start="):
+        px.metrics.brier_score(fit(), late, [6])
+
+
 def scattered(seed, n=30):
     rng = np.random.default_rng(seed)
     doses = pd.DataFrame({"id": rng.integers(0, n, 4 * n), "time": rng.uniform(-6, 12, 4 * n).round(1)})

@@ -102,7 +102,7 @@ class Booster(Learner):
         prepared = self.prepare(task)
 
         def start_alone(expected: Task, last: FittedBoosters | None) -> FittedBoosters:
-            return FittedBoosters(prepared.fit_start(expected, last and last.start), [], prepared.ranges)
+            return FittedBoosters(prepared.fit_start(expected, last.start if last else None), [], prepared.ranges)
 
         def with_trees(expected: Task, last: FittedBoosters | None) -> FittedBoosters:
             return prepared.grow_trees(expected, first.start if last is None else start_alone(expected, last).start)

@@ -69,7 +69,7 @@ class Turns:
         cohort = self.pieces.cohort
         best, largest, weight = 1, -np.inf, cohort.weights * held_out[cohort.subject]
         for rounds, by_pair in progress(self._turns(self._growing(), held_out, keywords.rounds), "Choosing rounds"):
-            if (log_likelihood := weight @ by_pair) > largest + _LEAST_GAIN * cohort.weights.mean():
+            if (log_likelihood := float(weight @ by_pair)) > largest + _LEAST_GAIN * cohort.weights.mean():
                 best, largest = max(rounds, 1), log_likelihood
             elif rounds >= best + (keywords.patience or _ROUNDS + best // 10):
                 break

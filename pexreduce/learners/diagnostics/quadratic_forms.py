@@ -156,7 +156,7 @@ def upper_tail(statistic: float, weights: FloatArray, denominator_df: float = np
     """
     if not len(weights):
         return float(statistic <= 0)
-    first, second, third = (np.sum(weights**power) for power in (1, 2, 3))
+    first, second, third = (float(np.sum(weights**power)) for power in (1, 2, 3))
     df = second**3 / third**2
     value = max(df + (statistic - first) * second / third, 0)
     return float(chdtrc(df, value) if np.isinf(denominator_df) else fdtrc(df, denominator_df, value / df))
