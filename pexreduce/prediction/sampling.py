@@ -26,14 +26,15 @@ from pexreduce.solvers.simulation import STAYS, UNKNOWN, draw_stays
 
 
 def sample_paths(predictor: Predictor, profiles: Profiles, end: float, random_state: Any) -> pd.DataFrame:
-    """Return one path for each subject as spells. A seed gives an id the same path in any row order or batch size."""
+    """Return one path for each subject as spells. A seed gives an id the same path whoever else is in the frame."""
     seed, condition = int(np.random.default_rng(random_state).integers(2**63)), predictor.condition
     rank, ids = pd.factorize(profiles.ids, sort=True)
     order, size = np.argsort(rank), max(BATCH_VALUES // predictor.values_per_subject, 1)
+    keys = pd.util.hash_array(np.asarray(ids), categorize=False)
     steps: list[tuple[np.ndarray, ...]] = []
     for first in progress(range(0, len(order), size), "Sampling"):
         schedule = predictor.schedule(profiles, order[first : first + size])
-        steps += _walk(predictor, schedule, seed, first, ids)
+        steps += _walk(predictor, schedule, seed, first, ids, keys)
     columns = [np.concatenate(each) for each in zip(*steps, strict=True)]
     subject, source, target, start, stop = (each[np.argsort(columns[0], kind="stable")] for each in columns)
     start, stop = condition.start + start, condition.start + stop
@@ -82,7 +83,7 @@ def _as_recorded(
 
 
 def _walk(
-    predictor: Predictor, schedule: Schedule, seed: int, first: int, ids: pd.Index
+    predictor: Predictor, schedule: Schedule, seed: int, first: int, ids: pd.Index, keys: np.ndarray
 ) -> Iterator[tuple[np.ndarray, ...]]:
     """Yield the subjects, states and times of each round of stays."""
     graph, horizon, n = predictor.graph, predictor.elapsed[-1], schedule.n_subjects
@@ -91,7 +92,7 @@ def _walk(
     for stay in count():
         if not len(active):
             return
-        uniform = _uniforms(seed, stay, first, n)[:, active]
+        uniform = _uniforms(seed, stay, keys[first + active])
         stop, edge = draw_stays(graph, schedule, horizon, active, node[active], now[active], uniform, stay == 0)
         if (unknown := edge == UNKNOWN).any():
             raise broken_rule(
@@ -105,6 +106,7 @@ def _walk(
         active = active[(now[active] < horizon) & (node[active] < graph.n_transient)]
 
 
-def _uniforms(seed: int, stay: int, first: int, n: int) -> FloatArray:
-    """Return two numbers in (0, 1] for each subject, from a stream that belongs to this round of stays."""
-    return 1 - np.random.Generator(np.random.PCG64([seed, stay]).advance(2 * first)).random((n, 2)).T
+def _uniforms(seed: int, stay: int, keys: np.ndarray) -> FloatArray:
+    """Return two numbers in (0, 1] for each subject, by hashing its key with two that belong to this round of stays."""
+    salts = np.random.SeedSequence([seed, stay]).generate_state(2, np.uint64)
+    return np.array([((pd.util.hash_array(keys ^ salt) >> 11) + 1) / 2.0**53 for salt in salts])

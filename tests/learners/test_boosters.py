@@ -68,7 +68,7 @@ def awkward(n=3000, seed=0):
 @pytest.mark.parametrize("stacked", [False, True])
 @pytest.mark.parametrize("kind", [px.LightGBM, px.XGBoost])
 def test_boosters_learn_awkward_features_and_predict_as_their_library_does(kind, stacked, monkeypatch):
-    frame, truth, spells = awkward()
+    frame, truth, spells = awkward(5000)
     model = fit(kind(), spells, stacked, "all", 20)
     monkeypatch.setattr(products, "_MOST_PRODUCTS", 0)
     start_alone = fit(kind(n_estimators=1), spells, stacked, "all", 20)

@@ -136,7 +136,7 @@ def test_smooths_are_close_to_mgcv():
 
 
 def test_smooths_recover_effects_that_vary_with_time():
-    rng, n = np.random.default_rng(0), 8000
+    rng, n = np.random.default_rng(0), 12_000
     newdata = pd.DataFrame({"x": rng.normal(size=n), "g": rng.choice(["a", "b"], n), "z": rng.uniform(-2, 2, n)})
     hazards = stated(
         px.Expander(np.linspace(0, 4, 41), transitions=[(0, 1)]),

@@ -22,3 +22,14 @@ def test_a_seed_gives_an_id_the_same_path_in_any_batch(monkeypatch):
     monkeypatch.setattr(sampling, "BATCH_VALUES", 50)
     assert_frame_equal(stated(expander, 0.4, newdata.iloc[::-1]).sample(9, random_state=3, from_state=0), expected)
     assert_frame_equal(px.from_spells(expected, censored=None), expected)
+
+
+def test_a_draw_does_not_depend_on_who_else_is_in_the_frame():
+    expander = px.Expander([0, 50], transitions=[(0, 1), (1, 0)])
+    for ids in (np.arange(-20, 20), np.array([f"p{each}" for each in range(40)])):
+        everybody, some = (
+            stated(expander, 0.4, pd.DataFrame({"id": own})).sample(9, random_state=3, from_state=0)
+            for own in (ids, ids[5::7])
+        )
+        assert_frame_equal(everybody[everybody["id"].isin(ids[5::7])].reset_index(drop=True), some)
+        assert everybody.groupby("id")["stop"].first().nunique() > 30
