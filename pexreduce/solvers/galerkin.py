@@ -12,7 +12,8 @@ with a unit of moment a. With y[c] the entries into each node in cell c, and f[c
 
     y[c] = inflow (f[c] + sum over l > 0 of K[l] y[c - l] + K[0] y[c]).
 
-Cell by cell, that is a small linear system for y[c]. Subjects lie along the last axis, and share cuts and mesh.
+Cell by cell, that is a small linear system for y[c]. With cuts on the forward clock, K also depends on the cell of
+entry. Subjects lie along the last axis, and share cuts and mesh.
 """
 
 from dataclasses import dataclass, replace

@@ -5,11 +5,11 @@ i. Let G[e](s, t) be the chance that a stay which begins at s has ended along e 
 stay that is under way at the start. Both are known in closed form (see `exits`). A move from i ends either that first
 stay or one that began with an earlier move:
 
-    F[e](t) = G0[e](t) + integral over s in (0, t] of G[e](s, t) dY[i](s).
+    F[e](t) = G0[e](t) + integral over s in (0, t] of G[e](s, t) dY[i](s),    where i is the source of e.
 
-The probability of a node is then what flowed in less what flowed out, plus 1 for the root, and the time in it is the
-integral of that. G0 is kept exact. The second term is found on a mesh (see `galerkin`), which is halved for each
-subject until two successive answers agree within half the tolerance.
+The probability of a node is then what flowed in less what flowed out, plus 1 for the node at the start, and the time in
+it is the integral of that. G0 is kept exact. The second term is found on a mesh (see `galerkin`), which is halved for
+each subject until two successive answers agree within half the tolerance.
 """
 
 from collections.abc import Iterator
@@ -47,7 +47,7 @@ def solve_renewal(
     while pending.any():
         last = np.flatnonzero(pending.any(axis=1))[-1]
         group = np.flatnonzero(pending[last] & (fastest == fastest[pending[last]][0]))
-        near = np.flatnonzero((times >= times[last] / 12) & (times <= times[last]))
+        near = np.flatnonzero((times >= times[last] / 12) & (times <= times[last]))  # earlier ones get a finer mesh
         problem = _Problem(graph, times[near], quantity, fastest[group[0]], tolerance)
         values, agreed = problem.refine(schedule.take(group), pending[np.ix_(near, group)])
         time, subject = np.nonzero(agreed)
