@@ -56,7 +56,7 @@ def encode_visits(visits: Visits, spec: Spec) -> Cohort:
 
 
 def _changes(visits: Visits) -> tuple[FloatArray, ...]:
-    """Return the earliest and latest time and the weight of each change of state, then all times and the undated ones."""
+    """Return the earliest and latest time and the weight of each change of state, then all and the undated times."""
     stays, (began, ended, dated) = visits.stays, visits.seen.swapaxes(0, 1)
     changes = (began != ended).any(axis=1) & (stays.weights > 0)
     is_undated = (ended & ~dated).any(axis=1)

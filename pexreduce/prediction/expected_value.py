@@ -29,7 +29,7 @@ from pexreduce.prediction.profiles import Profiles
 from pexreduce.prediction.quantities import Quantity
 from pexreduce.solvers.graph import Graph
 from pexreduce.solvers.lookup import join, running_sum, subset
-from pexreduce.solvers.quantity import Quantity as Measure
+from pexreduce.solvers.measures import Measure
 from pexreduce.solvers.schedule import Schedule
 from pexreduce.solvers.solve import solve
 
@@ -112,7 +112,7 @@ class _ExpectedValue(WholePath):
     amounts: _Amounts | None = field(default=None, kw_only=True)
 
     @cached
-    def keys(self) -> Columns:  # type: ignore[override]
+    def keys(self) -> Columns:
         return {}
 
     @property
@@ -185,11 +185,11 @@ class _ExpectedValue(WholePath):
         discount, last = np.exp(-amounts.force * begin), np.searchsorted(knots, self.times, side="right") - 1
 
         def annuity(length: FloatArray) -> FloatArray:
-            return length * exprel(-amounts.force * length)
+            return np.asarray(length * exprel(-amounts.force * length))
 
         whole = running_sum(rewards * discount * annuity(np.diff(begin, axis=0, append=begin[-1:])))
         rest = (rewards * discount)[last] * annuity((end - begin[last]).clip(min=0))
-        return ((whole + (payments * discount).cumsum(axis=0))[last] + rest)[None]
+        return np.asarray(((whole + (payments * discount).cumsum(axis=0))[last] + rest)[None])
 
 
 def _killed(graph: Graph, schedule: Schedule, amounts: _Amounts) -> tuple[Graph, Schedule, _Amounts]:

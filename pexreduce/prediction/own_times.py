@@ -42,7 +42,7 @@ class AtOwnTime(Quantity):
         return self.latest.keys
 
     @property
-    def times(self) -> FloatArray:  # type: ignore[override]
+    def times(self) -> FloatArray:
         return self.latest.times[-1:]
 
     @property

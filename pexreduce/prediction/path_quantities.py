@@ -23,8 +23,7 @@ from pexreduce.prediction.quantities import Expectations, Quantity
 from pexreduce.prediction.reachable import build_graph
 from pexreduce.solvers.graph import Graph
 from pexreduce.solvers.lookup import running_sum
-from pexreduce.solvers.quantity import Functional
-from pexreduce.solvers.quantity import Quantity as Measure
+from pexreduce.solvers.measures import Functional, Measure
 from pexreduce.solvers.schedule import Schedule
 from pexreduce.solvers.solve import solve, solve_sums
 

@@ -26,7 +26,7 @@ from pexreduce.prediction.long_frames import Columns, count_rows
 from pexreduce.prediction.profiles import Profiles
 from pexreduce.prediction.reachable import build_graph
 from pexreduce.solvers.graph import Graph
-from pexreduce.solvers.quantity import Functional
+from pexreduce.solvers.measures import Functional
 from pexreduce.solvers.schedule import Schedule
 from pexreduce.solvers.sojourn import Sojourn
 

@@ -19,7 +19,7 @@ from pexreduce.core.types import FloatArray
 from pexreduce.solvers.discrete_adjoint import discrete_gradient
 from pexreduce.solvers.graph import Graph
 from pexreduce.solvers.markov_adjoint import markov_gradient, markov_gradient_sums
-from pexreduce.solvers.quantity import Functional
+from pexreduce.solvers.measures import Functional
 from pexreduce.solvers.renewal_adjoint import renewal_gradient
 from pexreduce.solvers.schedule import Schedule
 from pexreduce.solvers.solve import block_size, is_discrete, values_per_subject

@@ -20,7 +20,7 @@ from pexreduce.core.types import FloatArray, IntArray
 from pexreduce.solvers.graph import Graph
 from pexreduce.solvers.lattice import ROUNDING, Lattice, chance_per_rate
 from pexreduce.solvers.lookup import aligned_zeros, count_reached, join, pick, running_sum
-from pexreduce.solvers.quantity import Quantity
+from pexreduce.solvers.measures import Measure
 from pexreduce.solvers.schedule import Schedule
 
 
@@ -103,14 +103,14 @@ class Chain:
         return np.append(0, np.cumsum(self.lengths.clip(min=1)))
 
 
-def solve_discrete(graph: Graph, schedule: Schedule, times: FloatArray, quantity: Quantity) -> FloatArray:
-    """Return the quantity as (roots, nodes or edges, times, subjects)."""
+def solve_discrete(graph: Graph, schedule: Schedule, times: FloatArray, measure: Measure) -> FloatArray:
+    """Return the measure as (roots, nodes or edges, times, subjects)."""
     chain = Chain.of(graph, schedule, times[-1])
     passed, found = chain.passed(times), []
     for root in graph.roots:
         probability, flows = chain.run(graph, root)
-        values = pick(flows if quantity == "flow" else probability, passed)
-        if quantity == "time":
+        values = pick(flows if measure == "flow" else probability, passed)
+        if measure == "time":
             whole_steps = running_sum(probability * np.diff(chain.knots, axis=0, append=chain.knots[-1:]))
             values = pick(whole_steps, passed) + values * (times[:, None] - pick(chain.knots, passed))
         found.append(values)

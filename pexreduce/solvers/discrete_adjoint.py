@@ -19,7 +19,7 @@ from pexreduce.core.types import FloatArray, IntArray
 from pexreduce.solvers.discrete import Chain
 from pexreduce.solvers.graph import Graph
 from pexreduce.solvers.lattice import chance_per_rate, chance_per_rate_slope
-from pexreduce.solvers.quantity import Functional
+from pexreduce.solvers.measures import Functional
 from pexreduce.solvers.schedule import Schedule
 
 

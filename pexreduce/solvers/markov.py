@@ -12,17 +12,17 @@ from pexreduce.core.types import FloatArray, IntArray
 from pexreduce.solvers.exponential import fill_generator, multiply, n_terms, series, square
 from pexreduce.solvers.graph import Graph
 from pexreduce.solvers.lookup import aligned_zeros, pick
+from pexreduce.solvers.measures import Measure, size_of
 from pexreduce.solvers.pieces import STIFF, Pieces, stiff_apart
-from pexreduce.solvers.quantity import Quantity, size_of
 from pexreduce.solvers.schedule import Schedule
 
 
-def solve_markov(graph: Graph, schedule: Schedule, times: FloatArray, quantity: Quantity) -> FloatArray:
-    """Return the quantity as (roots, nodes or edges, times, subjects)."""
-    result = np.empty((len(graph.roots), size_of(graph, quantity), len(times), schedule.n_subjects))
+def solve_markov(graph: Graph, schedule: Schedule, times: FloatArray, measure: Measure) -> FloatArray:
+    """Return the measure as (roots, nodes or edges, times, subjects)."""
+    result = np.empty((len(graph.roots), size_of(graph, measure), len(times), schedule.n_subjects))
     for subjects, pieces in stiff_apart(graph, schedule, times):
         kept, place = np.unique(pieces.passed, return_inverse=True)
-        found = propagate(graph, pieces, graph.roots, kept, quantity)
+        found = propagate(graph, pieces, graph.roots, kept, measure)
         found = pick(found, place.reshape(pieces.passed.shape))
         if found.shape == result.shape:
             return found
@@ -30,8 +30,8 @@ def solve_markov(graph: Graph, schedule: Schedule, times: FloatArray, quantity: 
     return result
 
 
-def propagate(graph: Graph, pieces: Pieces, roots: list[int], kept: IntArray, quantity: Quantity) -> FloatArray:
-    """Return the quantity after each of the numbers of pieces in `kept`: (roots, nodes or edges, kept, subjects)."""
+def propagate(graph: Graph, pieces: Pieces, roots: list[int], kept: IntArray, measure: Measure) -> FloatArray:
+    """Return the measure after each of the numbers of pieces in `kept`: (roots, nodes or edges, kept, subjects)."""
     (n_edges, n), size, loads = pieces.risk.shape, len(graph.nodes), pieces.loads
     splits = np.maximum(np.ceil(loads), 1)
     halvings = np.ceil(np.log2(4 * splits))
@@ -42,7 +42,7 @@ def propagate(graph: Graph, pieces: Pieces, roots: list[int], kept: IntArray, qu
 
     probability = aligned_zeros(len(roots), size, n)
     probability[range(len(roots)), roots] = 1
-    result = np.empty((len(roots), size_of(graph, quantity), len(kept), n))
+    result = np.empty((len(roots), size_of(graph, measure), len(kept), n))
     _propagate(
         graph.source,
         graph.target,
@@ -52,11 +52,11 @@ def propagate(graph: Graph, pieces: Pieces, roots: list[int], kept: IntArray, qu
         pieces.widths * shares[:, None],
         np.stack([n_terms(loads * shares), splits, halvings], axis=1).astype(np.int64),
         kept,
-        size if quantity == "time" else graph.n_transient,
-        quantity == "time",
-        quantity == "flow",
+        size if measure == "time" else graph.n_transient,
+        measure == "time",
+        measure == "flow",
         probability,
-        probability if quantity == "probability" else aligned_zeros(*result.shape[:2], n),
+        probability if measure == "probability" else aligned_zeros(*result.shape[:2], n),
         aligned_zeros(n_edges, n),
         aligned_zeros(4, size, n),
         aligned_zeros(3, size, size, n) if is_squared.any() else None,

@@ -28,8 +28,8 @@ from pexreduce.solvers.exponential import fill_generator, horner_step, n_terms
 from pexreduce.solvers.graph import Graph
 from pexreduce.solvers.lookup import aligned_zeros
 from pexreduce.solvers.markov import propagate
+from pexreduce.solvers.measures import Functional
 from pexreduce.solvers.pieces import Pieces, stiff_apart
-from pexreduce.solvers.quantity import Functional
 from pexreduce.solvers.schedule import Schedule
 
 _MOST_SPLITS = 64

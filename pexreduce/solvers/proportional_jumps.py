@@ -14,7 +14,7 @@ from pexreduce._runtime.compiling import compiled
 from pexreduce.core.types import BoolArray, FloatArray, IntArray
 from pexreduce.solvers.graph import Graph
 from pexreduce.solvers.lookup import aligned_zeros
-from pexreduce.solvers.quantity import Quantity
+from pexreduce.solvers.measures import Measure
 from pexreduce.solvers.schedule import Schedule
 
 _TOGETHER = 352  # subjects whose vectors stay in the processor's cache
@@ -34,16 +34,16 @@ def are_proportional_jumps(schedule: Schedule) -> bool:
     return schedule.jumps and schedule.risk is not None and is_shared
 
 
-def solve_proportional_jumps(graph: Graph, schedule: Schedule, times: FloatArray, quantity: Quantity) -> FloatArray:
-    """Return the quantity on the forward clock, as (roots, nodes or edges, times, subjects)."""
+def solve_proportional_jumps(graph: Graph, schedule: Schedule, times: FloatArray, measure: Measure) -> FloatArray:
+    """Return the measure on the forward clock, as (roots, nodes or edges, times, subjects)."""
     found, balance = [], graph.inflow - graph.outflow
     for root in graph.roots:
         start = np.eye(len(graph.nodes))[root]
-        probability, flow, timed_flow = follow(graph.source, graph.target, start, schedule, times, quantity == "time")
-        if quantity == "time":
+        probability, flow, timed_flow = follow(graph.source, graph.target, start, schedule, times, measure == "time")
+        if measure == "time":
             found.append((probability * times[:, None] - np.tensordot(balance, timed_flow, 1)).clip(min=0))
         else:
-            found.append(flow if quantity == "flow" else probability)
+            found.append(flow if measure == "flow" else probability)
     return np.stack(found)
 
 

@@ -22,7 +22,7 @@ from pexreduce.errors import DataError
 from pexreduce.solvers.galerkin import EntryRule, Galerkin, mass_and_tilt
 from pexreduce.solvers.graph import Graph
 from pexreduce.solvers.lookup import count_reached, join, pick, running_sum, subset
-from pexreduce.solvers.quantity import Quantity, size_of
+from pexreduce.solvers.measures import Measure, size_of
 from pexreduce.solvers.schedule import Schedule
 from pexreduce.solvers.sojourn import Sojourn
 
@@ -35,11 +35,11 @@ _CHECKED_KNOTS = [-2, -3, -5]  # of the first mesh. They must agree too, lest on
 
 
 def solve_renewal(
-    graph: Graph, schedule: Schedule, times: FloatArray, quantity: Quantity, tolerance: float
+    graph: Graph, schedule: Schedule, times: FloatArray, measure: Measure, tolerance: float
 ) -> FloatArray:
-    """Return the quantity as (roots, nodes or edges, times, subjects)."""
-    result = np.zeros((len(graph.roots), size_of(graph, quantity), len(times), schedule.n_subjects))
-    if quantity == "probability":
+    """Return the measure as (roots, nodes or edges, times, subjects)."""
+    result = np.zeros((len(graph.roots), size_of(graph, measure), len(times), schedule.n_subjects))
+    if measure == "probability":
         result[range(len(graph.roots)), graph.roots] = 1
     pending = np.repeat(times[:, None] > 0, schedule.n_subjects, axis=1)
     fastest = fastest_rates(graph, schedule, times[-1]) if len(schedule.cuts) else np.zeros(schedule.n_subjects)
@@ -48,13 +48,13 @@ def solve_renewal(
         last = np.flatnonzero(pending.any(axis=1))[-1]
         group = np.flatnonzero(pending[last] & (fastest == fastest[pending[last]][0]))
         near = np.flatnonzero((times >= times[last] / 12) & (times <= times[last]))  # earlier ones get a finer mesh
-        problem = _Problem(graph, times[near], quantity, fastest[group[0]], tolerance)
+        problem = _Problem(graph, times[near], measure, fastest[group[0]], tolerance)
         values, agreed = problem.refine(schedule.take(group), pending[np.ix_(near, group)])
         time, subject = np.nonzero(agreed)
         result[..., near[time], group[subject]] = values[..., time, subject]
         pending[near[time], group[subject]] = False
 
-    if quantity != "flow":  # remove what little the method leaves below zero
+    if measure != "flow":  # remove what little the method leaves below zero
         total = result.sum(axis=1, keepdims=True)
         result = result.clip(min=0)
         result *= total / np.maximum(result.sum(axis=1, keepdims=True), 1e-300)
@@ -113,7 +113,7 @@ class _Problem:
 
     graph: Graph
     times: FloatArray
-    quantity: Quantity
+    measure: Measure
     fastest: float
     tolerance: float
 
@@ -135,7 +135,7 @@ class _Problem:
         while True:
             mesh = halved(mesh, self.tolerance)
             fine = solver(mesh)
-            scale = {"probability": 1.0, "time": horizon, "flow": np.maximum(fine, 1)}[self.quantity]
+            scale = {"probability": 1.0, "time": horizon, "flow": np.maximum(fine, 1)}[self.measure]
             close = (np.abs(fine - coarse) / scale).max(axis=(0, 1)) < self.tolerance / 2
             close = close[own] & close[checked].all(axis=0)
             values[..., active], agreed[:, active] = fine[:, :, own], close & wanted[:, active]
@@ -153,7 +153,7 @@ class _Solver:
 
     def __init__(self, problem: _Problem, schedule: Schedule, at: FloatArray) -> None:
         self.problem, self.schedule, self.at, self.graph = problem, schedule, at, problem.graph
-        self.integrated = problem.quantity == "time"
+        self.integrated = problem.measure == "time"
         stays = [Sojourn.of(schedule, self.graph.exits(root)) for root in self.graph.roots]
         self.first_stays = [stay.incidence(at, int(self.integrated))[-1] for stay in stays]
 
@@ -165,7 +165,7 @@ class _Solver:
             flows[..., block] = _cumulative(self._later_flows(own, knots), knots, self.at, self.integrated)
         for each, root, exact in zip(flows, graph.roots, self.first_stays, strict=True):
             each[graph.exits(root)] += exact
-        if self.problem.quantity == "flow":
+        if self.problem.measure == "flow":
             return flows
         balance = (graph.inflow - graph.outflow) @ flows.reshape(*flows.shape[:2], -1)
         occupied: FloatArray = balance.reshape(len(flows), -1, len(self.at), n)

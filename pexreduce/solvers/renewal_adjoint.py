@@ -24,7 +24,7 @@ from pexreduce.solvers.exits import BIN, DURATION_INTERVAL, INTERVAL, phi, room_
 from pexreduce.solvers.galerkin import Galerkin
 from pexreduce.solvers.graph import Graph
 from pexreduce.solvers.lookup import count_reached, pick, subset
-from pexreduce.solvers.quantity import Functional
+from pexreduce.solvers.measures import Functional
 from pexreduce.solvers.renewal import fastest_rates, first_flows, halved, systems, with_cuts
 from pexreduce.solvers.schedule import Schedule
 

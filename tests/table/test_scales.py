@@ -65,7 +65,10 @@ def test_a_lookup_splits_at_its_edges_on_every_clock(clock):
 def test_dates_key_a_series_by_calendar_month():
     data = pd.DataFrame({"t": [45], "dead": [1], "opened": pd.to_datetime(["2020-01-22"])})
     series = pd.DataFrame({"month": pd.period_range("2020-01", periods=4, freq="M"), "jobless": [3.0, 4, 5, 6]})
-    spells, scales = px.from_competing_risks(data, time="t", event="dead", censored=[]), {"month": px.Scale("opened", 365.25)}
+    spells, scales = (
+        px.from_competing_risks(data, time="t", event="dead", censored=[]),
+        {"month": px.Scale("opened", 365.25)},
+    )
     table = px.expand(spells, cuts=[0, 50], scales=scales, lookups=[series])
     assert_allclose(table[["exposure", "jobless"]], [[10, 3], [29, 4], [6, 5]], rtol=1e-9)
     with pytest.raises(px.DataError, match="Dates are read as years"):

@@ -81,7 +81,8 @@ def test_a_wrong_declaration_is_refused(options, message):
 
 def test_only_whole_steps_are_at_risk():
     spells = read(
-        "id,from,to,start,stop,x a,0,cens,0,2.7,0 b,0,1,1.2,4,0 c,0,cens,0,0.4,0 c,0,1,0.4,1,1 d,0,cens,0,1.5,0 d,0,1,1.5,3,1"
+        "id,from,to,start,stop,x a,0,cens,0,2.7,0 b,0,1,1.2,4,0 c,0,cens,0,0.4,0 c,0,1,0.4,1,1 "
+        "d,0,cens,0,1.5,0 d,0,1,1.5,3,1"
     )
     table = px.expand(spells, cuts=[0, 4], step=1)
     assert table[["id", "start", "stop", "event", "x"]].to_numpy().tolist() == [

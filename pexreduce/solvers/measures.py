@@ -9,12 +9,12 @@ from pexreduce.core.types import FloatArray, IntArray
 from pexreduce.solvers.graph import Graph
 
 # The probability of each node, the expected time in each node, or the expected number of moves along each edge.
-Quantity = Literal["probability", "time", "flow"]
+Measure = Literal["probability", "time", "flow"]
 
 
-def size_of(graph: Graph, quantity: Quantity) -> int:
-    """Count the values that a quantity has at one time."""
-    return len(graph.source if quantity == "flow" else graph.nodes)
+def size_of(graph: Graph, measure: Measure) -> int:
+    """Count the values that a measure has at one time."""
+    return len(graph.source if measure == "flow" else graph.nodes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,15 +27,15 @@ class Functional:
     payment: FloatArray  # c: (outputs, edges)
 
     @classmethod
-    def of(cls, graph: Graph, quantity: Quantity, keys: FloatArray, times: FloatArray) -> "Functional":
-        """Weigh a quantity by each row of `keys`, (keys, nodes or edges), at each time. Times vary fastest."""
+    def of(cls, graph: Graph, measure: Measure, keys: FloatArray, times: FloatArray) -> "Functional":
+        """Weigh a measure by each row of `keys`, (keys, nodes or edges), at each time. Times vary fastest."""
         weights = np.repeat(np.asarray(keys, dtype=float), len(times), axis=0)
         on_nodes, on_edges = np.zeros((len(weights), len(graph.nodes))), np.zeros((len(weights), len(graph.source)))
         return cls(
             np.tile(times, len(keys)).astype(float),
-            weights if quantity == "probability" else on_nodes,
-            weights if quantity == "time" else on_nodes,
-            weights if quantity == "flow" else on_edges,
+            weights if measure == "probability" else on_nodes,
+            weights if measure == "time" else on_nodes,
+            weights if measure == "flow" else on_edges,
         )
 
     def __len__(self) -> int:
