@@ -42,6 +42,9 @@ def check_same_data(first: Sequence[FittedGLM], second: Sequence[FittedGLM]) -> 
         raise DataError(f"The models differ in their transitions or their step. {_SAME_SPELLS}")
     if not np.allclose(totals[0][:n_compared], totals[1][:n_compared], rtol=1e-9, atol=0):
         raise DataError(f"The models were fitted to different events or exposure. {_SAME_SPELLS}")
+    backgrounds = [{spec.labels[transition]: name for transition, name in spec.background.items()} for spec in specs]
+    if backgrounds[0] != backgrounds[1]:
+        raise DataError("The models differ in background=, so neither lies within the other. Compare them by aic_.")
 
 
 def estimates_of(fits: Sequence[FittedGLM]) -> list[Estimate]:
@@ -74,7 +77,7 @@ def embedding(small: Sequence[FittedGLM], large: Sequence[FittedGLM]) -> FloatAr
         for transition in outer.transitions:
             label = design.spec.labels[transition]
             own, k = spec.labels.index(label), number[label]
-            frame = _covariates(_sample(small, label), _sample(large, label))
+            frame = _covariates(small, large, label)
             cell, row = _pairs(frame, (design, transition, np.arange(len(cells))), (inner[k].design, own, cells))
             outer_rows = _rows(design, transition, frame, cell, row)
             inner_rows = _rows(inner[k].design, own, frame, cells[cell], row)
@@ -143,12 +146,31 @@ def _sample(fits: Sequence[FittedGLM], label: str) -> tuple[pd.DataFrame, dict[s
     return frame, rare
 
 
-def _covariates(*samples: tuple[pd.DataFrame, dict[str, list[object]]]) -> pd.DataFrame:
+def _splits(spec: Spec) -> tuple[dict[str, list[float]], list[float]]:
+    """Return the edges and the ticks at which scales and lookups split the spells."""
+    if spec.lexis is None:
+        return {}, []
+    edges = {name: each.tolist() for name, each in spec.lexis.edges.items()}
+    return edges, spec.lexis.ticks.tolist() if spec.lexis.moving else []
+
+
+def _covariates(small: Sequence[FittedGLM], large: Sequence[FittedGLM], label: str) -> pd.DataFrame:
     """Join the two samples of the same spells. Add a row for each rare value, so that no column seems constant."""
-    (inner, inner_rare), (outer, outer_rare) = samples
-    if len(inner) != len(outer):
+    (inner, inner_rare), (outer, outer_rare) = _sample(small, label), _sample(large, label)
+    spec = small[0].estimates[0].design.spec
+    if _splits(spec) != _splits(large[0].estimates[0].design.spec):  # so the rows do not pair: use the larger's alone
+        if lacking := [name for name in inner if name not in outer]:
+            raise NotNestedError(f"only one has {listing(lacking)}")
+        if spec.lexis and spec.lexis.moving:  # whose values depend on the splits
+            raise NotNestedError(f"they differ in the cuts of the time or of the scale {listing(spec.lexis.moving)}")
+        ranges = [{name: ends for fit in fits for name, ends in fit.ranges.items()} for fits in (small, large)]
+        changed = [name for name, ends in ranges[0].items() if ranges[1].get(name, ends) != ends]
+        inner = outer
+    elif len(inner) != len(outer):
         raise DataError(f"The models were fitted to different spells. {_SAME_SPELLS}")
-    if changed := [name for name in inner if name in outer and inner[name].tolist() != outer[name].tolist()]:
+    else:
+        changed = [name for name in inner if name in outer and inner[name].tolist() != outer[name].tolist()]
+    if changed:
         raise DataError(f"The models were fitted to different values of {listing(changed)}. {_SAME_SPELLS}")
     frame = inner.assign(**outer)
     rare = [(name, value) for name, values in (inner_rare | outer_rare).items() for value in values]

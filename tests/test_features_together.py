@@ -1,0 +1,56 @@
+"""Scales, lookups and backgrounds, crossed with tests and standardisation."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.stats import chi2
+
+import pexreduce as px
+
+LIFE_TABLE = pd.DataFrame({"attained": [40, 55, 60, 65, 70], "population": [0.01, 0.02, 0.025, 0.04, 0.05]})
+BACKGROUND = {(0, 1): "population"}
+
+
+def simulated():
+    rng = np.random.default_rng(0)
+    time = rng.exponential(4, 120)
+    data = pd.DataFrame({"t": time.clip(max=6), "dead": time < 6, "x": rng.normal(size=120)})
+    return px.from_competing_risks(data.assign(age=rng.uniform(50, 65, 120)), time="t", event="dead")
+
+
+def fit(formula, background=None, cuts=None, spells=None):
+    expander = px.Expander([0, 2, 4, 6], scales={"attained": px.Scale("age", cuts=cuts)}, lookups=[LIFE_TABLE])
+    return px.HazardModel(px.GLM(formula), expander, background=background).fit(
+        simulated() if spells is None else spells
+    )
+
+
+@pytest.mark.parametrize(
+    ("smaller", "added", "options"),
+    [
+        ("x", "attained", {}),
+        ("x", "population", {}),
+        ("x + offset(np.log(population))", "attained", {}),
+        ("x", "attained", {"background": BACKGROUND}),
+        ("attained", "I(attained >= 62)", {"cuts": [62]}),
+    ],
+)
+def test_the_likelihood_ratio_tests_a_term_that_splits_the_spells(smaller, added, options):
+    small, large = fit(smaller, **options), fit(f"{smaller} + {added}", **options)
+    statistic = 2 * (large.log_likelihood_ - small.log_likelihood_)
+    assert list(px.likelihood_ratio_test(large, small)) == pytest.approx([statistic, 1, chi2.sf(statistic, 1)])
+
+
+def test_the_likelihood_ratio_refuses_what_is_not_nested_on_a_scale():
+    small = fit("x + attained")
+    with pytest.raises(px.DataError, match="differ in background="):
+        px.likelihood_ratio_test(small, fit("x + attained", BACKGROUND))
+    with pytest.raises(px.DataError, match="the scale 'attained'"):
+        px.likelihood_ratio_test(small, fit("x + attained + I(attained >= 62)"))
+    with pytest.raises(px.DataError, match="different values of 'x'"):
+        px.likelihood_ratio_test(small, fit("x", spells=simulated().eval("x = 2 * x")))
+
+
+def test_a_missing_column_is_reported_among_the_users_own():
+    with pytest.raises(px.DataError, match=r"lack 'age'.*The columns are 'x'\.$"):
+        fit("x + attained").standardize(pd.DataFrame({"x": [0.0]}), {"x": [0, 1]}).survival([1])
