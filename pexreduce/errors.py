@@ -76,7 +76,7 @@ def column_hint(absent: Iterable[Any], available: Iterable[Any], noun: str = "co
     def plain(name: Any) -> str:
         return "".join(filter(str.isalnum, str(name))).casefold()
 
-    names = list(available)
+    names = [name for name in available if not re.fullmatch("<.*>", str(name))]  # such columns are the library's own
     by_spelling = {plain(name): name for name in names}
     guesses = [
         f"{by_spelling[match]!r} for {name!r}"

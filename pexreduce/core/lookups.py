@@ -10,6 +10,7 @@ import pandas as pd
 
 from pexreduce._runtime.boundary import to_pandas
 from pexreduce._runtime.frames import level_codes
+from pexreduce._runtime.parts import is_dask
 from pexreduce.core.covariates import plain_column
 from pexreduce.core.scales import Scale, scale_values
 from pexreduce.core.types import IntArray
@@ -81,7 +82,8 @@ def lookup_frames(lookups: Any) -> list[pd.DataFrame]:
     frames = [to_pandas(each) for each in given]
     for frame in frames:
         if not isinstance(frame, pd.DataFrame):
-            raise DataError(f"lookups must be a list of frames in memory, not of {type(frame).__name__}.")
+            repair = "Call .compute() on a Dask frame." if is_dask(frame) else f"One is a {type(frame).__name__}."
+            raise DataError(f"lookups must be a list of frames in memory. {repair}")
         if frame.columns.has_duplicates:
             raise DataError(f"A lookup repeats the column {listing(frame.columns[frame.columns.duplicated()])}.")
     return [frame.reset_index(drop=not any(frame.index.names) or frame.index.name in frame) for frame in frames]

@@ -171,8 +171,8 @@ class Forecaster:
             absorbed = self._evaluation(Condition([root], np.zeros(1), np.zeros(1), lag=lag), elapsed)
             return _Query(own, absorbed, profiles, np.zeros((len(own), len(elapsed)), dtype=bool))
         if (unknown := np.isnan(duration)).any():
-            rule = "The time in the last state is unknown after a late entry or a gap"
-            raise broken_rule(rule, ids[unknown], "Give the reader entered=.")
+            rule = "The time in the last state is unknown after a late entry or a gap, and at visits"
+            raise broken_rule(rule, ids[unknown], "Give the reader of spells entered=, or use the forward clock.")
         start, duration = in_steps(spec, root, stop, duration) if spec.steps else (stop, duration)
         condition = Condition([root], start, duration, self.extrapolate, lag=lag)
         needed = spec.steps.of_durations().floor(lag + horizons) if spec.steps else horizons
