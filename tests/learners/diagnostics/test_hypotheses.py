@@ -120,7 +120,11 @@ def test_terms_agree_with_statsmodels(cluster):
     for row in model.test_terms().itertuples():
         chosen = names.str.startswith(f"transition[{row.transition}]:{row.term}")
         expected = model.results_.wald_test(np.eye(len(names))[chosen], scalar=True)
-        assert_allclose([row.statistic, row.df, row.p_value], [expected.statistic, chosen.sum(), expected.pvalue], 1e-6)
+        df, p_value = chosen.sum(), expected.pvalue
+        if cluster:  # corrected for small samples, with an intercept, x and two levels of g
+            n, effective = model.fitted_.source.fits[0].subjects[model.fitted_.spec.labels.index(row.transition)]
+            p_value = stats.f.sf(expected.statistic * (n - 4) / n / df, df, effective)
+        assert_allclose([row.statistic, row.df, row.p_value], [expected.statistic, df, p_value], 1e-6)
 
 
 def test_a_term_is_tested_as_it_was_written():
