@@ -46,7 +46,9 @@ class Explanation(ABC):
         """The fit as plain data."""
 
     @abstractmethod
-    def standardize(self, newdata: pd.DataFrame, values: Mapping[str, Any]) -> Hazards:
+    def standardize(
+        self, newdata: pd.DataFrame, values: Mapping[str, Any], *, lookups: Any = None, background: Any = "total"
+    ) -> Hazards:
         """Return hazards that average over `newdata`, with everybody at each of some values."""
 
     @any_frame
@@ -72,7 +74,7 @@ class Explanation(ABC):
         reference : dict, optional
             Covariates of the reference subject. The others are the median or the commonest level in training.
         **keywords
-            As in `Hazards`, except `by` and `ci`.
+            As in `Hazards`, except `by` and `ci`; and `lookups` and `background` as in `predict`.
 
         Returns
         -------
@@ -89,7 +91,7 @@ class Explanation(ABC):
         1   0       0->1  60.0       age       0.8
         2   0       0->1  60.0       sex      -0.4
         """
-        fitted = self.fitted_
+        fitted = self.fitted_.under(keywords.pop("lookups", None), keywords.pop("background", "total"))
         if is_dask(newdata) or keywords.get("by") is not None or keywords.get("ci") is not None:
             raise DataError("explain takes no by=, ci= or Dask frame. Explain a sample, and average the result.")
         names = [name for name in fitted.inputs if name in newdata]
@@ -134,7 +136,7 @@ class Explanation(ABC):
             By default its values in `newdata` or, if there are over 20, the commonest levels or 20 quantiles from 5%
             to 95%.
         **keywords
-            As in `Hazards`.
+            As in `Hazards`, and `lookups` and `background` as in `predict`.
 
         Returns
         -------
@@ -154,7 +156,8 @@ class Explanation(ABC):
             hint = column_hint([feature], self.fitted_.inputs, "covariates")
             raise DataError(f"feature must name one of the model's covariates, unlike {feature!r}. {hint}")
         values = _grid(newdata, feature, self.fitted_) if values is None else values
-        return self.standardize(newdata, {feature: list(values)}).transition_probabilities(times, **keywords)
+        rates = {name: keywords.pop(name) for name in ("lookups", "background") if name in keywords}
+        return self.standardize(newdata, {feature: list(values)}, **rates).transition_probabilities(times, **keywords)
 
 
 def _grid(newdata: pd.DataFrame, name: str, fitted: FittedModel) -> list[Any]:

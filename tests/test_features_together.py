@@ -1,4 +1,4 @@
-"""Scales, lookups and backgrounds, crossed with tests and standardisation."""
+"""Scales, lookups and backgrounds, crossed with tests, standardisation, explanations and saving."""
 
 import numpy as np
 import pandas as pd
@@ -54,3 +54,22 @@ def test_the_likelihood_ratio_refuses_what_is_not_nested_on_a_scale():
 def test_a_missing_column_is_reported_among_the_users_own():
     with pytest.raises(px.DataError, match=r"lack 'age'.*The columns are 'x'\.$"):
         fit("x + attained").standardize(pd.DataFrame({"x": [0.0]}), {"x": [0, 1]}).survival([1])
+
+
+def test_a_model_with_a_lookup_from_arrow_is_saved(tmp_path):
+    lookup = pytest.importorskip("pyarrow").Table.from_pandas(LIFE_TABLE)
+    model = fit("x + population").set_params(expander__lookups=[lookup]).fit(simulated())
+    model.save(tmp_path / "model.zip")
+    assert px.load(tmp_path / "model.zip").fit(simulated()).log_likelihood_ == model.log_likelihood_
+
+
+@pytest.mark.parametrize(
+    "rates", [{"background": "net"}, {"background": "crude"}, {"lookups": [LIFE_TABLE.assign(population=0.5)]}]
+)
+def test_explanations_take_a_scenario_and_a_kind_of_background(rates):
+    model, subject = fit("x + attained", BACKGROUND), pd.DataFrame({"x": [1.0], "age": 60.0})
+    hazards = model.predict(subject, **rates)
+    explained = model.explain(subject, [3], **rates).groupby("transition", observed=True)["estimate"].sum()
+    assert list(np.exp(explained)) == pytest.approx(list(hazards.hazard([3])["estimate"]))
+    dependence = model.partial_dependence(subject, "x", [3], **rates)
+    assert list(dependence["estimate"]) == pytest.approx(list(hazards.transition_probabilities([3])["estimate"]))

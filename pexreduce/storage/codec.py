@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from pexreduce._runtime.boundary import to_pandas
 from pexreduce._runtime.frames import values_of
 from pexreduce.errors import DataError
 from pexreduce.storage.stored_classes import STORED, stored_as
@@ -124,7 +125,7 @@ class Writer:
         if isinstance(value, tuple | dict) and not stored_as(value):
             return self._content(value)
         if id(value) not in self._written:
-            self.entries.append(self._content(value))
+            self.entries.append(self._content(to_pandas(value)))
             self._written[id(value)] = len(self.entries) - 1, value
         return {"ref": self._written[id(value)][0]}
 
