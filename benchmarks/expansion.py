@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 from harness import race, read_a, show, timed
-from pexreduce.running import in_threads, n_cores
+from pexreduce._runtime.threads import in_threads, n_cores
 from workloads import END, TUNING, workload_a
 
 import pexreduce as px
