@@ -5,8 +5,6 @@ from contextlib import suppress
 from typing import Any
 
 import numba
-from numba.core.caching import FunctionCache
-from numba.core.runtime import rtsys
 
 _OPTIONS = {
     "fastmath": {"reassoc", "contract"},  # sums may be reordered and fused. NaN and infinity keep their meaning.
@@ -21,19 +19,10 @@ def for_python(function: Callable[..., Any]) -> Any:
     """Compile a function on its first call, or load it from the cache."""
     dispatcher = numba.njit(**_OPTIONS)(function)
     with suppress(RuntimeError):  # neither the package's folder nor the user's cache can be written
-        dispatcher._cache = _Cache(function)
+        dispatcher.enable_caching()
     return dispatcher
 
 
 def for_callers(function: Callable[..., Any]) -> Any:
     """Make a version that only compiled code can call, which is quicker to build. Its callers' caches hold it."""
     return numba.njit(**_OPTIONS, no_cpython_wrapper=True)(function)
-
-
-class _Cache(FunctionCache):  # type: ignore[misc]
-    """Loads machine code without first setting up the compiler, which takes ten times as long."""
-
-    def load_overload(self, sig: Any, target_context: Any) -> Any:
-        rtsys.initialize(target_context)
-        with suppress(OSError):
-            return self._load_overload(sig, target_context)

@@ -73,8 +73,8 @@ class Task:
         change = sum(parts.gather(itemgetter(1))) / self.totals[0].sum()
         return self.with_cohorts(parts.map(itemgetter(0))), change
 
-    def given_visits(self, source: RateSource, least: float = 1e-12) -> tuple["Task", float]:
-        """Do as `given`, for panel data. Spells with a share of under `least` are left out."""
+    def given_visits(self, source: RateSource, condensed: bool = False) -> tuple["Task", float]:
+        """Do as `given`, for panel data. If `condensed`, each pair of visits keeps to one interval."""
         assert self.visits is not None
         others = self.rivals or Constant(0.0, self.spec.n_cells)
         rates = Separate(
@@ -85,7 +85,7 @@ class Task:
             expected, log_likelihood = [], 0.0
             for batch in map(visits.take, visits.batches(_BATCH_PAIRS)):
                 pieces, _, smoothed = smooth_visits(batch, rates)
-                expected.append(pieces.expected(smoothed, least))
+                expected.append(pieces.condensed(smoothed) if condensed else pieces.expected(smoothed))
                 log_likelihood += float(batch.weights @ smoothed.log_likelihood)
             return Cohort.joined(expected), log_likelihood
 

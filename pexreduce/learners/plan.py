@@ -161,9 +161,8 @@ class Plan:
             return task.with_cohorts(cohorts), Constant(np.nan, spec.n_cells)
         if spec.at_visits:
             crude = CrudeRates.at_visits(spec, cohorts)
-            # These spells only say where to begin, so on large data the likelier states are enough.
-            least = 0.1 if sum(cohorts.gather(len)) > _MANY_PAIRS else 1e-12
-            return replace(task, visits=cohorts).given_visits(crude, least)[0], crude
+            is_large = sum(cohorts.gather(len)) > _MANY_PAIRS  # these spells only say where to begin
+            return replace(task, visits=cohorts).given_visits(crude, condensed=is_large)[0], crude
         task = task.with_cohorts(cohorts.map(with_windows))
         return task.given(crude := CrudeRates.of(task))[0], crude
 

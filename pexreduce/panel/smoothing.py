@@ -111,6 +111,24 @@ class Pieces:
             found.share[:] /= np.maximum(loads / _MOST_LOAD, 1)
         return found
 
+    def condensed(self, smoothed: Smoothed) -> Cohort:
+        """Return fewer spells than `expected`: one piece of each pair takes all its events and its likelier states."""
+        cohort, width = self.cohort, self.stop - self.start
+        point = cohort.start + (cohort.stop - cohort.start) * np.random.default_rng(0).random(len(cohort))
+        chosen = self.first[:-1] + np.add.reduceat(self.stop < point[self.pair], self.first[:-1], dtype=int)
+        events, time = (
+            np.add.reduceat(each, self.first[:-1]) for each in (smoothed.events, smoothed.share * width[:, None])
+        )
+        pieces = Pieces(
+            cohort,
+            np.arange(len(cohort) + 1),
+            self.pair[chosen],
+            self.cell[chosen],
+            self.start[chosen],
+            self.stop[chosen],
+        )
+        return pieces.expected(smoothed._replace(events=events, share=time / width[chosen, None]), least=0.1)
+
     def expected(self, smoothed: Smoothed, least: float = 1e-12) -> Cohort:
         """Return a spell for each piece and each state with exits that has over `least` of its time or of a move."""
         cohort, spec = self.cohort, self.cohort.spec

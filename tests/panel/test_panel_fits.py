@@ -216,3 +216,12 @@ def test_rates_that_visits_cannot_identify_are_reported():
 def test_what_visits_cannot_support_is_refused(model):
     with pytest.raises(px.DataError, match=r"(?i)visits"):
         model.fit(panel(300))
+
+
+@pytest.mark.parametrize("formula", ["donor", "interval"])
+def test_the_condensed_first_table_of_large_data_leads_to_the_same_fit(formula, monkeypatch):
+    model = px.HazardModel(px.GLM(formula), px.Expander([0, 5, 20]))
+    expected = model.fit(cav(exact=4)).summary()
+    monkeypatch.setattr("pexreduce.learners.plan._MANY_PAIRS", 0)
+    found = model.fit(cav(exact=4)).summary()
+    assert (np.abs(values(found) - values(expected)) < 1e-3 * values(expected, "se")).all()

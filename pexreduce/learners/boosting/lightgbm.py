@@ -56,6 +56,7 @@ class _GrowingLightGBM(Growing):
             scores.append(predicted.copy())
             return "kept", 0.0, False
 
+        self.booster.reset_parameter({"verbosity": self.booster.params["verbosity"]})  # each thread has its own
         self.booster.update(fobj=lambda *_: (gradient, hessian))
         self.booster.eval_train(keep)
         return scores[0]
