@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 import polars as pl
 from harness import race, read_a, show, timed
-from pexreduce._runtime.threads import in_threads, n_cores
 from workloads import END, TUNING, workload_a
 
 import pexreduce as px
+from pexreduce._runtime.threads import in_threads, n_cores
 
 CUTS = np.linspace(0, END, 51)
 INTERVALS = pd.DataFrame(
