@@ -17,10 +17,11 @@ from pexreduce.core.types import ColumnNames, FloatArray
 from pexreduce.learners.separate import Constant, Separate
 from pexreduce.panel.following_up import smooth_visits
 from pexreduce.prediction.source import RateSource
+from pexreduce.table.cell_rates import Rates
 from pexreduce.table.cohort import Cohort
 from pexreduce.table.excess_events import with_excess_events
 from pexreduce.table.totals import cell_totals
-from pexreduce.table.windows import Rates, Windows
+from pexreduce.table.windows import Windows
 
 T = TypeVar("T")
 S = TypeVar("S", bound=RateSource)

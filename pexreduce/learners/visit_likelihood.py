@@ -25,8 +25,8 @@ from pexreduce.regression.estimate import Estimate
 from pexreduce.regression.likelihood import Likelihood
 from pexreduce.regression.newton import maximise_jointly
 from pexreduce.regression.objective import Derivatives, Parameters
+from pexreduce.table.cell_rates import Rates
 from pexreduce.table.cohort import Cohort
-from pexreduce.table.windows import Rates
 
 _BATCH_PAIRS = 2_000, 20_000  # enough to be worth a thread, and few enough to bound the subjects' scores
 _DAMPING = 0.3, 0.003  # at the first evaluation and at least; it halves with each

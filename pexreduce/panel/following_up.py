@@ -13,8 +13,8 @@ from pexreduce.errors import broken_rule
 from pexreduce.panel.encoding_visits import encode_visits
 from pexreduce.panel.smoothing import Pieces, Smoothed
 from pexreduce.panel.visits import Visits
+from pexreduce.table.cell_rates import Rates
 from pexreduce.table.cohort import Cohort
-from pexreduce.table.windows import Rates
 
 SUBJECT = "subject "  # the column that names the subject behind each of their possible states
 

@@ -26,8 +26,8 @@ from pexreduce._runtime.arrays import locate, runs
 from pexreduce._runtime.compiling import compiled
 from pexreduce._runtime.frames import distinct_rows
 from pexreduce.core.types import BoolArray, FloatArray, IntArray
+from pexreduce.table.cell_rates import Rates
 from pexreduce.table.cohort import Cohort
-from pexreduce.table.windows import Rates
 
 _MOST_LOAD = 300.0  # a state that is left faster than this within a piece is as good as left at once
 _MOST_TERMS = 480

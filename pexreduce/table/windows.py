@@ -20,8 +20,7 @@ from pexreduce._runtime.arrays import as_before, following, previous, sum_by
 from pexreduce._runtime.frames import distinct_rows
 from pexreduce.core.simplex import Shares, share_step
 from pexreduce.core.types import BoolArray, FloatArray, IntArray
-from pexreduce.table.cell_rates import Rates as Rates
-from pexreduce.table.cell_rates import total_rates
+from pexreduce.table.cell_rates import Rates, total_rates
 from pexreduce.table.cohort import Cohort
 from pexreduce.table.excess_events import background_of_state, with_excess_events
 

@@ -20,8 +20,8 @@ from pexreduce.learners.boosting.keywords import Keywords
 from pexreduce.learners.boosting.matrix import Columns
 from pexreduce.learners.boosting.start import Start, at_rows
 from pexreduce.panel.smoothing import Pieces
+from pexreduce.table.cell_rates import Rates
 from pexreduce.table.cohort import Cohort
-from pexreduce.table.windows import Rates
 
 _ROUNDS = 10  # between expectation steps
 _HELD_OUT = 0.2
