@@ -261,8 +261,9 @@ def _overlap(expander: Expander, spells: pd.DataFrame, label: str, contrast: tup
             events=table["event"] * weight,
             exposure=table["exposure"] * weight,
         )
-        .groupby(["group", "interval"], observed=False, as_index=False)
+        .groupby(["group", "interval"], observed=False)
         .agg(subjects=("id", "nunique"), events=("events", "sum"), exposure=("exposure", "sum"))
+        .reset_index()
     )
     cuts = expander.cuts_
     overlap.insert(2, "duration", np.tile((cuts[:-1] + cuts[1:]) / 2, 2))

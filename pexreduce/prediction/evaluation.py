@@ -202,9 +202,10 @@ class Evaluation:
         if profiles.subject is not None or len(profiles) == 1:
             return np.arange(len(profiles)), np.arange(len(profiles))
         condition = self.quantity.condition
-        own = [pd.Series(values) for values in (condition.start, condition.duration) if len(values) > 1]
-        own += [profiles.frame[name] for name in self.quantity.columns]
-        return distinct_rows(pd.concat([*own, profiles.features], axis=1) if own else profiles.features)
+        own = [values for values in (condition.start, condition.duration) if len(values) > 1]
+        own += [profiles.frame[name].array for name in self.quantity.columns]
+        keys = {f"own {number}": values for number, values in enumerate(own)}
+        return distinct_rows(profiles.features.assign(**keys) if own else profiles.features)
 
 
 def _normalise(members: sparse.csr_array) -> tuple[FloatArray, sparse.csr_array]:

@@ -9,7 +9,7 @@ from scipy.integrate import quad
 
 import pexreduce as px
 from pexreduce.prediction import evaluation
-from tests.prediction.test_hazards import QUERIES
+from tests.prediction.rates_at_random import QUERIES
 from tests.support import RECOVERY, simulated, stated, values
 
 CAUSES = [(0, 1), (0, 2)]
