@@ -4,11 +4,14 @@ Without penalties, the statistic is twice the difference of the log-likelihoods,
 
 REML smooths each model by a different amount, which depends on the outcomes. So each fit takes one more Newton step:
 the smaller to its unpenalised maximum, and the larger to the maximum at which only the curves that it adds are
-penalised, by the fixed amount of `quadratic_forms`. The statistic is then a weighted sum of chi-squares.
+penalised, by the fixed amount of `quadratic_forms`. The statistic is then a weighted sum of chi-squares. With few
+events it runs high, as it does in a linear model of unknown scale, and so it takes that model's Bartlett factor,
+1 - (p + q / 2 + 1) / events, where the covariates have p degrees of freedom and the test has q.
 
-Random effects are integrated out. A variance of 0 lies on the boundary, so each one that is tested adds a chi-square
-of one degree of freedom half of the time, and nothing otherwise (Self and Liang). The likelihoods are then restricted
-ones, as in REML, with which that holds for few groups too.
+Random effects are integrated out, and the likelihoods are then restricted ones, as in REML. A variance of 0 lies on the
+boundary, so each one that is tested adds max(Z - delta, 0)^2, for a standard normal Z. With many levels delta is 0, and
+that is a chi-square half of the time (Self and Liang). With d + 1 levels the estimate of the variance is skewed like a
+chi-square of d degrees of freedom, for which delta = sqrt(2 / d) / 3 (Wilson and Hilferty).
 """
 
 from collections.abc import Sequence
@@ -28,7 +31,7 @@ from pexreduce.learners.diagnostics.nesting import (
     estimates_of,
     extra_variances,
 )
-from pexreduce.learners.diagnostics.quadratic_forms import WorkingModel, random_columns, upper_tail
+from pexreduce.learners.diagnostics.quadratic_forms import WorkingModel, covariate_freedom, random_columns, upper_tail
 from pexreduce.learners.glm.fitted_glm import FittedGLM
 from pexreduce.regression.estimate import Estimate
 
@@ -46,11 +49,11 @@ def likelihood_ratio(first: Sequence[FittedGLM], second: Sequence[FittedGLM]) ->
     reasons = []
     for small, large in sorted([(first, second), (second, first)], key=lambda pair: _size(pair[0])):
         try:
-            n_variances, within = extra_variances(small, large), embedding(small, large)
+            variances, within = extra_variances(small, large), embedding(small, large)
         except NotNestedError as reason:
             reasons.append(reason)
         else:
-            return _test(estimates_of(small), estimates_of(large), within, n_variances)
+            return _test(estimates_of(small), estimates_of(large), within, variances)
     raise DataError(
         f"The models are not nested: {reasons[0]}. Give the larger model all the terms of the smaller and both the "
         "same cuts, or compare them by aic_ or score."
@@ -61,20 +64,34 @@ def _size(fits: Sequence[FittedGLM]) -> int:
     return sum(int((each.fitted | each.eventless).sum()) for each in estimates_of(fits))
 
 
-def _test(small: list[Estimate], large: list[Estimate], within: FloatArray, n_variances: int) -> pd.Series:
+def _test(small: list[Estimate], large: list[Estimate], within: FloatArray, variances: list[FloatArray]) -> pd.Series:
     statistic = 2 * (sum(map(_log_likelihood, large)) - sum(map(_log_likelihood, small)))
-    if n_variances or any(each.design.penalties for each in (*small, *large)):
-        change, weights = _with_penalties(small, large, within, restricted=n_variances > 0)
-        statistic += change
+    if variances or any(each.design.penalties for each in (*small, *large)):
+        change, weights = _with_penalties(small, large, within, restricted=bool(variances))
+        statistic = (statistic + change) * (1 if variances else _bartlett_factor(small, weights.sum()))
     else:
         ranks = [sum(each.edf - each.freedom.sum() for each in own) for own in (small, large)]  # without any frailty
         weights = np.ones(max(round(ranks[1] - ranks[0]), 0))
-    statistic = max(statistic, 0.0) if len(weights) + n_variances else 0.0
-    p_value = sum(
-        binom(n_variances, k) / 2**n_variances * upper_tail(statistic, np.append(weights, np.ones(k)))
-        for k in range(n_variances + 1)
-    )
-    return pd.Series({"lr_statistic": statistic, "df": weights.sum() + n_variances / 2, "p_value": p_value})
+    statistic = max(statistic, 0.0) if len(weights) + len(variances) else 0.0
+    p_value = _p_value(statistic, weights, variances)
+    return pd.Series({"lr_statistic": statistic, "df": weights.sum() + len(variances) / 2, "p_value": p_value})
+
+
+def _bartlett_factor(small: list[Estimate], df: float) -> float:
+    used = sum(covariate_freedom(each) + 1 for each in small) + df / 2
+    return float(max(1 - used / max(sum(each.totals[0] for each in small), 1), 0))
+
+
+def _p_value(statistic: float, weights: FloatArray, variances: list[FloatArray]) -> float:
+    """Average over the number k of variances whose Z is positive. Levels count by their information."""
+    n_levels = np.array([np.sum(each**2) ** 3 / np.sum(each**3) ** 2 for each in variances])
+    delta = np.mean(np.sqrt(2 / np.fmax(n_levels - 1, 1)) / 3) if variances else 0.0
+    p_value = 0.0
+    for k in range(len(variances) + 1):
+        # Each delta shortens the root of the statistic by the share that its Z has in that root.
+        root = np.sqrt(statistic) + (delta * k / np.sqrt(k + weights.sum()) if k and statistic else 0)
+        p_value += binom(len(variances), k) * upper_tail(root**2, np.append(weights, np.ones(k)))
+    return float(p_value / 2 ** len(variances))
 
 
 def _log_likelihood(estimate: Estimate) -> float:

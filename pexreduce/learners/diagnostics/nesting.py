@@ -51,12 +51,12 @@ def estimates_of(fits: Sequence[FittedGLM]) -> list[Estimate]:
     return [estimate for fit in fits for estimate in fit.estimates]
 
 
-def extra_variances(small: Sequence[FittedGLM], large: Sequence[FittedGLM]) -> int:
-    """Count the random effects that only the larger model has."""
+def extra_variances(small: Sequence[FittedGLM], large: Sequence[FittedGLM]) -> list[FloatArray]:
+    """Return the information on each level, for each random effect that only the larger model has."""
     inner, outer = _random_effects(small), _random_effects(large)
-    if inner - outer:
-        raise NotNestedError(f"only one has {listing(sorted(name for _, name in inner - outer))}")
-    return len(outer - inner)
+    if lacking := inner.keys() - outer:
+        raise NotNestedError(f"only one has {listing(sorted(name for _, name in lacking))}")
+    return [information for key, information in outer.items() if key not in inner]
 
 
 def embedding(small: Sequence[FittedGLM], large: Sequence[FittedGLM]) -> FloatArray:
@@ -107,12 +107,13 @@ def _solve(spanning: FloatArray, spanned: FloatArray, outer_names: list[str], na
     return solution
 
 
-def _random_effects(fits: Sequence[FittedGLM]) -> set[tuple[str, str]]:
-    found = set()
+def _random_effects(fits: Sequence[FittedGLM]) -> dict[tuple[str, str], FloatArray]:
+    found = {}
     for estimate in estimates_of(fits):
-        design = estimate.design
-        found |= {(estimate.label, each.name) for each in design.penalties if each.is_random}
-        found |= {(estimate.label, design.frailty.factor.name)} if design.frailty else set()
+        design, information = estimate.design, estimate.information.diagonal()
+        found |= {(estimate.label, each.name): information[each.columns] for each in design.penalties if each.is_random}
+        if design.frailty:
+            found[estimate.label, design.frailty.factor.name] = estimate.level_precision - estimate.level_prior
     return found
 
 

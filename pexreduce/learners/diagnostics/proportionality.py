@@ -16,7 +16,7 @@ from pexreduce.core.spec import CLOCK_COLUMNS
 from pexreduce.core.types import BoolArray, FloatArray
 from pexreduce.errors import DataError
 from pexreduce.learners.diagnostics.quadratic_forms import WorkingModel
-from pexreduce.learners.diagnostics.term_tests import TEST_COLUMNS, by_transition
+from pexreduce.learners.diagnostics.term_tests import TEST_COLUMNS, by_transition, small_sample
 from pexreduce.learners.excess import over_background
 from pexreduce.learners.glm.fitted_glm import FittedGLM
 from pexreduce.learners.glm.sandwich import score_variance
@@ -57,7 +57,7 @@ def proportionality_tests(fit: FittedGLM, cohorts: Parts[Cohort]) -> pd.DataFram
     trend = _Trend(pd.DataFrame(-np.expm1(hazards / 2 - hazards.cumsum(axis=1)), spec.labels))
 
     rows = []
-    for estimate in fit.estimates:
+    for number, estimate in enumerate(fit.estimates):
         if not (spec.background or np.isclose(events[estimate.transitions].sum(), estimate.totals[0], rtol=1e-6)):
             raise DataError("These are not the spells that the model was fitted to. Pass those.")
         if terms := _constant_terms(estimate.design):
@@ -70,7 +70,8 @@ def proportionality_tests(fit: FittedGLM, cohorts: Parts[Cohort]) -> pd.DataFram
                 for label, tested in by_transition(wider, columns):
                     kept = _estimable(wider, tested | ~is_companion)
                     model = WorkingModel.of(replace(wider, fitted=kept), score, meat, kept)
-                    rows.append((label, name, *model.test(np.eye(kept.sum())[:, ~tested[kept]])))
+                    hypothesis = np.eye(kept.sum())[:, ~tested[kept]]
+                    rows.append((label, name, *model.test(hypothesis, *small_sample(fit, number))))
     return pd.DataFrame(rows, columns=TEST_COLUMNS)
 
 

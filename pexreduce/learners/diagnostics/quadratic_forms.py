@@ -168,6 +168,12 @@ def random_columns(design: Design) -> BoolArray:
     return np.isin(np.arange(len(design)), columns)
 
 
+def covariate_freedom(estimate: Estimate) -> float:
+    """Return the effective degrees of freedom of the terms in covariates."""
+    by_column = np.einsum("ij,ji->i", estimate.covariance, estimate.information)
+    return float(by_column[estimate.design.feature != 0].sum())
+
+
 def _curves(design: Design) -> tuple[BoolArray, list[FloatArray]]:
     """Mark the columns that smooths shrink, and return for each smooth the directions whose penalty is 1."""
     matrices: dict[tuple[int, ...], FloatArray] = {}

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from pexreduce.core.types import BoolArray, FloatArray, IntArray
-from pexreduce.learners.diagnostics.quadratic_forms import WorkingModel
+from pexreduce.learners.diagnostics.quadratic_forms import WorkingModel, covariate_freedom
 from pexreduce.learners.glm.fitted_glm import FittedGLM
 from pexreduce.regression.design import Design
 from pexreduce.regression.estimate import Estimate
@@ -21,7 +21,7 @@ def term_tests(fit: FittedGLM) -> pd.DataFrame:
     for number, estimate in enumerate(fit.estimates):
         is_plain = fit.robust is None and fit.joint is None
         model = WorkingModel.at_maximum(estimate, None if is_plain else fit.covariance(number))
-        correction = () if fit.subjects is None else _small_sample(estimate, *fit.subjects[number])
+        correction = small_sample(fit, number)
         is_finite = ~estimate.eventless & (estimate.as_written().vanished == 0)
         for term, columns in estimate.design.terms.items():
             if term and not any(factor.kind in ("random", "offset") for factor in term):
@@ -31,10 +31,12 @@ def term_tests(fit: FittedGLM) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=TEST_COLUMNS)
 
 
-def _small_sample(estimate: Estimate, n_subjects: float, n_effective: float) -> tuple[float, float]:
-    """Return the factor of a robust statistic and the degrees of freedom of its F. The baseline counts as one."""
-    edf = np.einsum("ij,ji->i", estimate.covariance, estimate.information)[estimate.design.feature != 0].sum()
-    return max(1 - (1 + edf) / max(n_subjects, 1), 0.0), n_effective
+def small_sample(fit: FittedGLM, number: int) -> tuple[float, float]:
+    """Return the factor of an estimate's robust statistics, and the degrees of freedom of their F."""
+    if fit.subjects is None:
+        return 1.0, np.inf
+    n_subjects, n_effective = fit.subjects[number]
+    return max(1 - (1 + covariate_freedom(fit.estimates[number])) / max(n_subjects, 1), 0.0), n_effective
 
 
 def _without(design: Design, is_zero: BoolArray) -> FloatArray:

@@ -106,11 +106,20 @@ def test_a_frailty_is_tested_on_its_boundary():
     spells = px.from_recurrent(data, start="tstart", stop="tstop", event="status")
     found = px.likelihood_ratio_test(fit("treat", spells), fit("treat + re(id)", spells))
     assert found["df"] == 0.5
-    assert found["p_value"] == pytest.approx(stats.chi2.sf(found["lr_statistic"], 1) / 2)
+    assert 0.5 < found["p_value"] / (stats.chi2.sf(found["lr_statistic"], 1) / 2) < 1
     assert found["p_value"] < 0.01
     beside = px.likelihood_ratio_test(fit("re(id)", spells), larger := fit("treat + re(id)", spells))
     assert beside["df"] == 1
     assert_allclose(beside["lr_statistic"], larger.summary()["z"].iloc[-1] ** 2, rtol=0.15)
+
+
+@pytest.mark.parametrize("counts", [[460, 500, 505, 535], [470, 540, 480, 530, 455, 525, 500, 490, 545, 465]])
+def test_a_variance_of_few_equal_centres_has_the_p_value_of_their_chi_square(counts):
+    centre = np.repeat(np.arange(len(counts)), counts)
+    frame = pd.DataFrame({"t": 1 / np.array(counts)[centre], "e": 1, "centre": centre})  # each has an exposure of 1
+    spells = px.from_competing_risks(frame, time="t", event="e", censored=[])
+    found = px.likelihood_ratio_test(*(fit(formula, spells, 1, step=0) for formula in ("1", "re(centre)")))
+    assert_allclose(found["p_value"], stats.chisquare(counts).pvalue, rtol=0.1)
 
 
 @pytest.mark.parametrize("cluster", [False, True])
