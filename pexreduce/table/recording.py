@@ -21,6 +21,7 @@ from pexreduce.core.types import BoolArray, FloatArray, Transition
 from pexreduce.errors import DataError, listing
 from pexreduce.table.layout import Layout
 from pexreduce.table.tallies import FEWEST_AT_RISK, MATERIAL, subject_counts, tally
+from pexreduce.table.uneven_steps import check_even_steps
 
 _MOST_STEPS = 20_000  # spanned by the bulk of the events
 _ROUNDING = 0.07  # of a step: months written as years with two decimals miss their points by 0.06
@@ -60,6 +61,8 @@ def find_recording(stays: Parts[Stays], transitions: tuple[Transition, ...], lay
     if is_declared or has_ties:
         moves = _joined(stays.gather(_moves_of))
         lattice = _declared_lattice(moves, float(layout.step)) if is_declared else _found_lattice(moves)
+    if layout.step == "auto":
+        check_even_steps(stays, lattice, has_durations="duration" in layout.rules)
     if lattice and layout.step and (is_declared or layout.moves != "auto" or _matters(stays, transitions, layout)):
         kind: Any = _moves_in_a_step(stays, lattice) if layout.moves == "auto" else layout.moves
         return Recording(has_ties, replace(lattice, moves=kind, opening=_opening(moves, lattice)), in_steps=True)
