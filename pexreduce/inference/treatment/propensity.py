@@ -1,7 +1,8 @@
 """The propensity score: each subject's chance of the second arm, given the baseline covariates.
 
-The default is a small super learner. A logistic regression, one with a spline of each number, and boosted trees that
-start from it are each cross-fitted. They are then mixed with the weights that maximise the held-out likelihood.
+The default is a small super learner of four candidates: a logistic regression, the same with a spline of each number,
+the same with smooth interactions too, and boosted trees that start from the last. Each is cross-fitted, and they are
+mixed with the weights that maximise the held-out likelihood.
 """
 
 from collections.abc import Callable
@@ -14,6 +15,7 @@ import pandas as pd
 from scipy.special import expit
 from sklearn.base import clone
 from sklearn.impute import SimpleImputer
+from sklearn.kernel_approximation import Nystroem
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import SplineTransformer, scale
 from sklearn.utils.validation import has_fit_parameter
@@ -28,6 +30,7 @@ from pexreduce.learners.wrappers.inputs import as_numbers, columns_handled, last
 
 _TREES = {"objective": "binary", "num_leaves": 6, "learning_rate": 0.15, "min_data_in_leaf": 30, "lambda_l2": 5}
 _ROUNDS = 60
+_BUMPS = 40  # Gaussian kernels, which make the smooth interactions
 _MOST_LEVELS = 200  # of a category; the rarer ones are pooled
 
 
@@ -54,7 +57,7 @@ def propensities(
         frame[name] = column.cat.set_categories(column.value_counts().index[:_MOST_LEVELS])
     imputer = SimpleImputer(strategy="median", add_indicator=True, keep_empty_features=True)
     numbers = imputer.fit_transform(as_numbers(frame).to_numpy())
-    return _mixture(_held_out(partial(_candidates, *_designs(numbers), arm, weight), fold), arm, weight)
+    return _mixture(_held_out(partial(_candidates, _designs(numbers), arm, weight), fold), arm, weight)
 
 
 def _known(chance: Any, subjects: pd.DataFrame) -> FloatArray:
@@ -79,30 +82,30 @@ def _classify(model: Any, inputs: pd.DataFrame, arm: IntArray, weight: FloatArra
     return np.asarray(clone(model).fit(inputs[is_used], arm[is_used], **options).predict_proba(inputs)[:, 1])
 
 
-def _designs(numbers: FloatArray) -> tuple[FloatArray, FloatArray]:
-    """Return standardised columns, and the same with splines of those that have many values."""
+def _designs(numbers: FloatArray) -> list[FloatArray]:
+    """Return standardised columns; the same with splines of those that have many values; and those with kernels."""
     numbers = numbers[:, np.ptp(numbers, axis=0) > 0]
     has_many = np.array([len(np.unique(column)) > 5 for column in numbers.T])
     linear = np.where(has_many, scale(numbers), numbers / np.ptp(numbers, axis=0))
     linear -= linear.mean(axis=0)
-    if not has_many.any():
-        return linear, linear
-    return linear, np.hstack([linear, SplineTransformer(knots="quantile").fit_transform(linear[:, has_many])])
+    curved = linear
+    if has_many.any():
+        curved = np.hstack([linear, SplineTransformer(knots="quantile").fit_transform(linear[:, has_many])])
+    kernels = Nystroem(gamma=0.5 / linear.var(axis=0).sum(), n_components=min(_BUMPS, len(linear)), random_state=0)
+    return [linear, curved, np.hstack([curved, 2 * kernels.fit_transform(linear)])]
 
 
-def _candidates(
-    linear: FloatArray, curved: FloatArray, arm: IntArray, weight: FloatArray, is_used: BoolArray
-) -> FloatArray:
-    arm, weight = arm[is_used], weight[is_used]
+def _candidates(designs: list[FloatArray], arm: IntArray, weight: FloatArray, is_used: BoolArray) -> FloatArray:
+    arm, weight, linear = arm[is_used], weight[is_used], designs[0]
     logits = [
         LogisticRegression(solver="newton-cholesky").fit(design[is_used], arm, weight).decision_function(design)
-        for design in (linear, curved)
+        for design in (designs[:2] if is_used.all() else designs)
     ]
-    if not is_used.all():  # without held-out subjects, nothing would tell when the trees overfit
+    if not is_used.all():  # without held-out subjects, nothing would tell when the last two overfit
         lightgbm = require("lightgbm", "all")
-        rows = lightgbm.Dataset(linear[is_used], arm, weight=weight, init_score=logits[1][is_used])
+        rows = lightgbm.Dataset(linear[is_used], arm, weight=weight, init_score=logits[-1][is_used])
         trees = lightgbm.train(_TREES | {"verbose": -1, "num_threads": 1}, rows, _ROUNDS)
-        logits.append(logits[1] + trees.predict(linear, raw_score=True))
+        logits.append(logits[-1] + trees.predict(linear, raw_score=True))
     return np.asarray(expit(np.column_stack(logits)))
 
 
