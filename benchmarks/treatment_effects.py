@@ -1,6 +1,7 @@
-"""Bias and coverage of `treatment_effect` under confounding, with censoring that depends on the state."""
+"""Bias and coverage of `treatment_effect` and `standardize` under confounding, and censoring that depends on the state."""
 
 import sys
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -73,15 +74,35 @@ DESIGNS = {  # the model, the options of treatment_effect, and those of the data
 }
 
 
-def measure(name, repeats, n=1500):
-    model, options, design = DESIGNS[name]
+CONTRASTS = {  # for `standardize`, which needs the right rates
+    "Reset clock": (glm("np.log(duration) + treat + x + z", clock="reset", cuts=20), {"shape": 1.5}),
+    "Both clocks": (glm("time + np.log(duration) + treat + x + z", clock="both", cuts=12), {"shape": 1.5}),
+    "Steps": (glm(RIGHT), {"step": 0.5}),
+    "Case weights": (glm(RIGHT), {"weighted": True}),
+    "Bootstrap": (glm("treat + x + z", cuts=1), {}),
+}
+
+
+def standardised(name, spells):
+    model = CONTRASTS[name][0].fit(spells)
+    model = px.bootstrap(model, spells, 100) if name == "Bootstrap" else model
+    hazards = model.standardize(spells, {"treat": [0, 1]})
+    return hazards.transition_probabilities([TIME], from_state=0, contrast="difference", ci=0.95)
+
+
+def measure(name, repeats):
+    if name in CONTRASTS:
+        n, options, design, estimate = 400, {}, CONTRASTS[name][1], partial(standardised, name)
+    else:
+        n, (model, options, design) = 1500, DESIGNS[name]
+        estimate = partial(px.treatment_effect, model, treatment="treat", times=TIME, **options)
     expected = truth(options.get("outcome", "probability"), **design)
-    samples = (draw(np.random.default_rng(seed), n, **design) for seed in range(repeats))
-    found = [px.treatment_effect(model, spells, "treat", TIME, **options) for spells in samples]
+    found = [estimate(draw(np.random.default_rng(seed), n, **design)) for seed in range(repeats)]
     for state, true in zip((1, 2), expected, strict=True):
         own = pd.concat(found).query("state == @state")
         yield {
             "Design": name,
+            "Subjects": n,
             "State": ("ill", "dead")[state - 1],
             "Truth": true,
             "Bias": own["estimate"].mean() - true,
@@ -93,6 +114,6 @@ def measure(name, repeats, n=1500):
 
 
 if __name__ == "__main__":
-    repeats, names = int(sys.argv[1]) if sys.argv[1:] else 100, sys.argv[2:] or DESIGNS
+    repeats, names = int(sys.argv[1]) if sys.argv[1:] else 100, sys.argv[2:] or DESIGNS | CONTRASTS
     rows = [row for name in names for row in measure(name, repeats)]
-    show(f"Differences at time {TIME:g}: {repeats} samples of 1,500 subjects", rows)
+    show(f"Differences at time {TIME:g}: {repeats} samples", rows)
