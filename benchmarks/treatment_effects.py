@@ -1,4 +1,4 @@
-"""Bias and coverage of `treatment_effect` and `standardize` under confounding, and censoring that depends on the state."""
+"""Bias and coverage of `treatment_effect` and `standardize` under confounding, with censoring by state."""
 
 import sys
 from functools import partial
