@@ -49,20 +49,15 @@ def counted():
 
 def smoothed(n_studies):
     """The cumulative hazard is t^4 / 8, so of 100 subjects 0.003, 0.05, 0.8 and 12 have an event by these times."""
-    rng, times, rows = np.random.default_rng(0), np.array([0.125, 0.25, 0.5, 1]), []
-    for _ in range(n_studies):
-        model = px.HazardModel(px.GLM("s(time)"), px.Expander(np.linspace(0, 2, 33)))
-        found = (
-            model.fit(spells_of((8 * rng.exponential(size=100)) ** 0.25)).predict().cumulative_hazard(times, ci=0.95)
-        )
-        rows.append((found["lower"] <= times**4 / 8) & (times**4 / 8 <= found["upper"]))
-    show(
-        f"Coverage of a smooth cumulative hazard before the first events, in {n_studies} studies (%)",
-        [
-            {"Events expected": 12.5 * time**4, "%": 100 * share}
-            for time, share in zip(times, np.mean(rows, axis=0), strict=True)
-        ],
-    )
+    times, rows = np.array([0.125, 0.25, 0.5, 1]), []
+    for formula in ("s(time)", "s(np.log(time))"):
+        model, covered = px.HazardModel(px.GLM(formula), px.Expander(np.linspace(0, 2, 33))), []
+        for drawn in (8 * np.random.default_rng(0).exponential(size=(n_studies, 100))) ** 0.25:
+            found = model.fit(spells_of(drawn)).predict().cumulative_hazard(times, ci=0.95)
+            covered.append((found["lower"] <= times**4 / 8) & (times**4 / 8 <= found["upper"]))
+        shares = zip(times, np.mean(covered, axis=0), strict=True)
+        rows.append({"Events expected": f"`{formula}`"} | {f"{12.5 * t**4:.2g}": 100 * share for t, share in shares})
+    show(f"Coverage of a smooth cumulative hazard before the first events, in {n_studies} studies (%)", rows)
 
 
 if __name__ == "__main__":

@@ -21,6 +21,8 @@ FEW_ROWS = 1000  # up to here, copying a whole frame is quicker than visiting it
 # Digits with separators, a sign or a currency symbol. Bands such as "<=20" and "20-40" are not numbers.
 _NUMBER = re.compile(r"[-+(\s$\u20ac\u00a3\u2212]*[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?[\s%)$\u20ac\u00a3]*")
 
+_MOST_CODES = 10  # so few distinct numbers in text, or dates, are taken for labels
+
 NEW_LEVEL = "(a level that the fit never saw)"
 
 
@@ -81,12 +83,14 @@ class Covariate:
         return cls((floats or [parts[0].dtype])[0], has_missing)
 
     def check_text(self, name: str) -> None:
-        """Refuse text that is not what it seems: numbers, or one level in two spellings."""
+        """Refuse text that is not what it seems: numbers, dates, or one level in two spellings."""
         if self.levels is None or self.declared is not None or self.levels.empty:
             return
+        if self.levels.inferred_type == "date" and len(self.levels) > _MOST_CODES:
+            raise DataError(f"Column {name!r} holds dates. Convert it to numbers or categories, or leave it out.")
         text = pd.Series([str(level) for level in self.levels], dtype=object)
         is_number = text.str.fullmatch(_NUMBER) & ~text.str.match(r"0\d")
-        is_code = len(text) <= 10 and text[is_number].str.fullmatch(r"-?\d+").all()
+        is_code = len(text) <= _MOST_CODES and text[is_number].str.fullmatch(r"-?\d+").all()
         if is_number.mean() > 0.5 and not is_code:
             odd = pd.to_numeric(text, errors="coerce").isna()
             raise DataError(

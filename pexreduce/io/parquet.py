@@ -22,7 +22,7 @@ def to_parquet(frame: Any, path: str | PathLike[str]) -> None:
     """Write a frame so that `read_parquet` returns it unchanged. The index is not kept.
 
     Any other program reads the file too, and finds each category's labels: as text if they are intervals, or
-    mix numbers and text.
+    mix numbers and text. Sparse columns, and Arrow's dictionaries and lists, come back as plain columns.
 
     Parameters
     ----------
@@ -42,6 +42,9 @@ def to_parquet(frame: Any, path: str | PathLike[str]) -> None:
     """
     arrow, parquet = require("pyarrow", "parquet"), require("pyarrow.parquet", "parquet")
     place = Location.of(path)
+    frame = frame.astype(
+        {name: plain for name, dtype in frame.dtypes.items() if (plain := _plain_type(dtype)) is not None}
+    )
     if is_dask(frame):
         unknown = [name for name, dtype in frame.dtypes.items() if dtype == "category" and not frame[name].cat.known]
         frame = frame.categorize(unknown)
@@ -60,6 +63,19 @@ def to_parquet(frame: Any, path: str | PathLike[str]) -> None:
         table = arrow.Table.from_pandas(_with_text_levels(frame, as_text), preserve_index=False)
         system, file = place.resolve()
         parquet.write_table(table.replace_schema_metadata(table.schema.metadata | metadata), file, filesystem=system)
+
+
+def _plain_type(dtype: Any) -> Any:
+    """Return a type for the same values, if pandas could not write this one or read it back."""
+    if isinstance(dtype, pd.SparseDtype):
+        return dtype.subtype
+    if isinstance(dtype, pd.ArrowDtype):
+        stored = dtype.pyarrow_dtype
+        if str(stored).startswith("dictionary"):
+            return pd.ArrowDtype(stored.value_type)
+        if stored.num_fields or str(stored).startswith("fixed_size"):
+            return object
+    return None
 
 
 def _with_text_levels(frame: pd.DataFrame, names: list[str]) -> pd.DataFrame:

@@ -84,6 +84,14 @@ def test_a_partition_without_values_does_not_decide_the_type():
         assert px.expand(spells, cuts=1).compute()["x"].sum() == 4
 
 
+def test_dates_from_a_driver_are_refused_like_those_of_pandas():
+    days = pd.Series(pd.date_range("2020-01-01", periods=150))
+    for column in (days, days.dt.date):
+        spells = px.from_competing_risks(cohort(0).assign(x=column), time="t", event="e")
+        with pytest.raises(px.DataError, match="Convert it to numbers or categories"):
+            px.HazardModel(px.GLM("x")).fit(spells)
+
+
 def test_a_near_match_is_named():
     frame = cohort(0).rename(columns={"number": "Age "})
     with pytest.raises(px.DataError, match="Did you mean 't' for 'T'"):

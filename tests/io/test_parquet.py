@@ -5,6 +5,7 @@ import shutil
 
 import dask.dataframe as dd
 import pandas as pd
+import pyarrow as pa
 import pytest
 from pandas.testing import assert_frame_equal
 
@@ -65,6 +66,16 @@ def test_any_categories_come_back(tmp_path):
     for name, each in (("file", frame), ("folder", dd.from_pandas(frame, npartitions=2))):
         px.to_parquet(each, tmp_path / name)
         assert_reads_as(tmp_path / name, frame)
+
+
+def test_packed_columns_come_back_with_their_values(tmp_path):
+    values = {"coded": ["a", "b", "a"], "lists": [[1], [2, 3], []], "bytes": [b"x", b"y", b"x"]}
+    types = pa.schema(
+        {"coded": pa.dictionary(pa.int8(), pa.string()), "lists": pa.list_(pa.int64()), "bytes": pa.binary(1)}
+    )
+    frame = pa.table(values, types).to_pandas(types_mapper=pd.ArrowDtype).assign(rare=pd.arrays.SparseArray([0, 0, 1]))
+    px.to_parquet(frame, tmp_path / "file")
+    assert pa.table(px.read_parquet(tmp_path / "file")).to_pydict() == values | {"rare": [0, 0, 1]}
 
 
 def test_writing_a_folder_again_replaces_our_parts_and_nothing_else(tmp_path):
