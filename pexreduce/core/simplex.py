@@ -6,10 +6,17 @@ Its integral is a divided difference of the exponential (Hermite-Genocchi),
 
     F(z) = (F(z_0, ..., z_(m-1)) - F(z_1, ..., z_m)) / (z_m - z_0),    F(z_0) = exp(-z_0),
 
-and repeating a node gives the moments: E[u_i] = F(z, z_i) / F(z) and E[u_i u_j] = (1 + [i = j]) F(z, z_i, z_j) / F(z).
-For one move, with d = z_0 - z_1, these are F = exp(-z_1) (1 - exp(-d)) / d and E[u_0] = 1 / d - 1 / (exp(d) - 1).
+and repeating nodes gives the moments: F(z) E[u_i u_j] = (1 + [i = j]) F(z, z_i, z_j). Since the shares sum to 1, these
+sum over j to F(z) E[u_i], and over both to F(z). Nodes that lie close together take a series of positive terms,
+
+    F(z) = exp(-top) sum over r of h_r(top - z) / (r + m)!,
+
+with top the largest node and h_r the complete symmetric polynomial of degree r. For one move, with d = z_0 - z_1,
+
+    F = exp(-z_1) (1 - exp(-d)) / d,        E[u_0] = 1 / d - 1 / (exp(d) - 1).
 """
 
+from itertools import count
 from math import factorial
 from typing import NamedTuple
 
@@ -17,7 +24,8 @@ import numpy as np
 
 from pexreduce.core.types import FloatArray
 
-_SERIES_SPREAD = 30  # nodes further apart than this take the recursion, which then cancels little
+_SERIES_SPREAD = 10  # nodes further apart than this take the recursion, which then cancels little
+_SMALL = 0.02  # below this d the closed forms cancel, and three terms of their series do
 
 
 class Shares(NamedTuple):
@@ -30,49 +38,70 @@ class Shares(NamedTuple):
 
 def share_step(z: FloatArray) -> Shares:
     """Return log F and the moments of the shares, for z of shape (stays, paths)."""
-    if len(z) == 2:
-        return _one_move(z)
     least = z.min(axis=0)
-    z, n_stays = z - least, len(z)
-    first, second = np.triu_indices(n_stays)
-
-    def integrals(*repeated: np.ndarray) -> FloatArray:
-        nodes = np.concatenate([np.broadcast_to(z[:, None], (n_stays, len(repeated[0]), z.shape[1])), z[[*repeated]]])
-        return _integral(np.sort(nodes.reshape(len(nodes), -1), axis=0)).reshape(nodes.shape[1:])
-
-    by_stay = integrals(np.arange(n_stays))
-    total = by_stay.sum(axis=0)  # since the shares sum to 1
-    mean, products = by_stay / total, np.empty((n_stays, *z.shape))
-    products[first, second] = products[second, first] = integrals(first, second) * (1 + (first == second)[:, None])
+    if len(z) == 2:
+        return _one_move(z[0] - z[1], least)
+    products = _products(z - least)
+    by_stay = products.sum(axis=0)
+    total = by_stay.sum(axis=0)
+    mean = by_stay / total
     return Shares(np.log(total) - least, mean, products / total - mean[:, None] * mean)
 
 
-def _one_move(z: FloatArray) -> Shares:
-    difference = z[0] - z[1]
-    d = np.abs(difference).clip(min=1e-300)
-    leaves, small = -np.expm1(-d), d.clip(max=0.02)
-    inverse = 1 / d.clip(min=0.02)
-    odds = (1 - leaves) / leaves.clip(min=0.01)
-    is_small, square = d < 0.02, small * small  # there the closed forms cancel, and three terms of a series do
-    faster = np.where(is_small, 1 / 2 - small * (1 / 12 - square / 720), inverse - odds)
-    variance = np.where(is_small, 1 / 12 - square * (1 / 240 - square / 6048), inverse * inverse - odds * (1 + odds))
-    mean = np.where(difference >= 0, [faster, 1 - faster], [1 - faster, faster])
-    return Shares(np.log(leaves / d) - z.min(axis=0), mean, np.multiply.outer([[1, -1], [-1, 1]], variance))
+def _one_move(difference: FloatArray, least: FloatArray) -> Shares:
+    d = np.maximum(np.abs(difference), 1e-100)
+    leaves = -np.expm1(-d)
+    inverse, odds = 1 / d, 1 / leaves - 1
+    faster, variance = inverse - odds, inverse * inverse - odds / leaves
+    if len(at := np.flatnonzero(d < _SMALL)):
+        square = d[at] ** 2
+        faster[at], variance[at] = 1 / 2 - d[at] * (1 / 12 - square / 720), 1 / 12 - square * (1 / 240 - square / 6048)
+    mean = np.array([faster, 1 - faster])
+    if (is_reversed := difference < 0).any():
+        mean = np.where(is_reversed, mean[::-1], mean)
+    return Shares(np.log(leaves * inverse) - least, mean, np.multiply.outer([[1.0, -1.0], [-1.0, 1.0]], variance))
 
 
-def _integral(nodes: FloatArray) -> FloatArray:
-    """Return F for sorted nodes of shape (nodes, cases)."""
-    spread = nodes[-1] - nodes[0]
-    if (is_wide := spread > _SERIES_SPREAD).any():
-        result, wide = np.empty(len(spread)), nodes[:, is_wide]
-        result[is_wide] = (_integral(wide[:-1]) - _integral(wide[1:])) / spread[is_wide]
-        result[~is_wide] = _integral(nodes[:, ~is_wide])
-        return result
-    # F = exp(-z_m) sum_r h_r / (r + m)!, with h_r the complete symmetric polynomials in z_m - z_i: all are positive.
-    below, order = nodes[-1] - nodes[:-1], len(nodes) - 1
-    terms, total = np.ones_like(below), np.ones(len(spread))
-    for degree in range(1, 17 + int(3 * spread.max(initial=0)) if order else 1):
-        terms = np.cumsum(below * terms, axis=0) / (degree + order)
-        total += terms[-1]
-    integral: FloatArray = np.exp(-nodes[-1]) * total / factorial(order)
-    return integral
+def _products(z: FloatArray) -> FloatArray:
+    """Return F E[u u']: (stays, stays, paths). The recursion for it is that for F, differentiated twice."""
+    if not (is_wide := np.ptp(z, axis=0) > _SERIES_SPREAD).any():
+        return _series(z)
+    order = np.argsort(z[:, is_wide], axis=0)
+    nodes, ends = np.take_along_axis(z[:, is_wide], order, axis=0), np.r_[-1, np.zeros(len(z) - 2), 1][:, None]
+    spread, difference = nodes[-1] - nodes[0], np.zeros((len(z), *nodes.shape))
+    difference[:-1, :-1] = _products(nodes[:-1])
+    difference[1:, 1:] -= _products(nodes[1:])
+    by_stay = (difference.sum(axis=0) + ends * difference.sum(axis=(0, 1)) / spread) / spread
+    wide = (difference + ends[:, None] * by_stay + by_stay[:, None] * ends) / spread
+
+    products, rank = np.empty((len(z), *z.shape)), np.argsort(order, axis=0)
+    products[..., is_wide] = wide[rank[:, None], rank, np.arange(len(spread))]
+    products[..., ~is_wide] = _series(z[:, ~is_wide])
+    return products
+
+
+def _series(z: FloatArray) -> FloatArray:
+    """Sum the series for every pair of repeated nodes. A node b more adds b times the term before to each h_r."""
+    top, (first, second) = z.max(axis=0), np.triu_indices(len(z))
+    below, bound = top - z, 1.0
+    spread, pairs = below.max(initial=0), below[second]
+    plain, once, twice, total = np.ones_like(z), np.ones_like(z), np.ones_like(pairs), np.ones_like(pairs)
+    for degree in count(1):
+        shrink = 1 / (degree + len(z) + 1)
+        plain *= below
+        plain *= shrink
+        for stay in range(1, len(z)):
+            plain[stay] += plain[stay - 1]
+        once *= below
+        once *= shrink
+        once += plain[-1]
+        twice *= pairs
+        twice *= shrink
+        twice += once[first]
+        total += twice
+        if (bound := bound * spread / degree) < 1e-13:  # of each term
+            break
+    products = np.empty((len(z), *z.shape))
+    products[first, second] = products[second, first] = total * (np.exp(-top) / factorial(len(z) + 1))
+    products[np.diag_indices(len(z))] *= 2
+    return products

@@ -67,8 +67,9 @@ class Task:
             windows = Windows.of(cohort, by_covariates)
             z = windows.loads(source.rates, own) + windows.background_loads
             z += windows.loads(rivals.rates, [each for each in every if each not in own]) if rivals else 0
-            expected, change = with_excess_events(windows.expected(z), source.rates, own)
-            return expected, change + windows.change(z)
+            expected, of_exposure = windows.expected(z)
+            expected, of_events = with_excess_events(expected, source.rates, own)
+            return expected, of_exposure + of_events
 
         parts = self.cohorts.map(expect).keep()
         change = sum(parts.gather(itemgetter(1))) / self.totals[0].sum()

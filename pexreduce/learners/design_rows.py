@@ -1,12 +1,13 @@
 """Rows of a GLM's design at single cells, for likelihoods that are not Poisson."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from pexreduce._runtime.arrays import as_before, membership, sum_by
 from pexreduce._runtime.frames import side_by_side
 from pexreduce.core.types import FloatArray, IntArray
 from pexreduce.regression.blocks import with_transition
@@ -19,40 +20,77 @@ Model = tuple[Design, list[int]]  # a design, and the transitions that share one
 class DesignRows:
     """A design's rows for one transition and some pairs of covariates and a cell, never multiplied out.
 
-    They are ``features @ fixed + linked @ varying``, where `linked` has the features whose effects vary by cell.
+    With f a row's features and c its cell, the row is ``f @ fixed + sum over linked l of f[l] * varying[l, c]``.
     """
 
     model: int
     transition: int
     state: int
-    features: FloatArray  # (rows, features)
-    linked: sparse.csr_array | None  # (rows, linked features x cells); None if no effect varies
+    features: FloatArray  # (features, rows)
+    cell: IntArray
+    linked: IntArray  # the features whose effects vary by cell
     fixed: FloatArray  # (features, columns)
-    varying: FloatArray  # (linked features x cells, columns)
+    varying: FloatArray  # (linked, cells, columns)
     level: IntArray | None
     offset: FloatArray | float  # of each row; its columns are 0 above
 
     def times(self, coefficients: FloatArray) -> FloatArray:
-        fitted = self.features @ (self.fixed @ coefficients) + self.offset
-        return np.asarray(fitted if self.linked is None else fitted + self.linked @ (self.varying @ coefficients))
+        fitted: FloatArray = (self.fixed @ coefficients) @ self.features + self.offset
+        for feature, by_cell in zip(self.linked, self.varying @ coefficients, strict=True):
+            fitted += self.features[feature] * by_cell[self.cell]
+        return fitted
 
     def summed(self, weights: FloatArray) -> FloatArray:
-        """Return ``weights' X``, for weights of shape (rows,) or (rows, any), dense or sparse."""
-        by_row = weights.T
-        total = (by_row @ self.features) @ self.fixed
-        return np.asarray(total if self.linked is None else total + (by_row @ self.linked) @ self.varying)
+        """Return ``weights' X``."""
+        total: FloatArray = (self.features @ weights) @ self.fixed
+        for feature, varying in zip(self.linked, self.varying, strict=True):
+            total += sum_by(self.cell, weights * self.features[feature], len(varying)) @ varying
+        return total
 
-    def cross(self, weights: sparse.csr_array, other: "DesignRows") -> FloatArray:
-        """Return ``X' weights X_other``."""
-        total = self.summed(weights @ other.features).T @ other.fixed
-        return np.asarray(
-            total if other.linked is None else total + self.summed(weights @ other.linked).T @ other.varying
+    def summed_by(self, group: IntArray, n_groups: int, weights: FloatArray) -> FloatArray:
+        """Return ``weights' X`` for each group of rows."""
+        total: FloatArray = (membership(group, n_groups, weights) @ self.features.T) @ self.fixed
+        for feature, varying in zip(self.linked, self.varying, strict=True):
+            entries = weights * self.features[feature], (group, self.cell)
+            total += sparse.csr_array(entries, (n_groups, len(varying))) @ varying
+        return total
+
+    def cross(self, weights: FloatArray, other: "DesignRows") -> FloatArray:
+        """Return ``X' diag(weights) X_other``. It is quickest if the rows are in the order of their cells."""
+        scaled = other.features * weights
+        total: FloatArray = self.fixed.T @ (self.features @ scaled.T) @ other.fixed
+        if not len(self.linked) + len(other.linked):
+            return total
+        pair = self.cell * other.varying.shape[1] + other.cell
+        order = slice(None) if (pair[1:] >= pair[:-1]).all() else np.argsort(pair)
+        starts = np.flatnonzero(~as_before(pair[order]))
+
+        def by_pair(values: FloatArray, factor: FloatArray | None) -> FloatArray:
+            return np.add.reduceat((values if factor is None else values * factor)[:, order], starts, axis=1).T
+
+        left, right = (each.varying[:, each.cell[order][starts]] for each in (self, other))
+        sums = [by_pair(scaled, self.features[each] if each else None) for each in self.linked]  # feature 0 is 1
+        for own, varying in zip(sums, left, strict=True):
+            total += varying.T @ (own @ other.fixed + np.einsum("pl,lpc->pc", own[:, other.linked], right))
+        if other.features is not self.features or len(sums) != len(right):
+            sums = [by_pair(self.features, weights * other.features[each]) for each in other.linked]
+        for own, varying in zip(sums, right, strict=True):
+            total += (own @ self.fixed).T @ varying
+        return total
+
+    def take(self, rows: IntArray) -> "DesignRows":
+        return replace(
+            self,
+            features=self.features.take(rows, axis=1),
+            cell=self.cell[rows],
+            level=None if self.level is None else self.level[rows],
+            offset=self.offset[rows] if isinstance(self.offset, np.ndarray) else self.offset,
         )
 
 
 def design_rows(models: Sequence[Model], at_risk: Callable[[int], tuple[pd.DataFrame, IntArray]]) -> list[DesignRows]:
     """Encode, for each transition of each model, the covariates and cells that `at_risk` gives for its state."""
-    found, encoded = [], dict[tuple[Design, int], tuple[FloatArray, sparse.csr_array, IntArray | None]]()
+    found, encoded = [], dict[tuple[Design, int], tuple[FloatArray, IntArray, IntArray | None]]()
     for number, (design, transitions) in enumerate(models):
         for transition in transitions:
             state = int(design.spec.sources[transition])
@@ -61,33 +99,23 @@ def design_rows(models: Sequence[Model], at_risk: Callable[[int], tuple[pd.DataF
                 if not len(cell):
                     continue
                 encoded[design, state] = _encode(design, transition, covariates.reset_index(drop=True), cell)
-            features, linked, level = encoded[design, state]
-            fixed, varying = design.effects(transition, np.eye(len(design)))
-            by_cell = varying.reshape(len(design), -1)
-            offset: FloatArray | float = 0.0
+            features, cell, level = encoded[design, state]
+            by_feature, by_cell = design.effects(transition, np.eye(len(design)))
+            fixed, varying, linked = by_feature.T, np.moveaxis(by_cell, 0, -1).copy(), design.linked
+            if not design.slices[transition].varies.any():
+                fixed[linked], varying, linked = varying[:, 0], varying[:0], linked[:0]
+            rows = DesignRows(number, transition, state, features, cell, linked, fixed, varying, level, 0.0)
             if (is_offset := design.is_offset).any():
-                offset = features @ fixed[is_offset].sum(axis=0) + linked @ by_cell[is_offset].sum(axis=0)
-                fixed[is_offset], by_cell[is_offset] = 0, 0
-            if not (varies := design.slices[transition].varies.any()):
-                fixed[:, design.linked] = by_cell[:, :: design.spec.n_cells]
-            found.append(
-                DesignRows(
-                    number, transition, state, features, linked if varies else None, fixed.T, by_cell.T, level, offset
-                )
-            )
+                offset = rows.times(is_offset * 1.0)
+                rows = replace(rows, fixed=fixed * ~is_offset, varying=varying * ~is_offset, offset=offset)
+            found.append(rows)
     return found
 
 
 def _encode(
     design: Design, transition: int, frame: pd.DataFrame, cell: IntArray
-) -> tuple[FloatArray, sparse.csr_array, IntArray | None]:
+) -> tuple[FloatArray, IntArray, IntArray | None]:
     spec = design.spec
     if design.is_mixed:
         frame = with_transition(side_by_side((spec.cell_frame, cell), (frame, np.arange(len(cell)))), spec, transition)
-    features, n_linked = np.ascontiguousarray(design.features(frame)), len(design.linked)
-    places = cell[:, None] + spec.n_cells * np.arange(n_linked)
-    linked = sparse.csr_array(
-        (features[:, design.linked].ravel(), places.ravel(), n_linked * np.arange(len(cell) + 1)),
-        (len(cell), n_linked * spec.n_cells),
-    )
-    return features, linked, None if design.frailty is None else design.frailty.codes(frame)
+    return design.features(frame).T, cell, None if design.frailty is None else design.frailty.codes(frame)

@@ -13,7 +13,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
-from scipy import sparse
 
 from pexreduce._runtime.arrays import membership
 from pexreduce._runtime.parts import Parts
@@ -103,9 +102,9 @@ class _Part:
             gained, variance = events.weight * (share - events.share), events.weight * share * (1 - share)
             log_likelihood += events.weight @ (log_total - events.share * log_excess)
             score += rows.summed(gained)
-            lost += rows.cross(sparse.diags_array(variance, format="csr"), rows)
+            lost += rows.cross(variance, rows)
             if rows.level is not None:
                 members = membership(rows.level, len(frailties))
-                cross = rows.summed(membership(rows.level, len(frailties), variance).T)
+                cross = rows.summed_by(rows.level, len(frailties), variance)
                 by_level += np.column_stack([members @ gained, members @ variance, cross])
         return log_likelihood, score, lost, by_level

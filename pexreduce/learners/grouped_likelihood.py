@@ -12,80 +12,90 @@ The last term is the information that the rounding loses (Louis's identity). It 
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import combinations_with_replacement
+from itertools import combinations, combinations_with_replacement, pairwise, product
+from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 from scipy.linalg import LinAlgError, cholesky
 
-from pexreduce._runtime.arrays import membership
+from pexreduce._runtime.arrays import sum_by
 from pexreduce._runtime.parts import Parts
-from pexreduce.core.types import FloatArray
-from pexreduce.learners.base import Task
+from pexreduce._runtime.threads import in_threads
+from pexreduce.core.types import FloatArray, IntArray
 from pexreduce.learners.design_rows import DesignRows, Model, design_rows
 from pexreduce.regression.estimate import LEAST_STAYING, Estimate
 from pexreduce.regression.likelihood import Likelihood
 from pexreduce.regression.newton import maximise_jointly
 from pexreduce.regression.objective import Derivatives, Parameters
+from pexreduce.table.cell_rates import Rates
 from pexreduce.table.cohort import Cohort
 from pexreduce.table.windows import Windows
 
+_BATCH_SPELLS = 30_000
 
-def maximise_grouped(
-    task: Task, likelihoods: Sequence[Likelihood], enough: float = 1e-13
-) -> tuple[list[Estimate], FloatArray, Parts[Cohort]]:
-    """Fit models jointly. Return them, their joint covariance, and the cohorts with the exposure that they expect."""
-    models = [(each.design, each.transitions) for each in likelihoods]
-    others = [each for each in range(len(task.spec.transitions)) if each not in task.transitions]
-    rivals = partial(Windows.loads, rates=task.rivals.rates, transitions=others) if task.rivals else None
-    parts = task.cohorts.map(partial(_Part, models=models, rivals=rivals)).keep()
 
-    def objective(parameters: Sequence[Parameters]) -> Derivatives:
+class GroupedLikelihood:
+    """The joint likelihood of some models, as an `Objective`.
+
+    The Poisson `likelihoods` are those of the `cohorts`. `rivals` has the rates of the transitions that they omit.
+    """
+
+    def __init__(self, cohorts: Parts[Cohort], likelihoods: Sequence[Likelihood], rivals: Rates | None) -> None:
+        self.likelihoods, models = likelihoods, [(each.design, each.transitions) for each in likelihoods]
+        self.parts = cohorts.map(partial(_batches, models=models, rivals=rivals)).keep()
+
+    def __call__(self, parameters: Sequence[Parameters]) -> Derivatives:
+        """Add the windows' terms. In those, frailties follow the columns, and a last column is their diagonal."""
         poisson = Derivatives.joined(
-            [each.derivatives(*own) for each, own in zip(likelihoods, parameters, strict=True)]
+            [each.derivatives(*own) for each, own in zip(self.likelihoods, parameters, strict=True)]
         )
-        sums = parts.gather(partial(_Part.sums, parameters=parameters))
-        return _corrected(poisson, *(np.sum(each, axis=0) for each in zip(*sums, strict=True)))
+        size = len(poisson.score)
+        for lost in (1, 0.9, 0.5, 0):  # with several moves in a step the likelihood need not be concave
+            log_likelihood, score, change = self._sums(parameters, lost)
+            information, cross = poisson.information + change[:size, :-1], poisson.cross + change[size:, :-1]
+            level_score = poisson.level_score + score[size:]
+            level_information = np.maximum(poisson.level_information + change[size:, -1], (-level_score).clip(min=0))
+            profiled = information - cross.T / level_information.clip(min=1e-300) @ cross
+            if _is_semidefinite(profiled, poisson.information.diagonal()):
+                break
+        return replace(
+            poisson,
+            log_likelihoods=poisson.log_likelihoods + log_likelihood / len(parameters),
+            score=poisson.score + score[:size],
+            information=information,
+            level_score=level_score,
+            level_information=level_information,
+            cross=cross,
+            expected=poisson.expected - score[:size],
+            complete=lambda: poisson.information + self._sums(parameters, 0)[2][:size, :-1],
+        )
 
-    totals = [task.totals[:, each.transitions] for each in likelihoods]
-    estimates, joint = maximise_jointly(likelihoods, totals, objective, enough)
-    parameters = [(each.coefficients, each.frailties) for each in estimates]
-    if not task.is_last:
-        shared = sum(parts.gather(lambda part: part.sums(parameters)[0])) / len(estimates)
-        estimates = [
+    def maximise(self, totals: FloatArray, with_shared: bool = True) -> tuple[list[Estimate], FloatArray]:
+        """Return the estimates and their joint covariance. Of rivals, only one reports the windows' log-likelihood."""
+        own = [totals[:, each.transitions] for each in self.likelihoods]
+        estimates, joint = maximise_jointly(self.likelihoods, own, self)
+        shared = 0.0 if with_shared else float(self._sums(_parameters(estimates), 0)[0]) / len(estimates)
+        return [
             replace(
                 each,
                 log_likelihood=each.log_likelihood - shared,
                 marginal_log_likelihood=each.marginal_log_likelihood - shared,
             )
             for each in estimates
-        ]
-    return estimates, joint, parts.map(lambda part: part.windows.expected(part.loads(parameters)[1]))
+        ], joint
+
+    def expected(self, estimates: Sequence[Estimate]) -> Parts[Cohort]:
+        """Return the cohorts with the exposure that these estimates expect."""
+        expected = partial(_Batch.expected, parameters=_parameters(estimates))
+        return self.parts.map(lambda batches: Cohort.joined(in_threads(expected, batches)))
+
+    def _sums(self, parameters: Sequence[Parameters], lost: float) -> list[FloatArray]:
+        parts = self.parts.gather(partial(in_threads, partial(_Batch.sums, parameters=parameters, lost=lost)))
+        return [np.sum(each, axis=0) for each in zip(*(each for part in parts for each in part), strict=True)]
 
 
-def _corrected(
-    poisson: Derivatives, log_likelihood: float, score: FloatArray, gained: FloatArray, missing: FloatArray
-) -> Derivatives:
-    """Add the windows' terms. There the frailties' levels follow the columns, and a last column is their diagonal."""
-    size = len(poisson.score)
-    level_score = poisson.level_score + score[size:]
-    for share in (1, 0.9, 0.5, 0):  # with several moves in a step the likelihood need not be concave
-        change = gained - share * missing
-        information, cross = poisson.information + change[:size, :-1], poisson.cross + change[size:, :-1]
-        level_information = np.maximum(poisson.level_information + change[size:, -1], (-level_score).clip(min=0))
-        profiled = information - cross.T / level_information.clip(min=1e-300) @ cross
-        if _is_semidefinite(profiled, poisson.information.diagonal() + gained.diagonal()[:size]):
-            break
-    return replace(
-        poisson,
-        log_likelihoods=poisson.log_likelihoods + log_likelihood / len(poisson.log_likelihoods),
-        score=poisson.score + score[:size],
-        information=information,
-        level_score=level_score,
-        level_information=level_information,
-        cross=cross,
-        complete=poisson.information + gained[:size, :-1],
-    )
+def _parameters(estimates: Sequence[Estimate]) -> list[Parameters]:
+    return [(each.coefficients, each.frailties) for each in estimates]
 
 
 def _is_semidefinite(matrix: FloatArray, scale: FloatArray) -> bool:
@@ -96,85 +106,130 @@ def _is_semidefinite(matrix: FloatArray, scale: FloatArray) -> bool:
     return True
 
 
-class _Part:
-    """The windows of one part of the data, with the designs' rows there."""
+def _batches(cohort: Cohort, models: list[Model], rivals: Rates | None) -> list["_Batch"]:
+    n_batches = max(round(len(cohort) / _BATCH_SPELLS), 1)
+    cohorts = [cohort] if n_batches == 1 else [*map(cohort.take, cohort.batches(len(cohort) / n_batches))]
+    return in_threads(partial(_Batch, models=models, rivals=rivals), cohorts)
 
-    def __init__(self, cohort: Cohort, models: list[Model], rivals: partial[FloatArray] | None) -> None:
+
+class _Exit(NamedTuple):
+    number: int  # in the batch's rows
+    at: IntArray  # which of those
+    rows: DesignRows
+
+
+class _Meeting(NamedTuple):
+    """The pairs of stays within a path that are in two given states, with the exits of each."""
+
+    pairs: IntArray  # among all pairs of all paths
+    left: list[_Exit]
+    right: list[_Exit]
+
+
+class _Batch:
+    """The windows of some subjects, with the designs' rows there."""
+
+    def __init__(self, cohort: Cohort, models: list[Model], rivals: Rates | None) -> None:
         self.windows = windows = Windows.of(cohort)
-        spec = cohort.spec
-        self.kinds = [np.flatnonzero(windows.state == state) for state in range(len(spec.states))]
-        self.rival_loads = windows.background_loads + (rivals(windows) if rivals else 0)
+        spec, own = cohort.spec, {each for _, transitions in models for each in transitions}
+        others = [each for each in range(len(spec.transitions)) if each not in own]
+        self.rival_loads = windows.background_loads + (windows.loads(rivals, others) if rivals else 0)
+        self.assumed = windows.at_risk - LEAST_STAYING * windows.by_kind([1.0] * len(windows.paths))
+        self.constant = sum(
+            (len(each.kinds) - 1) * each.weight @ np.log(windows.width[each.kinds[0]]) for each in windows.paths
+        )
+
         ends = np.cumsum([0, *(len(design) for design, _ in models)])
         level_ends = ends[-1] + np.cumsum([0, *(len(each.frailty.levels) if each.frailty else 0 for each, _ in models)])
-        self.columns, self.levels = (
-            [slice(*each[k : k + 2]) for k in range(len(models))] for each in (ends, level_ends)
+        kind_ends = np.searchsorted(windows.state, range(len(spec.states) + 1))
+        self.columns, self.levels, self.kinds = (
+            [slice(*pair) for pair in pairwise(each)] for each in (ends, level_ends, kind_ends)
         )
-        covariates = cohort.covariates.iloc[windows.spell]
         self.rows = design_rows(
-            models, lambda state: (covariates.iloc[self.kinds[state]], windows.cell[self.kinds[state]])
+            models,
+            lambda state: (cohort.covariates.iloc[windows.spell[self.kinds[state]]], windows.cell[self.kinds[state]]),
         )
+        self.meetings = self._meetings()
+
+    def _meetings(self) -> list[_Meeting]:
+        windows, found = self.windows, []
+        pairs = [each.kinds[[*stays]] for each in windows.paths for stays in combinations(range(len(each.kinds)), 2)]
+        first, second = np.hstack([np.empty((2, 0), dtype=int), *pairs])
+        both = np.flatnonzero(second >= 0)
+        kinds = np.array([np.minimum(first, second)[both], np.maximum(first, second)[both]])
+        state, cell = windows.state[kinds], windows.cell[kinds]
+        for states in combinations_with_replacement(sorted({rows.state for rows in self.rows}), 2):
+            if len(own := np.flatnonzero((state[0] == states[0]) & (state[1] == states[1]))):
+                own = own[np.lexsort(cell[::-1, own])]
+                left, right = (self._exits(each, kinds[side, own]) for side, each in enumerate(states))
+                found.append(_Meeting(both[own], left, right))
+        return found
+
+    def _exits(self, state: int, kinds: IntArray) -> list[_Exit]:
+        at = kinds - self.kinds[state].start
+        return [_Exit(number, at, rows.take(at)) for number, rows in enumerate(self.rows) if rows.state == state]
 
     def loads(self, parameters: Sequence[Parameters]) -> tuple[list[FloatArray], FloatArray]:
         """Return the rate times the width for each of `rows`, and their sum by kind."""
         by_rows, total = [], self.rival_loads.copy()
         for rows in self.rows:
             (coefficients, frailties), kinds = parameters[rows.model], self.kinds[rows.state]
-            log_rate = rows.times(coefficients) + (0 if rows.level is None else frailties[rows.level])
-            by_rows.append(np.exp(log_rate.clip(max=300)) * self.windows.width[kinds])
+            log_rate = rows.times(coefficients)
+            if rows.level is not None:
+                log_rate += frailties[rows.level]
+            by_rows.append(np.exp(np.minimum(log_rate, 300)) * self.windows.width[kinds])
             total[kinds] += by_rows[-1]
         return by_rows, total
 
-    def sums(self, parameters: Sequence[Parameters]) -> tuple[float, FloatArray, FloatArray, FloatArray]:
-        """Return the windows' log-likelihood and score, and the two terms of their information."""
-        by_rows, z = self.loads(parameters)
-        log_likelihood, excess, covariance = self._moments(z)
-        size, n_columns = self.levels[-1].stop, self.columns[-1].stop
-        score, (gained, missing) = np.zeros(size), np.zeros((2, size, n_columns + 1))
-        for rows, own in zip(self.rows, by_rows, strict=True):
-            expected = excess[self.kinds[rows.state]] * own
-            score[self.columns[rows.model]] -= rows.summed(expected)
-            if rows.level is not None:
-                levels = self.levels[rows.model]
-                score[levels] -= np.bincount(rows.level, expected, levels.stop - levels.start)
-            self._add(gained, rows, sparse.diags_array(expected, format="csr"), rows)
-        blocks = {}
-        for (first, left), (second, right) in combinations_with_replacement(zip(self.rows, by_rows, strict=True), 2):
-            if (states := (first.state, second.state)) not in blocks:
-                blocks[states] = covariance[self.kinds[first.state]][:, self.kinds[second.state]]
-            # The frailties of different models must stay uncoupled, and then so must their columns.
-            if blocks[states].nnz and (first.model == second.model or size == n_columns):
-                weights = blocks[states].copy()
-                weights.data *= left.repeat(np.diff(weights.indptr)) * right[weights.indices]
-                self._add(missing, first, weights, second)
-        return log_likelihood, score, gained, missing
+    def expected(self, parameters: Sequence[Parameters]) -> Cohort:
+        return self.windows.expected(self.loads(parameters)[1])[0]
 
-    def _moments(self, z: FloatArray) -> tuple[float, FloatArray, sparse.csr_array]:
-        """Return the log-likelihood, and by kind the weighted sums of E[u] - u0 and of Cov[u]."""
-        windows, n_kinds = self.windows, len(z)
-        log_likelihood, expected = 0.0, np.zeros(n_kinds + 1)
-        entries = [(np.empty(0), np.empty(0, dtype=int), np.empty(0, dtype=int))]
-        for paths, shares in zip(windows.paths, windows.shares(z), strict=True):
-            moves = (len(paths.kinds) - 1) * np.log(windows.width[paths.kinds[0]])
-            log_likelihood += paths.weight @ (shares.log_integral + moves)
-            for stay, kinds in enumerate(paths.kinds):
-                expected += np.bincount(kinds + 1, paths.weight * (shares.mean[stay] + LEAST_STAYING), n_kinds + 1)
-                log_likelihood -= LEAST_STAYING * paths.weight @ np.append(z, 0)[kinds]
-                for other, values in zip(paths.kinds, shares.covariance[stay], strict=True):
-                    both = (kinds >= 0) & (other >= 0)
-                    entries.append(((values * paths.weight)[both], kinds[both], other[both]))
-        values, rows, columns = map(np.concatenate, zip(*entries, strict=True))
-        covariance = sparse.csr_array((values, (rows, columns)), (n_kinds, n_kinds))
-        return float(log_likelihood + windows.at_risk @ z), expected[1:] - windows.at_risk, covariance
+    def sums(self, parameters: Sequence[Parameters], lost: float) -> tuple[float, FloatArray, FloatArray]:
+        """Return the windows' log-likelihood, score and information, with this share of what the rounding loses."""
+        windows, (loads, z) = self.windows, self.loads(parameters)
+        shares = windows.shares(z)
+        log_likelihood = sum(
+            paths.weight @ each.log_integral for paths, each in zip(windows.paths, shares, strict=True)
+        )
+        excess = windows.by_kind(each.mean for each in shares) - self.assumed
+        variance = lost * windows.by_kind(each.covariance.diagonal().T for each in shares)
+        size = self.levels[-1].stop
+        score, information = np.zeros(size), np.zeros((size, self.columns[-1].stop + 1))
+        for (first, left), (second, right) in combinations_with_replacement(zip(self.rows, loads, strict=True), 2):
+            kinds = self.kinds[first.state]
+            if first is second:
+                expected = excess[kinds] * left
+                score[self.columns[first.model]] -= first.summed(expected)
+                if first.level is not None:
+                    levels = self.levels[first.model]
+                    score[levels] -= sum_by(first.level, expected, levels.stop - levels.start)
+                self._add(information, first, expected - variance[kinds] * left * left, first)
+            elif first.state == second.state:
+                self._add(information, first, -variance[kinds] * left * right, second)
+        if self.meetings:
+            covariance = lost * np.concatenate(
+                [
+                    each.covariance[stays] * paths.weight
+                    for paths, each in zip(windows.paths, shares, strict=True)
+                    for stays in combinations(range(len(paths.kinds)), 2)
+                ]
+            )
+            for meeting in self.meetings:
+                for one, other in product(meeting.left, meeting.right):
+                    weights = covariance[meeting.pairs] * loads[one.number][one.at] * loads[other.number][other.at]
+                    self._add(information, one.rows, -weights, other.rows)
+        return float(log_likelihood + self.constant + self.assumed @ z), score, information
 
-    def _add(self, information: FloatArray, first: DesignRows, weights: sparse.csr_array, second: DesignRows) -> None:
-        """Add ``X_first' weights X_second`` and, for two different rows, its transpose."""
+    def _add(self, information: FloatArray, first: DesignRows, weights: FloatArray, second: DesignRows) -> None:
+        """Add ``X_first' diag(weights) X_second`` and, for two different rows, its transpose."""
+        if first.model != second.model and self.levels[-1].stop > self.columns[-1].stop:
+            return  # the frailties of different models must stay uncoupled, and then so must their columns
         block = first.cross(weights, second)
-        information[self.columns[first.model], self.columns[second.model]] += block
-        if second is not first:
-            information[self.columns[second.model], self.columns[first.model]] += block.T
-        for own, matrix, other in [(first, weights, second), (second, weights.T, first)][: 1 + (second is not first)]:
+        for own, other, values in [(first, second, block), (second, first, block.T)][: 1 + (second is not first)]:
+            information[self.columns[own.model], self.columns[other.model]] += values
             if own.level is not None:
                 levels = self.levels[own.model]
-                by_level = membership(own.level, levels.stop - levels.start) @ matrix
-                information[levels, self.columns[other.model]] += other.summed(by_level.T)
-                information[levels, -1] += by_level.sum(axis=1)
+                information[levels, self.columns[other.model]] += other.summed_by(
+                    own.level, levels.stop - levels.start, weights
+                )
+                information[levels, -1] += sum_by(own.level, weights, levels.stop - levels.start)

@@ -11,10 +11,9 @@ from dataclasses import replace
 from functools import cache, partial
 
 import numpy as np
-from scipy import sparse
 from scipy.linalg import eigh
 
-from pexreduce._runtime.arrays import as_before, membership
+from pexreduce._runtime.arrays import as_before
 from pexreduce._runtime.threads import in_threads, n_cores
 from pexreduce.core.types import FloatArray
 from pexreduce.errors import DataError, listing, warn
@@ -76,7 +75,9 @@ def maximise_at_visits(
         none = np.empty(0)
         shares = np.full(len(models), log_likelihood / len(models))
         cross, exact = np.empty((0, len(score))), observed if with_errors else None
-        return Derivatives(shares, score, information, none, none, cross, expected, float(total), complete, exact)
+        return Derivatives(
+            shares, score, information, none, none, cross, expected, float(total), lambda: complete, exact
+        )
 
     return maximise_jointly(likelihoods, [task.totals[:, each.transitions] for each in likelihoods], objective, enough)
 
@@ -159,8 +160,8 @@ class _Batch:
             if in_full:
                 total += mean.sum()
                 expected[columns] += rows.summed(mean)
-                complete[columns, columns] += rows.cross(sparse.diags_array(mean, format="csr"), rows)
-                by_subject[:, columns] += rows.summed(membership(self.subject[pieces.pair], n_subjects, residuals).T)
+                complete[columns, columns] += rows.cross(mean, rows)
+                by_subject[:, columns] += rows.summed_by(self.subject[pieces.pair], n_subjects, residuals)
         if not in_full:
             return [score]
         by_subject /= np.sqrt(np.bincount(self.subject, cohort.weights) / np.bincount(self.subject))[:, None]

@@ -50,7 +50,7 @@ def measure_fit(cohort: Cohort, source: RateSource) -> Fit:
     if is_recorded:
         windows = Windows.of(wide)
         z = windows.loads(lambda *asked: hold_known(spec, source.rates(*asked)), range(len(spec.transitions)))
-        wide = windows.expected(z)
+        wide = windows.expected(z)[0]
         from_windows = replace(windows, cohort=wide).log_likelihood(z)
     n_cells = spec.n_cells if source.jump_times is None else len(source.jump_times)
     batches = []

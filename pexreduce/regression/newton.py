@@ -145,7 +145,7 @@ class _Search:
     def _use_observed(self, damping: float) -> None:
         """Put the observed information in place of any stand-in for it."""
         if (here := self.here).observed and here.complete is not None:
-            self.here = replace(here, information=here.observed() + damping * here.complete)
+            self.here = replace(here, information=here.observed() + damping * here.complete())
 
     def _poisson(self, parameters: Sequence[Parameters]) -> Derivatives:
         return Derivatives.joined(
@@ -226,7 +226,9 @@ class _Search:
         covariance, directions = split_off_vanished(
             local.precision, at_start.precision, ~self.penalties.is_shrunk, has_boundary
         )
-        complete = None if here.complete is None else here.complete[np.ix_(self.fitted, self.fitted)]
+        complete = (
+            None if here.complete is None or not directions.size else here.complete()[np.ix_(self.fitted, self.fitted)]
+        )
         scale = np.sqrt(at_start.precision.diagonal())
         vanished, certain, rise = map(
             self._widened, sort_vanished(directions, scale, complete, here.expected[self.fitted])

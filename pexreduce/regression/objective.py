@@ -26,7 +26,7 @@ class Derivatives:
     cross: FloatArray  # the information between levels and columns
     expected: FloatArray  # each column summed over the expected events
     total: float  # the expected events
-    complete: FloatArray | None = None  # the information that exact times would have, if these are not
+    complete: Callable[[], FloatArray] | None = None  # the information that exact times would have, if these are not
     observed: Callable[[], FloatArray] | None = None  # the information, if `information` only stands in for it
 
     @classmethod

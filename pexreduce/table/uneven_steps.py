@@ -1,8 +1,8 @@
 """Steps that lie on no common lattice, such as month ends counted in days from origins on any day.
 
 The event times then look exact, and a chance p of leaving would come out as 1 - exp(-p). But a stay that is seen to
-begin lasts a whole number of periods. In any unit, its length is within an eighth of a period of a multiple, which allows
-for short months and business days. A quarter of exact lengths would be so near by chance.
+begin lasts a whole number of periods. In any unit, its length is within an eighth of a period of a multiple, which
+allows for short months and business days. A quarter of exact lengths would be so near by chance.
 """
 
 from typing import NamedTuple
@@ -27,7 +27,7 @@ class _Exits(NamedTuple):
 
     lengths: FloatArray  # of some that end in a move
     times: FloatArray  # of those moves
-    count: int
+    n_exits: int
     exposure: float
 
 
@@ -38,10 +38,10 @@ def check_even_steps(stays: Parts[Stays], lattice: Steps | None, has_durations: 
     """
     parts = stays.gather(_exits_by_state)
     for state in dict.fromkeys(state for part in parts for state in part):
-        lengths, times, counts, exposures = zip(*(part[state] for part in parts if state in part), strict=True)
+        sampled, dated, counts, exposures = zip(*(part[state] for part in parts if state in part), strict=True)
         if sum(counts) < _FEWEST_EXITS:
             continue
-        lengths, times = np.concatenate(lengths), np.concatenate(times)
+        lengths, times = np.concatenate(sampled), np.concatenate(dated)
         # On a common lattice, distinct times are whole periods apart.
         gaps = np.diff(np.unique(times), append=np.inf)
         resolution = lattice.size if lattice else np.quantile(gaps, 0.1, method="lower")

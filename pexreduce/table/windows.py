@@ -9,20 +9,22 @@ recorded data is the Poisson one with any shares u, plus for each path
 where z is each spell's total exit rate times the width. Its score is the Poisson score with the expected shares.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from pexreduce._runtime.arrays import as_before, following, previous, sum_by
+from pexreduce._runtime.arrays import as_before, following, previous, rows_by_group, sum_by
 from pexreduce._runtime.frames import distinct_rows
 from pexreduce.core.simplex import Shares, share_step
 from pexreduce.core.types import BoolArray, FloatArray, IntArray
 from pexreduce.table.cell_rates import Rates, total_rates
 from pexreduce.table.cohort import Cohort
 from pexreduce.table.excess_events import background_of_state, with_excess_events
+
+_SAMPLED = 16  # one window in so many shows whether they are alike
 
 
 def with_windows(cohort: Cohort) -> Cohort:
@@ -56,7 +58,10 @@ class Passages(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Windows:
-    """The spells of a cohort that end in a window. Those of one *kind* have the same rates there."""
+    """The spells of a cohort that end in a window. Those of one *kind* have the same rates there.
+
+    The kinds are in the order of their states, and then of their cells.
+    """
 
     cohort: Cohort
     spell: IntArray  # one of each kind
@@ -74,13 +79,15 @@ class Windows:
         spells, segments = np.flatnonzero(window), cohort.segments
         last = spells if len(cohort.spec.axes) == 1 else np.searchsorted(segments.spell, spells, side="right") - 1
         cell = cohort.spec.cell(segments.last[last], segments.duration_interval[last])
+        place = cohort.state[spells] * cohort.spec.n_cells + cell
         covariates = cohort.covariates if by_covariates else cohort.covariates[[]]
-        keys = {"width ": window[spells], "place ": cell * len(cohort.spec.states) + cohort.state[spells]}
-        kind, first = distinct_rows(covariates.iloc[spells].assign(**keys))
+        kind, first = _kinds(
+            place, covariates if cohort.spec.steps else covariates.assign(**{"width ": window}), spells
+        )
         weight = cohort.weights[spells]
         at_risk = sum_by(kind, weight * spent[spells], len(first))
         leads = np.ones(len(spells), dtype=bool) if cohort.follows is None else ~cohort.follows[spells]
-        paths = _paths(spells, kind, leads, cohort.moved[spells], weight)
+        paths = _paths(spells, kind, leads, cohort.moved[spells], weight, are_distinct=len(first) == len(spells))
         return cls(cohort, spells[first], cell[first], window[spells[first]], at_risk, paths)
 
     @property
@@ -112,22 +119,23 @@ class Windows:
         z = np.append(np.nan_to_num(z).clip(max=1e12), 0)
         return [share_step(z[paths.kinds]) for paths in self.paths]
 
-    def expected(self, z: FloatArray) -> Cohort:
-        """Return the cohort with each spell at risk for its expected share of its window."""
+    def by_kind(self, values: Iterable[FloatArray | float]) -> FloatArray:
+        """Sum, with the paths' weights, values for each stay of each distinct path."""
+        total = np.zeros(len(self.spell) + 1)
+        for paths, own in zip(self.paths, values, strict=True):
+            weighted = np.broadcast_to(own * paths.weight, paths.kinds.shape)
+            total += np.bincount(paths.kinds.ravel() + 1, weighted.ravel(), len(total))
+        return total[1:]
+
+    def expected(self, z: FloatArray) -> tuple[Cohort, float]:
+        """Put each spell at risk for its expected share of its window. Also return how many expected events move."""
         cohort = self.cohort
         if cohort.window is None or cohort.spent is None:
-            return cohort
-        spent = np.append(cohort.spent, 0)
-        for paths, shares in zip(self.paths, self.shares(z), strict=True):
-            spent[paths.spells] = shares.mean.clip(min=1e-6)[:, paths.twin]  # no spell may lose its last cell
-        return cohort.with_spent(spent[:-1])
-
-    def change(self, z: FloatArray) -> float:
-        """Return by how many the expected events of the kinds of window move, if they get their expected shares."""
-        at_risk = np.zeros(len(z) + 1)
-        for paths, shares in zip(self.paths, self.shares(z), strict=True):
-            at_risk += np.bincount(paths.kinds.ravel() + 1, (shares.mean * paths.weight).ravel(), len(at_risk))
-        return float(np.nan_to_num(z) @ np.abs(at_risk[1:] - self.at_risk))
+            return cohort, 0.0
+        spent, means = np.append(cohort.spent, 0), [each.mean for each in self.shares(z)]
+        for paths, mean in zip(self.paths, means, strict=True):
+            spent[paths.spells] = mean.clip(min=1e-6).take(paths.twin, axis=1)  # no spell may lose its last cell
+        return cohort.with_spent(spent[:-1]), float(np.nan_to_num(z) @ np.abs(self.by_kind(means) - self.at_risk))
 
     def log_likelihood(self, z: FloatArray) -> FloatArray:
         """Return what the windows add to the cohort's Poisson log-likelihood, by spell and without its weight."""
@@ -145,23 +153,41 @@ def expected_cohort(cohort: Cohort, rates: Rates) -> Cohort:
     every = range(len(cohort.spec.transitions))
     if not cohort.spec.is_exact:
         windows = Windows.of(with_windows(cohort))
-        cohort = windows.expected(windows.loads(rates, every) + windows.background_loads)
+        cohort = windows.expected(windows.loads(rates, every) + windows.background_loads)[0]
     return with_excess_events(cohort, rates, every)[0]
 
 
-def _paths(spells: IntArray, kind: IntArray, leads: BoolArray, moved: BoolArray, weight: FloatArray) -> list[Passages]:
+def _kinds(place: IntArray, covariates: pd.DataFrame, spells: IntArray) -> tuple[IntArray, IntArray]:
+    """Number the kinds in the order of their places, and return one spell's position for each."""
+    profile, n_profiles = 0 * place, 1
+    if len(covariates.columns):
+        sample = covariates.iloc[spells[::_SAMPLED]]
+        if len(distinct_rows(sample)[1]) > 0.9 * len(sample):  # too few are alike for the search to pay
+            order = np.concatenate(rows_by_group(place))
+            profile[order] = np.arange(len(order))
+            return profile, order
+        profile, first = distinct_rows(covariates.iloc[spells])
+        n_profiles = len(first)
+    kind, distinct = pd.factorize(place * n_profiles + profile, sort=True)
+    first = np.empty(len(distinct), dtype=int)
+    first[kind] = np.arange(len(kind))
+    return kind, first
+
+
+def _paths(
+    spells: IntArray, kind: IntArray, leads: BoolArray, moved: BoolArray, weight: FloatArray, are_distinct: bool
+) -> list[Passages]:
     first, last = np.flatnonzero(leads), np.flatnonzero(following(leads, True))
     sizes = last - first + 1 + moved[last]  # after a last move, the rest of the window is not at risk
-    found = []
+    found, kind, spells = [], np.append(kind, -1), np.append(spells, -1)
     for size in np.flatnonzero(np.bincount(sizes)):
-        own = sizes == size
+        own = np.flatnonzero(sizes == size)
         rows = first[own] + np.arange(size)[:, None]
-        rows[rows > last[own]] = -1
-        kinds = np.append(kind, -1)[rows]
-        twin, distinct = distinct_rows(pd.DataFrame(kinds.T))
-        found.append(
-            Passages(
-                kinds[:, distinct], np.append(spells, -1)[rows], twin, sum_by(twin, weight[rows[0]], len(distinct))
-            )
-        )
+        rows[-1] = np.where(rows[-1] > last[own], -1, rows[-1])
+        kinds = kind[rows]
+        twin: IntArray = np.arange(len(own))
+        if not are_distinct:
+            twin, distinct = distinct_rows(pd.DataFrame(kinds.T, copy=False))
+            kinds = kinds[:, distinct]
+        found.append(Passages(kinds, spells[rows], twin, sum_by(twin, weight[rows[0]], kinds.shape[1])))
     return found

@@ -12,7 +12,9 @@ def log_integral(z):
     return np.log(expm(np.eye(len(z), k=1) - np.diag(z))[0, -1])
 
 
-@pytest.mark.parametrize("z", [[0.3, 0], [1e-3, 2e-3], [0.5, 9], [1, 1], [1, 2, 0], [2, 2, 2, 0.1], [80, 0.5, 3, 0]])
+@pytest.mark.parametrize(
+    "z", [[0.3, 0], [1e-3, 2e-3], [0.5, 9], [1, 1], [1, 2, 0], [2, 2, 2, 0.1], [80, 0.5, 3, 0], [11, 0, 11, 0, 25, 9.9]]
+)
 def test_moments_are_the_derivatives_of_the_log_integral(z):
     z, unit = np.array(z, dtype=float), 1e-3 * np.eye(len(z))
     found = share_step(z[:, None])

@@ -97,6 +97,13 @@ def test_a_state_that_everybody_leaves_has_no_hazard_ratio():
     assert values(model.predict(BOTH).survival([2], start=1, from_state=1)).max() < 1e-8
 
 
+def test_the_chance_of_staying_where_nobody_did_has_the_limit_of_no_events():
+    spells = chain(1000, lambda a, _: np.ceil(a) + 1)
+    n = (spells["to_state"] == 2).sum()
+    found = px.HazardModel(px.GLM("1")).fit(spells).predict().survival([2], start=1, from_state=1, ci=0.95)
+    assert 1 / n < found["upper"].item() < 6 / n
+
+
 @pytest.mark.parametrize("learner", [px.LightGBM(), px.GLM()])
 def test_a_large_heap_among_exact_times(learner):
     times = np.where(np.arange(4000) % 10 < 4, 0, np.random.default_rng(0).exponential(5, 4000))

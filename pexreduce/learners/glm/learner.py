@@ -10,7 +10,7 @@ from pexreduce.errors import DataError, listing
 from pexreduce.learners.base import Learner, Task
 from pexreduce.learners.glm.fitted_glm import FittedGLM
 from pexreduce.learners.glm.prepared_glm import PreparedGLM
-from pexreduce.learners.grouped_likelihood import maximise_grouped
+from pexreduce.learners.grouped_likelihood import GroupedLikelihood
 from pexreduce.learners.visit_likelihood import maximise_at_visits, with_unidentified
 from pexreduce.regression.formula import Term, parse, variables_of
 from pexreduce.regression.newton import maximise
@@ -87,12 +87,16 @@ class GLM(Learner):
             return self.fit_rates(task)
         prepared = self.prepare(task)
         task = prepared.task
+        likelihoods = list(prepared.likelihoods(task.cohorts))
+        has_sandwich = self.cluster or any((task.visits or task.cohorts).gather(lambda part: part.weight is not None))
         if task.visits is None:
-            estimates, joint, cohorts = maximise_grouped(task, list(prepared.likelihoods(task.cohorts)))
-            task = task.with_cohorts(cohorts)
+            grouped = GroupedLikelihood(task.cohorts, likelihoods, task.rival_rates)
+            estimates, joint = grouped.maximise(task.totals, task.is_last)
+            if has_sandwich:
+                task = task.with_cohorts(grouped.expected(estimates))
         else:
-            estimates, joint = maximise_at_visits(task, list(prepared.likelihoods(task.cohorts)))
-            if self.cluster or any(task.visits.gather(lambda part: part.weight is not None)):  # for the sandwich
+            estimates, joint = maximise_at_visits(task, likelihoods)
+            if has_sandwich:
                 task = task.given(FittedGLM(estimates, None, {}, 1.0))[0]
             estimates = list(map(with_unidentified, estimates))
         return replace(prepared, task=task).finish(estimates, self.cluster, joint)
