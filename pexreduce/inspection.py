@@ -160,7 +160,7 @@ class Inspection(ABC):
         if is_panel(spells):
             raise DataError("Visits do not date the moves. Test s(time, by=x) by px.likelihood_ratio_test instead.")
         fits, cohorts = self._glms("test_proportionality()"), self.fitted_.expected_cohorts(spells)
-        return self._joined(proportionality_tests(fit, cohorts) for fit in fits)
+        return self._joined(proportionality_tests(fit, cohorts, self.fitted_.source.rates) for fit in fits)
 
     @any_frame
     def residuals(self, spells: pd.DataFrame, kind: Literal["martingale", "score"] = "martingale") -> pd.DataFrame:

@@ -131,6 +131,8 @@ def test_reports_describe_the_excess():
     wald = wider.set_params(expander__cuts=[0, 3, 6]).fit(spells).summary()["z"].iloc[-1] ** 2
     score = wider.set_params(learner=px.GLM("x + interval")).fit(spells).test_proportionality(spells)["statistic"][0]
     assert_allclose(score, wald, rtol=0.05)
+    with pytest.raises(px.DataError, match="not the spells"):
+        model.test_proportionality(spells[:100])
 
 
 def test_without_any_excess_the_rate_is_the_background():

@@ -108,7 +108,7 @@ def _solve(spanning: FloatArray, spanned: FloatArray, outer_names: list[str], na
 
 
 def _random_effects(fits: Sequence[FittedGLM]) -> dict[tuple[str, str], FloatArray]:
-    found = {}
+    found = dict[tuple[str, str], FloatArray]()
     for estimate in estimates_of(fits):
         design, information = estimate.design, estimate.information.diagonal()
         found |= {(estimate.label, each.name): information[each.columns] for each in design.penalties if each.is_random}

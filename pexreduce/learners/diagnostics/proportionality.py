@@ -20,6 +20,7 @@ from pexreduce.learners.diagnostics.term_tests import TEST_COLUMNS, by_transitio
 from pexreduce.learners.excess import over_background
 from pexreduce.learners.glm.fitted_glm import FittedGLM
 from pexreduce.learners.glm.sandwich import score_variance
+from pexreduce.learners.grouped_likelihood import GroupedLikelihood
 from pexreduce.regression.blocks import Blocks
 from pexreduce.regression.design import Design
 from pexreduce.regression.encoders import Encoder
@@ -27,6 +28,7 @@ from pexreduce.regression.estimability import independent_columns
 from pexreduce.regression.estimate import Estimate
 from pexreduce.regression.formula import Factor, Term, term_name, variables_of
 from pexreduce.regression.likelihood import Likelihood
+from pexreduce.table.cell_rates import Rates
 from pexreduce.table.cohort import Cohort
 from pexreduce.table.totals import cell_totals
 
@@ -45,8 +47,11 @@ class _Trend(Encoder):
         return np.asarray(self.values.to_numpy()[transition, frame["interval"].to_numpy(dtype=int)])[:, None]
 
 
-def proportionality_tests(fit: FittedGLM, cohorts: Parts[Cohort]) -> pd.DataFrame:
-    """Test each term whose effect the formula holds constant, and then all of them together."""
+def proportionality_tests(fit: FittedGLM, cohorts: Parts[Cohort], rates: Rates) -> pd.DataFrame:
+    """Test each term whose effect the formula holds constant, and then all of them together.
+
+    `rates` are those of the whole model, which share the steps of times in steps.
+    """
     spec = fit.estimates[0].design.spec
     weight, size = np.sum(cohorts.gather(lambda cohort: (cohort.weights.sum(), len(cohort))), axis=0)
     if not np.isclose(factor := fit.mean_weight * size / weight, 1):  # the fit scaled small weights up
@@ -58,10 +63,11 @@ def proportionality_tests(fit: FittedGLM, cohorts: Parts[Cohort]) -> pd.DataFram
 
     rows = []
     for number, estimate in enumerate(fit.estimates):
-        if not (spec.background or np.isclose(events[estimate.transitions].sum(), estimate.totals[0], rtol=1e-6)):
+        same = np.isclose([each[estimate.transitions].sum() for each in (events, exposure)], estimate.totals, rtol=1e-6)
+        if not (same[0] or spec.background) or not (same[1] or spec.steps):  # which estimate these two
             raise DataError("These are not the spells that the model was fitted to. Pass those.")
         if terms := _constant_terms(estimate.design):
-            wider, score = _widened(estimate, terms, trend, cohorts)
+            wider, score = _widened(estimate, terms, trend, cohorts, rates)
             meat = None if fit.robust is None else score_variance(cohorts, [wider])
             companions = {term_name(term): wider.design.terms[*term, _TREND] for term in terms}
             companions["global"] = np.concatenate(list(companions.values()))
@@ -92,7 +98,7 @@ def _constant_terms(design: Design) -> list[Term]:
 
 
 def _widened(
-    estimate: Estimate, terms: list[Term], trend: _Trend, cohorts: Parts[Cohort]
+    estimate: Estimate, terms: list[Term], trend: _Trend, cohorts: Parts[Cohort], rates: Rates
 ) -> tuple[Estimate, FloatArray]:
     """Add the companions with coefficients of 0. Return that estimate and its score.
 
@@ -104,13 +110,13 @@ def _widened(
     more = (0, len(design) - len(old))
     coefficients = np.pad(estimate.coefficients, more)
     likelihood = Likelihood(design, cohorts.map(partial(Blocks, design=design)).keep(), estimate.transitions)
-    here = over_background(likelihood, cohorts).derivatives(coefficients, estimate.frailties)
+    likelihood, parameters = over_background(likelihood, cohorts), (coefficients, estimate.frailties)
+    if old.spec.is_exact:
+        here = likelihood.derivatives(*parameters)
+    else:
+        here = GroupedLikelihood(cohorts, [likelihood], rates)([parameters])
     absorbed = here.cross / (here.level_information + estimate.level_prior)[:, None]
     information = here.information - here.cross.T @ absorbed
-    if not old.spec.is_exact:
-        # Times in steps hold less than this Poisson information: about the share that the covariates' own columns keep.
-        own = np.flatnonzero(estimate.fitted & (old.feature != 0) & (information.diagonal()[: len(old)] > 0))
-        information *= np.median(estimate.information.diagonal()[own] / information.diagonal()[own]) if len(own) else 1
     wider = replace(
         estimate,
         design=design,

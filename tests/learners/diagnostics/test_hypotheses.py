@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from scipy import stats
 
@@ -164,6 +165,21 @@ def test_proportionality_agrees_with_cox_zph():
         assert (found["p_value"] < 0.05).tolist() == (expected["p_value"] < 0.05).tolist()
         assert_allclose(found["df"], expected["df"])
         assert_allclose(found["statistic"], expected["statistic"], rtol=0.15, atol=0.15)
+
+
+def test_proportionality_in_steps_is_the_score_test_of_a_complementary_log_log_model():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=500)
+    step = np.ceil(rng.exponential(np.exp(-0.6 * x)))
+    frame = pd.DataFrame({"t": step.clip(max=2), "e": (step <= 2) * 1, "x": x})
+    spells = px.from_competing_risks(frame, time="t", event="e")
+    found = fit("interval + x", spells, [0, 1, 2], step=1).test_proportionality(spells)
+
+    rows, second = np.r_[0:500, np.flatnonzero(step > 1)], np.arange(500 + (step > 1).sum()) >= 500
+    X = np.column_stack([np.ones(len(rows)), second, x[rows], x[rows] * second])
+    y, family = (step[rows] == 1 + second) * 1, sm.families.Binomial(sm.families.links.CLogLog())
+    wider, at = sm.GLM(y, X, family), np.append(sm.GLM(y, X[:, :3], family).fit(tol=1e-12).params, 0)
+    assert_allclose(found["statistic"], wider.score(at) @ np.linalg.solve(-wider.hessian(at), wider.score(at)), 1e-4)
 
 
 def test_proportionality_leaves_out_what_varies_and_needs_the_same_spells():
