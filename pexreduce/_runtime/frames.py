@@ -11,17 +11,25 @@ from pexreduce.errors import DataError, column_hint, listing, require
 
 def distinct_rows(frame: pd.DataFrame) -> tuple[IntArray, IntArray]:
     """Number the distinct rows in order of appearance. Return each row's number, and each number's first row."""
-    number, count = np.zeros(len(frame), dtype=np.int64), 1
+    number, first = np.zeros(len(frame), dtype=np.int64), np.zeros(min(len(frame), 1), dtype=np.int64)
     for _, column in frame.items():
+        if _is_alike_within(column, number, first):
+            continue
         codes, values = pd.factorize(column, use_na_sentinel=False)
-        if len(values) == len(frame):
-            return codes, codes
-        number, distinct = pd.factorize(number * len(values) + codes)
-        if (count := len(distinct)) == len(frame):
-            break
-    first = np.empty(min(count, len(frame)), dtype=np.int64)
-    first[number[::-1]] = np.arange(len(frame))[::-1]
+        number, distinct = (codes, values) if len(first) == 1 else pd.factorize(number * len(values) + codes)
+        if len(distinct) == len(frame):
+            return number, number
+        first = np.empty(len(distinct), dtype=np.int64)
+        first[number[::-1]] = np.arange(len(frame))[::-1]
     return number, first
+
+
+def _is_alike_within(column: pd.Series, group: IntArray, first: IntArray) -> bool:
+    """Tell whether a column of plain numbers divides no group. That is much quicker than to number its values."""
+    if not isinstance(column.dtype, np.dtype) or column.dtype.kind not in "biuf":
+        return False
+    values = column.to_numpy()
+    return all((values[first[group[rows]]] == values[rows]).all() for rows in (slice(100), slice(None)))
 
 
 def sorted_rows(frame: pd.DataFrame) -> IntArray:

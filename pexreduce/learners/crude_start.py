@@ -1,7 +1,7 @@
 """The rates with which a fit begins where times are not exact."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -66,7 +66,7 @@ def _totals_of_entrants(cohort: Cohort) -> FloatArray:
     """Return the events and exposure of those who entered their state within a step: (2, transitions, cells)."""
     if cohort.follows is None or not cohort.follows.any():
         return np.zeros((2, len(cohort.spec.transitions), cohort.spec.n_cells))
-    return cell_totals(cohort.take(cohort.follows))[:, :, 0]
+    return cell_totals(replace(cohort, covariates=cohort.covariates[[]]).take(cohort.follows))[:, :, 0]
 
 
 def _changes_seen(visits: Cohort) -> tuple[float, float]:

@@ -1,7 +1,8 @@
 """Fitting a spec to spells."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from operator import attrgetter
 
 import numpy as np
@@ -22,7 +23,7 @@ from pexreduce.table.layout import Layout
 from pexreduce.table.paths import with_summaries
 from pexreduce.table.recording import Recording, find_recording
 from pexreduce.table.spikes import find_spikes, is_large, lead_in
-from pexreduce.table.tallies import subject_counts, tally
+from pexreduce.table.tallies import Tally, subject_counts, tally
 from pexreduce.table.timing import timed
 
 
@@ -54,9 +55,10 @@ def freeze(stays: Parts[Stays], layout: Layout) -> Spec:
     else:
         transitions = canonical_transitions(layout.transitions)
         states = tuple(states_of(transitions))
-    recording = find_recording(stays, transitions, layout)
+    tallies = cache(partial(tally, stays, transitions))
+    recording = find_recording(stays, transitions, layout, tallies)
     parts = stays.gather(partial(_findings, layout=layout, transitions=transitions, steps=recording.steps))
-    axes = tuple(_axis(clock, stays, transitions, parts, layout, recording) for clock in layout.rules)
+    axes = tuple(_axis(clock, tallies, parts, layout, recording) for clock in layout.rules)
     if (steps := recording.steps) and steps.opening is not None:  # readers put its events in the first half step
         axes = tuple(axis if axis.restarts else replace(axis, earliest=steps.opening + steps.size / 4) for axis in axes)
     covariates = {name: Covariate.merge([part.covariates[name] for part in parts]) for name in parts[0].covariates}
@@ -69,12 +71,7 @@ def freeze(stays: Parts[Stays], layout: Layout) -> Spec:
 
 
 def _axis(
-    clock: str,
-    stays: Parts[Stays],
-    transitions: tuple[Transition, ...],
-    parts: list[_Findings],
-    layout: Layout,
-    recording: Recording,
+    clock: str, tallies: Callable[[str], Tally], parts: list[_Findings], layout: Layout, recording: Recording
 ) -> Axis:
     first, last = min(part.ranges[clock][0] for part in parts), max(part.ranges[clock][1] for part in parts)
     if first >= last:
@@ -88,7 +85,7 @@ def _axis(
     none: FloatArray = np.empty(0)
     spikes = heaps = fixed = none
     if len(events) and (recording.has_ties or (restarts and len(np.unique(snap(events)[0])) + 2 < len(events))):
-        counts = tally(stays, transitions, clock)
+        counts = tallies(clock)
         counts = counts.by_step(lattice) if lattice and recording.in_steps else counts
         typical_count = float(np.median(np.concatenate([part.counts for part in parts]))) or 1.0
         spikes = find_spikes(counts, lattice, (first, last), typical_count)

@@ -5,6 +5,7 @@ matters: if the Aalen-Johansen product of ``I + dA`` and the product of ``expm(d
 mean, differ by more than `MATERIAL`. Here dA holds the Nelson-Aalen increments at one time.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -20,7 +21,7 @@ from pexreduce.core.stays import Stays
 from pexreduce.core.types import BoolArray, FloatArray, Transition
 from pexreduce.errors import DataError, listing
 from pexreduce.table.layout import Layout
-from pexreduce.table.tallies import FEWEST_AT_RISK, MATERIAL, subject_counts, tally
+from pexreduce.table.tallies import FEWEST_AT_RISK, MATERIAL, Tally, subject_counts
 from pexreduce.table.uneven_steps import check_even_steps
 
 _MOST_STEPS = 20_000  # spanned by the bulk of the events
@@ -54,7 +55,9 @@ class Recording:
         return self.lattice if self.in_steps else None
 
 
-def find_recording(stays: Parts[Stays], transitions: tuple[Transition, ...], layout: Layout) -> Recording:
+def find_recording(
+    stays: Parts[Stays], transitions: tuple[Transition, ...], layout: Layout, tallies: Callable[[str], Tally]
+) -> Recording:
     """Follow the user's `step` and `moves`, and let the data decide those that are "auto"."""
     has_ties, is_declared = _has_ties(stays), layout.step not in ("auto", 0)
     lattice = None
@@ -63,7 +66,7 @@ def find_recording(stays: Parts[Stays], transitions: tuple[Transition, ...], lay
         lattice = _declared_lattice(moves, float(layout.step)) if is_declared else _found_lattice(moves)
     if layout.step == "auto":
         check_even_steps(stays, lattice, has_durations="duration" in layout.rules)
-    if lattice and layout.step and (is_declared or layout.moves != "auto" or _matters(stays, transitions, layout)):
+    if lattice and layout.step and (is_declared or layout.moves != "auto" or _matters(tallies, transitions, layout)):
         kind: Any = _moves_in_a_step(stays, lattice) if layout.moves == "auto" else layout.moves
         return Recording(has_ties, replace(lattice, moves=kind, opening=_opening(moves, lattice)), in_steps=True)
     if layout.moves == "one":
@@ -192,9 +195,9 @@ def _opening(moves: _Moves, steps: Steps) -> float | None:
     return float(entry) if moves.count[at_entry].sum() >= enough else None
 
 
-def _matters(stays: Parts[Stays], transitions: tuple[Transition, ...], layout: Layout) -> bool:
+def _matters(tallies: Callable[[str], Tally], transitions: tuple[Transition, ...], layout: Layout) -> bool:
     for clock in dict.fromkeys(["time", *layout.rules]):
-        counts = tally(stays, transitions, clock)
+        counts = tallies(clock)
         increments = counts.increments * (counts.subjects >= FEWEST_AT_RISK)
         if _largest_difference(increments, transitions, restarts=clock == "duration") > MATERIAL:
             return True
@@ -226,9 +229,10 @@ def _moves_in_a_step(stays: Parts[Stays], steps: Steps) -> Moves:
 
 def _by_state(stays: Stays, steps: Steps) -> FloatArray:
     """Count entries, exits in the step of entry, later exits, and whole steps at risk: (4, states)."""
-    start, stop = (steps.count(steps.ceil(each)).round() for each in (stays.start, stays.stop))
-    moved = stays.target >= 0
+    start, stop = (np.ceil(steps.count(each) - steps.slack) for each in (stays.start, stays.stop))
+    moved, weights = stays.target >= 0, stays.weights
     enters = stays.adjoins & previous(moved, False)
-    same_step = moved & (stop == start[latest(enters | ~stays.adjoins)]) & enters[latest(enters | ~stays.adjoins)]
+    opening = latest(enters | ~stays.adjoins)
+    same_step = moved & (stop == start[opening]) & enters[opening]
     columns = (enters, same_step, moved & ~same_step, stop - start)
-    return np.array([np.bincount(stays.source, each * stays.weights, len(stays.states)) for each in columns])
+    return np.array([np.bincount(stays.source, each * weights, len(stays.states)) for each in columns])

@@ -36,8 +36,17 @@ def timed(
     entered = stays.known_entries(transitions) if needs_entries else np.zeros(len(stays))
     if steps is None or not len(stays):
         return stays, Timing(slice(None), stays.start, stays.stop, entered, stays.target)
-    timing = _in_steps(stays, entered, steps, for_table)
+    timing = _as_recorded(stays, entered, steps, for_table) or _in_steps(stays, entered, steps, for_table)
     return stays, timing if needs_entries else replace(timing, entered=np.zeros(len(timing.start)))
+
+
+def _as_recorded(stays: Stays, entered: FloatArray, steps: Steps, for_table: bool) -> Timing | None:
+    """Return the rows as they are, if all times lie on the lattice and no stay begins within a step."""
+    if steps.opening is not None or (steps.moves == "any" and not for_table):
+        return None
+    if all((steps.nearest(each) == each).all() for each in (stays.stop, stays.start, entered)):
+        return Timing(slice(None), stays.start, stays.stop, entered, stays.target)
+    return None
 
 
 def _with_last_states(stays: Stays, transitions: tuple[Transition, ...]) -> Stays:
