@@ -1,8 +1,10 @@
 """Compiling inner loops with numba: on first use, once for each installation."""
 
+import gc
 import inspect
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cached_property, update_wrapper
 from pathlib import Path
 from typing import Any, Generic, ParamSpec, TypeVar
@@ -11,6 +13,18 @@ import numpy as np
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """Pause the garbage collector, which the compiler's many small objects would send through the whole heap."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class compiled(Generic[P, T]):
@@ -34,12 +48,15 @@ class compiled(Generic[P, T]):
         return self._function.__name__
 
     @cached_property
+    @_without_collecting()
     def _for_python(self) -> Any:
         from pexreduce._runtime.dispatchers import for_python
 
         # numba names its cache after the function, and misses changes to callees in other files.
         self._function.__qualname__ = f"{self._function.__name__}_{self._checksum():x}"
-        return for_python(self._function)
+        dispatcher = for_python(self._function)
+        dispatcher.compile = _without_collecting()(dispatcher.compile)
+        return dispatcher
 
     @cached_property
     def _for_callers(self) -> Any:
