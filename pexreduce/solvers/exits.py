@@ -10,7 +10,6 @@ Where cumulative hazards jump, ``S h[e]`` leaves at the end of the piece instead
 """
 
 from math import factorial
-from typing import Literal
 
 import numpy as np
 
@@ -20,11 +19,8 @@ from pexreduce.core.types import FloatArray, IntArray
 # The columns of the table of pieces.
 INTERVAL, DURATION_INTERVAL, BIN, ENDS_AT_CUT = range(4)
 
-# None for subjects who must be taken one at a time. numba then compiles a version without the loops over subjects.
-Together = Literal[True] | None
-
-_SMALL = 0.25  # up to here, the series of phi[4] below reaches rounding error
-_SERIES = tuple(1 / factorial(order) for order in range(13, 3, -1))
+_SMALL = 0.25  # up to here, the series of phi[5] below reaches rounding error
+_SERIES = tuple(1 / factorial(order) for order in range(13, 4, -1))
 
 
 def room_for_pieces(rates: FloatArray, n_bins: int) -> tuple[IntArray, FloatArray]:
@@ -71,84 +67,80 @@ def split_stay(
 
 
 @compiled
-def _phi_of_small(z: float) -> tuple[float, float, float, float, float]:
-    """Use ``phi[m] = 1 / m! - z phi[m + 1]``, which is stable downwards for small z, from the series of phi[4]."""
-    phi4 = 0.0
+def _phi_of_small(z: float) -> tuple[float, float, float, float, float, float]:
+    """Use ``phi[m] = 1 / m! - z phi[m + 1]``, which is stable downwards for small z, from the series of phi[5]."""
+    phi5 = 0.0
     for coefficient in _SERIES:
-        phi4 = coefficient - z * phi4
+        phi5 = coefficient - z * phi5
+    phi4 = 1 / 24 - z * phi5
     phi3 = 1 / 6 - z * phi4
     phi2 = 1 / 2 - z * phi3
     phi1 = 1 - z * phi2
-    return 1 - z * phi1, phi1, phi2, phi3, phi4
+    return 1 - z * phi1, phi1, phi2, phi3, phi4, phi5
 
 
 @compiled
-def phi(z: float) -> tuple[float, float, float, float, float]:
-    """Return phi[0] to phi[4]. For large z the recurrence is stable upwards."""
+def phi(z: float) -> tuple[float, float, float, float, float, float]:
+    """Return phi[0] to phi[5]. For large z the recurrence is stable upwards."""
     if z <= _SMALL:
         return _phi_of_small(z)
     phi0, inverse = np.exp(-z), 1 / z
     phi1 = (1 - phi0) * inverse
     phi2 = (1 - phi1) * inverse
     phi3 = (1 / 2 - phi2) * inverse
-    return phi0, phi1, phi2, phi3, (1 / 6 - phi3) * inverse
+    phi4 = (1 / 6 - phi3) * inverse
+    return phi0, phi1, phi2, phi3, phi4, (1 / 24 - phi4) * inverse
 
 
 @compiled
 def exit_moments(
-    rates: FloatArray,  # (exits, intervals, duration intervals, subjects)
+    exits: IntArray,  # (stays, 2): the first edge out of each, and the one after its last
+    rates: FloatArray,  # (edges, intervals, duration intervals, subjects)
     jumps: bool,
     pieces: IntArray,
     knots: FloatArray,
     ends: FloatArray,
     work: FloatArray,  # (7, subjects)
-    moments: FloatArray,  # (exits, bins or more, up to 4 orders, subjects)
-    together: Together,
+    moments: FloatArray,  # (edges, bins or more, 2 or 4 orders, subjects)
 ) -> None:
-    """Write the integrals of ``(end - u)^m / m!`` against the exits at times u in each bin. Order 0 is their chance."""
-    n = 1 if together is None else rates.shape[3]
-    for s in range(n):
-        work[5, s] = 1.0  # S
-    for edge in range(len(rates)):
-        for bin in range(len(ends)):
-            for order in range(moments.shape[2]):
-                for s in range(n):
-                    moments[edge, bin, order, s] = 0.0
-
-    for piece in range(len(pieces)):
-        i, d, bin = pieces[piece, INTERVAL], pieces[piece, DURATION_INTERVAL], pieces[piece, BIN]
-        width, rest = knots[piece + 1] - knots[piece], ends[bin] - knots[piece + 1]
-        if width <= 0 or (jumps and not pieces[piece, ENDS_AT_CUT]):
-            continue
+    """Add the integrals of ``(end - u)^m / m!`` against the exits at times u in each bin. Order 0 is their chance."""
+    n = rates.shape[3]
+    for stay in range(len(exits)):
+        low, high = exits[stay, 0], exits[stay, 1]
         for s in range(n):
-            work[6, s] = 0.0  # a
-        for edge in range(len(rates)):
-            for s in range(n):
-                work[6, s] += rates[edge, i, d, s]
+            work[5, s], work[6, s] = 1.0, 0.0  # S and a
+        for piece in range(len(pieces)):
+            i, d, bin = pieces[piece, INTERVAL], pieces[piece, DURATION_INTERVAL], pieces[piece, BIN]
+            width, rest = knots[piece + 1] - knots[piece], ends[bin] - knots[piece + 1]
+            if width <= 0 or (jumps and not pieces[piece, ENDS_AT_CUT]):
+                continue
+            size, spread = (1.0, 0.0) if jumps else (width, width)  # a jump has a size, but takes no time
+            for edge in range(low, high):
+                for s in range(n):
+                    work[6, s] += rates[edge, i, d, s]
 
-        # Rows 0 to 4 become the share that stays, and the moments of orders 0 to 3 about the end of the piece.
-        if jumps:
-            for s in range(n):
-                work[0, s] = 1 - work[6, s] if work[6, s] < 1 else 0.0
-                work[1, s], work[2, s], work[3, s], work[4, s] = 1 / width, 0.0, 0.0, 0.0
-        else:
+            # Rows 0 to 4 become the share that stays, and phi[1] to phi[4].
             n_large = 0
             for s in range(n):  # free of branches, and so done for several subjects at once
-                z = work[6, s] * width
+                z = work[6, s] * spread
                 n_large += z > _SMALL
-                work[0, s], work[1, s], work[2, s], work[3, s], work[4, s] = _phi_of_small(z)
+                _, phi1, work[2, s], work[3, s], work[4, s], _ = _phi_of_small(z)
+                stays = 1 - work[6, s] * size * phi1
+                work[0, s], work[1, s] = 0.0 if stays < 0 else stays, phi1
             for s in range(n if n_large else 0):
-                work[0, s], work[1, s], work[2, s], work[3, s], work[4, s] = phi(work[6, s] * width)
+                if work[6, s] * spread > _SMALL:
+                    work[0, s], work[1, s], work[2, s], work[3, s], work[4, s], _ = phi(work[6, s] * spread)
 
-        for s in range(n):  # Taylor's formula moves the moments to the end of the bin
-            scale = work[5, s] * width
-            m0, m1 = scale * work[1, s], scale * width * work[2, s]
-            m2, m3 = scale * width * width * work[3, s], scale * width * width * width * work[4, s]
-            work[1, s], work[2, s] = m0, m1 + rest * m0
-            work[3, s] = m2 + rest * (m1 + rest / 2 * m0)
-            work[4, s] = m3 + rest * (m2 + rest / 2 * (m1 + rest / 3 * m0))
-            work[5, s] *= work[0, s]
-        for edge in range(len(rates)):
-            for order in range(moments.shape[2]):
-                for s in range(n):
-                    moments[edge, bin, order, s] += rates[edge, i, d, s] * work[order + 1, s]
+            for s in range(n):  # Taylor's formula moves the moments from the end of the piece to that of the bin
+                scale = work[5, s] * size
+                m0, m1 = scale * work[1, s], scale * spread * work[2, s]
+                m2, m3 = scale * spread * spread * work[3, s], scale * spread * spread * spread * work[4, s]
+                work[1, s], work[2, s] = m0, m1 + rest * m0
+                work[3, s] = m2 + rest * (m1 + rest / 2 * m0)
+                work[4, s] = m3 + rest * (m2 + rest / 2 * (m1 + rest / 3 * m0))
+                work[5, s], work[6, s] = work[5, s] * work[0, s], 0.0
+            for edge in range(low, high):
+                for m in range(0, moments.shape[2], 2):
+                    for s in range(n):
+                        moments[edge, bin, m, s] += rates[edge, i, d, s] * work[m + 1, s]
+                        moments[edge, bin, m + 1, s] += rates[edge, i, d, s] * work[m + 2, s]

@@ -54,6 +54,11 @@ class Graph:
         """The first edge of each node, followed by the number of edges."""
         return np.searchsorted(self.source, np.arange(len(self.nodes) + 1))
 
+    @cached
+    def exit_ranges(self) -> IntArray:
+        """The first edge of each node with exits, and the one after its last: (nodes with exits, 2)."""
+        return np.stack([self.first_exit[:-1], self.first_exit[1:]], axis=1)[: self.n_transient]
+
     def exits(self, node: int) -> slice:
         """Return the edges that leave a node."""
         return slice(self.first_exit[node], self.first_exit[node + 1])

@@ -1,10 +1,15 @@
 """Making, sorting and searching arrays whose last axis is the subjects or, if they all share it, 1."""
 
 from math import prod
+from typing import TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pexreduce.core.types import FloatArray, IntArray
+
+
+Scalar = TypeVar("Scalar", bound=np.generic)
 
 
 def join(*columns: FloatArray) -> FloatArray:
@@ -37,11 +42,21 @@ def pick(values: FloatArray, index: IntArray) -> FloatArray:
     return picked
 
 
-def subset(values: FloatArray, subjects: IntArray | slice) -> FloatArray:
+def subset(values: NDArray[Scalar], subjects: IntArray | slice) -> NDArray[Scalar]:
     """Select subjects from an array that may be shared."""
     if isinstance(subjects, slice):
         return values if values.shape[-1] == 1 else values[..., subjects]
     return values if values.shape[-1] in (1, len(subjects)) else values.take(subjects, axis=-1)
+
+
+def grouped(values: FloatArray, n_groups: int) -> FloatArray:
+    """Divide the subjects into equal groups, along a new first axis."""
+    return values.reshape(*values.shape[:-1], n_groups, -1).transpose(-2, *range(values.ndim - 1), -1)
+
+
+def ungrouped(values: FloatArray) -> FloatArray:
+    """Undo `grouped`."""
+    return values.transpose(*range(1, values.ndim - 1), 0, -1).reshape(*values.shape[1:-1], -1)
 
 
 def running_sum(steps: FloatArray) -> FloatArray:
@@ -56,9 +71,16 @@ def running_sum(steps: FloatArray) -> FloatArray:
     return total
 
 
-def aligned_zeros(*shape: int) -> FloatArray:
-    """Return zeros that begin on a cache line, where the processor reads and writes whole vectors fastest."""
+def aligned_empty(*shape: int) -> FloatArray:
+    """Return an array that begins on a cache line, where the processor reads and writes whole vectors fastest."""
     size = prod(shape)
-    buffer = np.zeros(size + 8)
+    buffer = np.empty(size + 8)
     first = -buffer.ctypes.data % 64 // 8
     return buffer[first : first + size].reshape(shape)
+
+
+def aligned_zeros(*shape: int) -> FloatArray:
+    """Return zeros that begin on a cache line."""
+    zeros = aligned_empty(*shape)
+    zeros.fill(0)
+    return zeros

@@ -20,6 +20,9 @@ from pexreduce.solvers.schedule import Schedule
 def solve_markov(graph: Graph, schedule: Schedule, times: FloatArray, measure: Measure) -> FloatArray:
     """Return the measure as (roots, nodes or edges, times, subjects)."""
     result = np.empty((len(graph.roots), size_of(graph, measure), len(times), schedule.n_subjects))
+    if not len(graph.source):  # each root keeps its subjects
+        result[:] = np.eye(len(graph.nodes))[graph.roots, : result.shape[1], None, None]
+        return result * times[:, None] if measure == "time" else result
     for subjects, pieces in stiff_apart(graph, schedule, times):
         kept, place = np.unique(pieces.passed, return_inverse=True)
         found = propagate(graph, pieces, graph.roots, kept, measure)

@@ -11,9 +11,18 @@ import numpy as np
 
 from pexreduce._runtime.compiling import compiled
 from pexreduce.core.types import FloatArray, IntArray
-from pexreduce.solvers.exits import Together, exit_moments, room_for_pieces, split_stay
+from pexreduce.solvers.exits import exit_moments, room_for_pieces, split_stay
 from pexreduce.solvers.lattice import ROUNDING, Lattice, chance_per_rate
-from pexreduce.solvers.lookup import aligned_zeros, count_reached, join, pick, running_sum
+from pexreduce.solvers.lookup import (
+    aligned_empty,
+    aligned_zeros,
+    count_reached,
+    grouped,
+    join,
+    pick,
+    running_sum,
+    ungrouped,
+)
 from pexreduce.solvers.proportional_jumps import Followed, are_proportional_jumps, follow
 from pexreduce.solvers.schedule import Schedule
 
@@ -72,33 +81,10 @@ class Sojourn:
         if are_proportional_jumps(self.schedule) and at.shape[1] == 1:
             _, flow, timed_flow = self._through_jumps(at, bool(integrals))
             return [flow, flow * at - timed_flow] if integrals else [flow]
-        moments = self.moments(at, integrals + 1)
+        moments = moments_of_stays(self.schedule, np.array([[0, len(self.schedule.values)]]), at, 2)
         before = running_sum(moments[:, :, 0])
         areas = [moments[:, :, 1] + before * np.diff(at, axis=0, prepend=0)] if integrals else []
         return [before + moments[:, :, 0], *(running_sum(area) + area for area in areas)]
-
-    def moments(self, ends: FloatArray, orders: int) -> FloatArray:
-        """Return `exit_moments` for the bins with these ends: (exits, bins, orders, subjects). Not for steps."""
-        schedule, rates = self.schedule, self.schedule.dense()
-        cuts = schedule.cuts if len(schedule.cuts) else np.empty((0, 1))
-        duration = schedule.duration if len(schedule.duration_cuts) else np.zeros((1, 1))
-        # Subjects whose pieces are the same are followed together.
-        n_groups = max(cuts.shape[1], duration.shape[1], ends.shape[1])
-        size = schedule.n_subjects // n_groups
-        moments = aligned_zeros(n_groups, len(rates), len(ends), orders, size)
-        _follow_groups(
-            rates.reshape(*rates.shape[:3], n_groups, size).transpose(3, 0, 1, 2, 4),
-            schedule.jumps,
-            cuts.T + np.zeros((n_groups, 1)),
-            schedule.duration_cuts.astype(float),
-            duration[0] + np.zeros(n_groups),
-            ends.T + np.zeros((n_groups, 1)),
-            *room_for_pieces(rates, len(ends)),
-            aligned_zeros(7, size),
-            moments,
-            True if n_groups == 1 else None,
-        )
-        return moments.transpose(1, 2, 3, 0, 4).reshape(len(rates), len(ends), orders, schedule.n_subjects)
 
     def _through_jumps(self, at: FloatArray, is_timed: bool) -> Followed:
         source = np.zeros(len(self.schedule.values), dtype=int)
@@ -127,8 +113,33 @@ class Sojourn:
         return knots, values if schedule.risk is None else values * schedule.risk[:, None]
 
 
+def moments_of_stays(schedule: Schedule, exits: IntArray, ends: FloatArray, orders: int) -> FloatArray:
+    """Return `exit_moments` of the stays under way at the start: (edges, bins, orders, subjects). Not for steps."""
+    rates = schedule.dense()
+    cuts = schedule.cuts if len(schedule.cuts) else np.empty((0, 1))
+    duration = schedule.duration if len(schedule.duration_cuts) else np.zeros((1, 1))
+    # Subjects whose pieces are the same are followed together.
+    n_groups = max(cuts.shape[1], duration.shape[1], ends.shape[1])
+    size = schedule.n_subjects // n_groups
+    moments = aligned_zeros(n_groups, len(rates), len(ends), orders, size)
+    _follow_groups(
+        exits,
+        grouped(rates, n_groups),
+        schedule.jumps,
+        cuts.T + np.zeros((n_groups, 1)),
+        schedule.duration_cuts.astype(float),
+        duration[0] + np.zeros(n_groups),
+        ends.T + np.zeros((n_groups, 1)),
+        *room_for_pieces(rates, len(ends)),
+        aligned_empty(7, size),
+        moments,
+    )
+    return ungrouped(moments)
+
+
 @compiled
 def _follow_groups(
+    exits: IntArray,
     rates: FloatArray,
     jumps: bool,
     cuts: FloatArray,
@@ -139,8 +150,7 @@ def _follow_groups(
     knots: FloatArray,
     work: FloatArray,
     moments: FloatArray,
-    together: Together,
 ) -> None:
     for group in range(len(rates)):
         count = split_stay(cuts[group], duration_cuts, 0.0, duration[group], ends[group], pieces, knots)
-        exit_moments(rates[group], jumps, pieces[:count], knots, ends[group], work, moments[group], together)
+        exit_moments(exits, rates[group], jumps, pieces[:count], knots, ends[group], work, moments[group])
