@@ -31,7 +31,7 @@ def bootstrap(
     ----------
     model : HazardModel
         Fitted to `spells`; if it is not fitted yet, the copy is. Estimates stay those of this fit, and the refits
-        keep its cuts and, for boosters, its numbers of rounds.
+        keep its cuts, the knots of ``bs()``, and a booster's numbers of rounds.
     spells : DataFrame
         The training data.
     n : int, default 200
@@ -59,11 +59,7 @@ def bootstrap(
     cohort = local(fitted.cohorts(spells), "bootstrap")
     seeds = np.random.default_rng(random_state).integers(2**63, size=n)
     jobs = n_cores() if n_jobs == -1 else effective_n_jobs(n_jobs)
-    tuned = [
-        replace(each, learner=each.learner.for_refits([fitted.source.fits[k] for k in each.transitions(fitted.spec)]))
-        for each in fitted.plan.assignments
-    ]
-    refit = delayed(with_config(partial(_refit, replace(fitted.plan, assignments=tuned), cohort)))
+    refit = delayed(with_config(partial(_refit, fitted.refit_plan, cohort)))
     with parallel_config(backend="loky", inner_max_num_threads=max(n_cores() // jobs, 1)):
         refits = Parallel(jobs, return_as="generator")(map(refit, seeds))
         model.fitted_ = replace(fitted, refits=list(progress(refits, "Bootstrap", n)))

@@ -35,10 +35,11 @@ from pexreduce.core.counting import RiskSets, is_recurrent, ratio, running_sum
 from pexreduce.core.states import transition_column, transition_label
 from pexreduce.core.stays import Stays
 from pexreduce.core.types import BoolArray, ColumnNames, FloatArray, IntArray
-from pexreduce.errors import DataError, ensure_fits, warn
+from pexreduce.errors import DataError, broken_rule, ensure_fits, warn
 from pexreduce.inference.cohorts import counted_stays, groups_of
 
 _TIES_MATTER = 0.05
+_FEW_GROUPS, _SMALL_GROUP = 10, 10  # more groups than this must have that many subjects on average
 
 
 @any_frame
@@ -84,9 +85,18 @@ def compare_groups(
     if test not in (None, "log-rank", "gray"):
         raise DataError(f"test={test!r} is unknown. Use 'log-rank' or 'gray', or leave it out for both.")
     stays = counted_stays(spells, "compare_groups")
-    groups, layers = groups_of(stays.covariates, by)[1], groups_of(stays.covariates, strata, "strata")[1]
+    (labels, groups), layers = groups_of(stays.covariates, by), groups_of(stays.covariates, strata, "strata")[1]
     if len(groups) < 2:
         raise DataError(f"by={by!r} forms one group, so there is nothing to compare. Name a column that varies.")
+    if (is_missing := stays.covariates[labels.columns].isna().any(axis=1).to_numpy()).any():
+        raise broken_rule(
+            f"by={by!r} is missing", stays.row_ids(is_missing), "Drop these subjects, or name their group."
+        )
+    if len(groups) > max(_FEW_GROUPS, len(stays.ids) / _SMALL_GROUP):
+        raise DataError(
+            f"by={by!r} forms {len(groups):,} groups of {len(stays.ids):,} subjects, too small for a chi-square test. "
+            "Merge them, band a number with pd.qcut, or test re() in a GLM."
+        )
     ensure_fits(
         (stays.target >= 0).sum() * len(groups) ** 2 * 8 * 5,
         f"A comparison of {len(groups):,} groups",

@@ -67,6 +67,16 @@ class FittedModel:
         given = [name for name in spec.given_covariates if name not in spec.history]
         return list(dict.fromkeys([*given, *(spec.lexis.inputs if spec.lexis else ())]))
 
+    @property
+    def refit_plan(self) -> Plan:
+        """The plan for samples of the same subjects, which keeps such choices as knots and numbers of rounds."""
+        fits = self.source.fits
+        tuned = [
+            replace(each, learner=each.learner.for_refits([fits[k] for k in each.transitions(self.spec)]))
+            for each in self.plan.assignments
+        ]
+        return replace(self.plan, assignments=tuned)
+
     def under(self, lookups: Any, background: str) -> "FittedModel":
         """Return the model with other lookups, and with its background added, apart or left out."""
         if background not in ("total", "crude", "net"):

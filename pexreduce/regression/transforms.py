@@ -1,7 +1,7 @@
 """Factors that formulaic evaluates, such as ``np.log(x)``, ``bs(x, df=4)`` or ``C(k)``."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from types import SimpleNamespace
 from typing import Any
@@ -47,6 +47,16 @@ class Transform(Encoder):
                 )
         return transform
 
+    def reaching(self, rows: pd.DataFrame) -> "Transform":
+        """Let each ``bs()`` take the values in these rows too. Beyond its own knots, it is held at the edge."""
+        state = dict(self.state)
+        for call, wider in _evaluate(
+            self.factor, _new_spec(self.factor, False), rows
+        ).model_spec.transform_state.items():
+            if call.startswith("bs("):
+                state[call] = state[call] | {"reach": [wider["lower_bound"], wider["upper_bound"]]}
+        return replace(self, state=state)
+
     @property
     def spans_intercept(self) -> bool:
         """Whether an intercept takes the place of one of its columns."""
@@ -84,12 +94,16 @@ def functions(is_by_cell: bool) -> dict[str, Any]:
         data = values.astype(object) if isinstance(data, np.ndarray) and data.dtype.kind == "U" else data
         return TRANSFORMS["C"](data, *args, **kwargs)
 
-    def held_at_the_edges(*args: Any, _state: Any = None, **kwargs: Any) -> Any:
-        return TRANSFORMS["bs"](*args, **({"extrapolation": "clip"} | kwargs), _state=_state)
+    def b_spline(x: Any, *args: Any, _state: Any = None, **kwargs: Any) -> Any:
+        if is_by_cell:  # a transition can lack exposure in the first or last intervals, and needs a rate there too
+            kwargs = {"extrapolation": "clip"} | kwargs
+        elif "reach" in _state and "extrapolation" not in kwargs:
+            is_reached = (x >= _state["reach"][0]) & (x <= _state["reach"][1])
+            x = np.where(is_reached, np.clip(x, _state["lower_bound"], _state["upper_bound"]), x)
+        return TRANSFORMS["bs"](x, *args, **kwargs, _state=_state)
 
-    own = {"C": stateful_transform(categorical), "pd": SimpleNamespace(cut=pd.cut)}
-    # A transition can lack exposure in the first or last intervals, and its rate is needed there all the same.
-    return {**TRANSFORMS, **own, **({"bs": stateful_transform(held_at_the_edges)} if is_by_cell else {})}
+    own = {"C": stateful_transform(categorical), "bs": stateful_transform(b_spline), "pd": SimpleNamespace(cut=pd.cut)}
+    return {**TRANSFORMS, **own}
 
 
 def _new_spec(factor: Factor, reduced: bool) -> Any:

@@ -72,3 +72,11 @@ def test_groups_that_never_meet_have_no_test():
     found = px.compare_groups(spells, by="g")
     assert found["df"].tolist() == [0]
     assert pd.isna(found["p_value"]).all()
+
+
+def test_groups_must_be_known_and_not_tiny():
+    spells = px.from_competing_risks(px.datasets.load_mgus2()[:200], time="futime", event="death")
+    with pytest.raises(px.DataError, match="qcut"):
+        px.compare_groups(spells, by="age")
+    with pytest.raises(px.DataError, match="missing"):
+        px.compare_groups(spells.assign(sex=spells["sex"][5:]), by="sex")

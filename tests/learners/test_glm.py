@@ -342,6 +342,18 @@ def test_formulas_that_would_mislead(formula, message):
         fit(formula, simulated(50))
 
 
+def test_a_b_spline_takes_every_subject_in_every_state_and_refit():
+    spells = simulated()
+    subjects, ill = spells.groupby("id")[["x"]].first(), spells.query("from_state == 1")["x"]
+    assert subjects["x"].min() < ill.min()
+    model = px.bootstrap(fit("bs(x, df=4)", spells), spells, n=4, n_jobs=1)
+    assert model.predict(subjects).transition_probabilities([1], by=[], ci=0.5).notna().all(axis=None)
+    lowest, edge = (
+        model.predict(pd.DataFrame({"x": [x]})).survival([1], from_state=1) for x in (subjects["x"].min(), ill.min())
+    )
+    assert_allclose(lowest["estimate"], edge["estimate"])
+
+
 def test_new_data_that_would_mislead():
     model = fit("C(k) + bs(x, df=4) + g", simulated().assign(k=lambda d: d["id"] % 3))
     for change, message in [

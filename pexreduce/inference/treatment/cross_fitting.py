@@ -33,7 +33,10 @@ def training_sets(fold: IntArray) -> list[BoolArray]:
 
 
 def cross_fit(model: HazardModel, spells: pd.DataFrame, fold: pd.Series) -> list[FittedModel]:
-    """Return the fit for each fold, where `fold` is indexed by id. All share the cuts and levels of the whole data."""
+    """Return the fit for each fold, where `fold` is indexed by id.
+
+    All share the cuts, levels and numbers of rounds of a fit to the whole data.
+    """
     whole: FittedModel = clone(model).fit(spells).fitted_
     if not fold.any():
         return [whole]
@@ -41,4 +44,4 @@ def cross_fit(model: HazardModel, spells: pd.DataFrame, fold: pd.Series) -> list
         cohort = local(whole.cohorts(spells), "treatment_effect")
         row = fold.index.get_indexer(cohort.ids)[cohort.subject]
         samples = (cohort.take(is_used[row]) for is_used in training_sets(fold.to_numpy()))
-        return [replace(whole, source=whole.plan.fit(whole.spec, LocalParts([sample]))) for sample in samples]
+        return [replace(whole, source=whole.refit_plan.fit(whole.spec, LocalParts([sample]))) for sample in samples]

@@ -1,5 +1,6 @@
 """A formula's design, with its knots, levels and working columns taken from the data."""
 
+from collections.abc import Mapping
 from functools import partial
 
 import numpy as np
@@ -18,12 +19,16 @@ from pexreduce.regression.smooths import Smooth
 from pexreduce.regression.tensors import Margin
 from pexreduce.regression.transforms import Transform
 
+Learned = Mapping[tuple[int, Factor], Transform]  # by transition
 
-def freeze_design(task: Task, transitions: list[int], terms: list[Term], sampled: list[int]) -> Design:
-    """Make the design of some transitions from the rows of the `sampled` ones."""
+
+def freeze_design(
+    task: Task, transitions: list[int], terms: list[Term], sampled: list[int], learned: Learned
+) -> Design:
+    """Make the design of some transitions from the rows of the `sampled` ones. Keep what an earlier fit `learned`."""
     sample = TableSample(task, sampled)
     freeze = partial(_encoder, task=task, transitions=transitions, sample=sample)
-    encoders = {each: freeze(each) for each in _parts(terms)}
+    encoders = {each: learned.get((transitions[0], each)) or freeze(each) for each in _parts(terms)}
     terms = free_of_origins(terms, encoders, sample)
     design = Design(task.spec, transitions, terms, {each: encoders[each] for each in _parts(terms)})
     if all(isinstance(each, Levels | Smooth | Margin) for each in design.encoders.values()):
@@ -55,6 +60,9 @@ def _encoder(factor: Factor, task: Task, transitions: list[int], sample: TableSa
         inner = Transform.of(factor, cell_table(spec, transitions))
     else:
         inner = Transform.of(factor, sample.repeated(factor))
+        others = np.setdiff1d(spec.sources, spec.sources[sample.transitions])
+        if "bs(" in factor.code and len(others) and not factor.is_by_cell:  # those in other states may come here
+            inner = inner.reaching(TableSample(task, list(range(len(spec.transitions)))).distinct(factor)[0])
     if factor.is_offset:
         return Offset(factor.name, inner)
     if factor.kind == "margin":

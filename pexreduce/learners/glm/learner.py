@@ -1,7 +1,9 @@
 """`GLM`: from a formula and a cohort to fitted estimates."""
 
 from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import replace
+from typing import Self
 
 from pexreduce.core.features import select_features
 from pexreduce.core.spec import CLOCK_COLUMNS, TRANSITION_COLUMNS
@@ -9,12 +11,15 @@ from pexreduce.core.types import ColumnNames
 from pexreduce.errors import DataError, listing
 from pexreduce.learners.base import Learner, Task
 from pexreduce.learners.glm.fitted_glm import FittedGLM
+from pexreduce.learners.glm.freeze_design import Learned
 from pexreduce.learners.glm.prepared_glm import PreparedGLM
 from pexreduce.learners.grouped_likelihood import GroupedLikelihood
 from pexreduce.learners.visit_likelihood import maximise_at_visits, with_unidentified
+from pexreduce.prediction.source import RateSource
 from pexreduce.regression.formula import Term, parse, variables_of
 from pexreduce.regression.newton import maximise
 from pexreduce.regression.thresholds import find_thresholds
+from pexreduce.regression.transforms import Transform
 
 
 class GLM(Learner):
@@ -39,6 +44,8 @@ class GLM(Learner):
     1      age           1.0    1.0    1.1
     2  surgery           0.5    0.2    0.9
     """
+
+    _learned: Learned = {}
 
     def __init__(self, formula: str = "s(time)", cluster: bool = False) -> None:
         self.formula = formula
@@ -74,6 +81,19 @@ class GLM(Learner):
         """List the times at which the formula jumps, by clock, within the clocks' ranges if those are known."""
         return find_thresholds(self._terms([name for name in columns if name != "id"]), ranges or {})
 
+    def for_refits(self, fits: Sequence[RateSource]) -> Self:
+        """Keep the knots and levels of ``bs()``, ``C()`` and the like, so that a refit takes every subject."""
+        learner = copy(self)
+        designs = [each.design for fit in fits if isinstance(fit, FittedGLM) for each in fit.estimates]
+        learner._learned = {
+            (transition, factor): encoder
+            for design in designs
+            for transition in design.slices
+            for factor, encoder in design.encoders.items()
+            if isinstance(encoder, Transform)
+        }
+        return learner
+
     def fit_rates(self, task: Task) -> FittedGLM:
         """Fit one model for all transitions if the formula tells them apart, or else one for each."""
         prepared = self.prepare(task)
@@ -105,7 +125,7 @@ class GLM(Learner):
         """Freeze the designs, with their knots and levels."""
         spec = task.spec
         columns = [*spec.transition_frame, *spec.cell_frame, *(name for name in task.features if name != "id")]
-        return PreparedGLM.of(task, parse(self.formula, columns))
+        return PreparedGLM.of(task, parse(self.formula, columns), self._learned)
 
     def _terms(self, columns: Sequence[str]) -> list[Term]:
         return parse(self.formula, [*TRANSITION_COLUMNS, *CLOCK_COLUMNS, *columns])

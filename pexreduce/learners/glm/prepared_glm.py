@@ -13,7 +13,7 @@ from pexreduce.core.types import FloatArray, IntArray
 from pexreduce.learners.base import Task
 from pexreduce.learners.excess import over_background
 from pexreduce.learners.glm.fitted_glm import FittedGLM
-from pexreduce.learners.glm.freeze_design import freeze_design
+from pexreduce.learners.glm.freeze_design import Learned, freeze_design
 from pexreduce.learners.glm.sandwich import sandwich
 from pexreduce.regression.blocks import Blocks
 from pexreduce.regression.design import Design
@@ -36,19 +36,21 @@ class PreparedGLM:
     stacked: bool
 
     @classmethod
-    def of(cls, task: Task, terms: list[Term]) -> "PreparedGLM":
+    def of(cls, task: Task, terms: list[Term], learned: Learned) -> "PreparedGLM":
         """Stack the transitions if the task says so or, by default, if the formula tells them apart."""
         if any(factor.is_penalised for term in terms for factor in term):
             has_fractions = (task.visits or task.cohorts).gather(lambda cohort: bool((cohort.weights % 1).any()))
             task = task.with_whole_weights(are_counts=not any(has_fractions))
         names_transitions = any(name in TRANSITION_COLUMNS for name in variables_of(terms))
         if names_transitions if task.stacked == "auto" else task.stacked:
-            return cls(task, [freeze_design(task, list(task.transitions), terms, list(task.transitions))], True)
+            return cls(
+                task, [freeze_design(task, list(task.transitions), terms, list(task.transitions), learned)], True
+            )
         # Separate models for the exits of one state have the same rows, so they share a design and its blocks.
         sharing: dict[int, list[int]] = {}
         for each in task.transitions:
             sharing.setdefault(each if names_transitions else int(task.spec.sources[each]), []).append(each)
-        return cls(task, [freeze_design(task, each, terms, each[:1]) for each in sharing.values()], False)
+        return cls(task, [freeze_design(task, each, terms, each[:1], learned) for each in sharing.values()], False)
 
     def likelihoods(self, cohorts: Parts[Cohort]) -> Iterator[Likelihood]:
         """Yield the likelihood of each model on these data."""
