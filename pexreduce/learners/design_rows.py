@@ -2,18 +2,38 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from pexreduce._runtime.arrays import as_before, membership, sum_by
+from pexreduce._runtime.arrays import as_before, membership
+from pexreduce._runtime.caching import cached
 from pexreduce._runtime.frames import side_by_side
 from pexreduce.core.types import FloatArray, IntArray
 from pexreduce.regression.blocks import with_transition
 from pexreduce.regression.design import Design
 
 Model = tuple[Design, list[int]]  # a design, and the transitions that share one set of its coefficients
+
+
+class _Runs(NamedTuple):
+    """The rows in the order of a key, and where each of its values begins."""
+
+    order: IntArray | slice
+    starts: IntArray
+    rows: IntArray  # one with each value
+
+    @classmethod
+    def of(cls, key: IntArray) -> "_Runs":
+        order = slice(None) if (key[1:] >= key[:-1]).all() else np.argsort(key)
+        starts = np.flatnonzero(~as_before(key[order]))
+        return cls(order, starts, starts if isinstance(order, slice) else order[starts])
+
+    def sums(self, values: FloatArray) -> FloatArray:
+        """Sum along the last axis, and put the sums along the first."""
+        return np.add.reduceat(values[..., self.order], self.starts, axis=-1).T
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +64,7 @@ class DesignRows:
         """Return ``weights' X``."""
         total: FloatArray = (self.features @ weights) @ self.fixed
         for feature, varying in zip(self.linked, self.varying, strict=True):
-            total += sum_by(self.cell, weights * self.features[feature], len(varying)) @ varying
+            total += self._runs.sums(weights * self.features[feature]) @ varying[self.cell[self._runs.rows]]
         return total
 
     def summed_by(self, group: IntArray, n_groups: int, weights: FloatArray) -> FloatArray:
@@ -61,22 +81,20 @@ class DesignRows:
         total: FloatArray = self.fixed.T @ (self.features @ scaled.T) @ other.fixed
         if not len(self.linked) + len(other.linked):
             return total
-        pair = self.cell * other.varying.shape[1] + other.cell
-        order = slice(None) if (pair[1:] >= pair[:-1]).all() else np.argsort(pair)
-        starts = np.flatnonzero(~as_before(pair[order]))
-
-        def by_pair(values: FloatArray, factor: FloatArray | None) -> FloatArray:
-            return np.add.reduceat((values if factor is None else values * factor)[:, order], starts, axis=1).T
-
-        left, right = (each.varying[:, each.cell[order][starts]] for each in (self, other))
-        sums = [by_pair(scaled, self.features[each] if each else None) for each in self.linked]  # feature 0 is 1
+        runs = self._runs if other.cell is self.cell else _Runs.of(self.cell * other.varying.shape[1] + other.cell)
+        left, right = (each.varying[:, each.cell[runs.rows]] for each in (self, other))
+        sums = [runs.sums(scaled * self.features[each] if each else scaled) for each in self.linked]  # feature 0 is 1
         for own, varying in zip(sums, left, strict=True):
             total += varying.T @ (own @ other.fixed + np.einsum("pl,lpc->pc", own[:, other.linked], right))
         if other.features is not self.features or len(sums) != len(right):
-            sums = [by_pair(self.features, weights * other.features[each]) for each in other.linked]
+            sums = [runs.sums(self.features * (weights * other.features[each])) for each in other.linked]
         for own, varying in zip(sums, right, strict=True):
             total += (own @ self.fixed).T @ varying
         return total
+
+    @cached
+    def _runs(self) -> "_Runs":
+        return _Runs.of(self.cell)
 
     def take(self, rows: IntArray) -> "DesignRows":
         return replace(

@@ -44,9 +44,9 @@ class GroupedLikelihood:
         self.likelihoods, models = likelihoods, [(each.design, each.transitions) for each in likelihoods]
         self.parts = cohorts.map(partial(_batches, models=models, rivals=rivals)).keep()
 
-    def __call__(self, parameters: Sequence[Parameters]) -> Derivatives:
+    def __call__(self, parameters: Sequence[Parameters], known: Derivatives | None = None) -> Derivatives:
         """Add the windows' terms. In those, frailties follow the columns, and a last column is their diagonal."""
-        poisson = Derivatives.joined(
+        poisson = known or Derivatives.joined(
             [each.derivatives(*own) for each, own in zip(self.likelihoods, parameters, strict=True)]
         )
         size = len(poisson.score)
@@ -74,7 +74,7 @@ class GroupedLikelihood:
         """Return the estimates and their joint covariance. Of rivals, only one reports the windows' log-likelihood."""
         own = [totals[:, each.transitions] for each in self.likelihoods]
         estimates, joint = maximise_jointly(self.likelihoods, own, self)
-        shared = 0.0 if with_shared else float(self._sums(_parameters(estimates), 0)[0]) / len(estimates)
+        shared = 0.0 if with_shared else float(self._sums(_parameters(estimates), None)[0]) / len(estimates)
         return [
             replace(
                 each,
@@ -89,7 +89,7 @@ class GroupedLikelihood:
         expected = partial(_Batch.expected, parameters=_parameters(estimates))
         return self.parts.map(lambda batches: Cohort.joined(in_threads(expected, batches)))
 
-    def _sums(self, parameters: Sequence[Parameters], lost: float) -> list[FloatArray]:
+    def _sums(self, parameters: Sequence[Parameters], lost: float | None) -> list[FloatArray]:
         parts = self.parts.gather(partial(in_threads, partial(_Batch.sums, parameters=parameters, lost=lost)))
         return [np.sum(each, axis=0) for each in zip(*(each for part in parts for each in part), strict=True)]
 
@@ -134,10 +134,9 @@ class _Batch:
         spec, own = cohort.spec, {each for _, transitions in models for each in transitions}
         others = [each for each in range(len(spec.transitions)) if each not in own]
         self.rival_loads = windows.background_loads + (windows.loads(rivals, others) if rivals else 0)
-        self.assumed = windows.at_risk - LEAST_STAYING * windows.by_kind([1.0] * len(windows.paths))
-        self.constant = sum(
-            (len(each.kinds) - 1) * each.weight @ np.log(windows.width[each.kinds[0]]) for each in windows.paths
-        )
+        counts = windows.by_kind(np.ones(each.kinds.shape) for each in windows.paths)
+        self.assumed = windows.at_risk - LEAST_STAYING * counts
+        self.constant = sum(each.weight @ own for each, own in zip(windows.paths, windows.log_widths, strict=True))
 
         ends = np.cumsum([0, *(len(design) for design, _ in models)])
         level_ends = ends[-1] + np.cumsum([0, *(len(each.frailty.levels) if each.frailty else 0 for each, _ in models)])
@@ -155,14 +154,13 @@ class _Batch:
         windows, found = self.windows, []
         pairs = [each.kinds[[*stays]] for each in windows.paths for stays in combinations(range(len(each.kinds)), 2)]
         first, second = np.hstack([np.empty((2, 0), dtype=int), *pairs])
-        both = np.flatnonzero(second >= 0)
-        kinds = np.array([np.minimum(first, second)[both], np.maximum(first, second)[both]])
+        kinds = np.array([np.minimum(first, second), np.maximum(first, second)])
         state, cell = windows.state[kinds], windows.cell[kinds]
         for states in combinations_with_replacement(sorted({rows.state for rows in self.rows}), 2):
             if len(own := np.flatnonzero((state[0] == states[0]) & (state[1] == states[1]))):
                 own = own[np.lexsort(cell[::-1, own])]
                 left, right = (self._exits(each, kinds[side, own]) for side, each in enumerate(states))
-                found.append(_Meeting(both[own], left, right))
+                found.append(_Meeting(own, left, right))
         return found
 
     def _exits(self, state: int, kinds: IntArray) -> list[_Exit]:
@@ -184,7 +182,7 @@ class _Batch:
     def expected(self, parameters: Sequence[Parameters]) -> Cohort:
         return self.windows.expected(self.loads(parameters)[1])[0]
 
-    def sums(self, parameters: Sequence[Parameters], lost: float) -> tuple[float, FloatArray, FloatArray]:
+    def sums(self, parameters: Sequence[Parameters], lost: float | None) -> tuple[float, FloatArray, FloatArray]:
         """Return the windows' log-likelihood, score and information, with this share of what the rounding loses."""
         windows, (loads, z) = self.windows, self.loads(parameters)
         shares = windows.shares(z)
@@ -192,20 +190,21 @@ class _Batch:
             paths.weight @ each.log_integral for paths, each in zip(windows.paths, shares, strict=True)
         )
         excess = windows.by_kind(each.mean for each in shares) - self.assumed
-        variance = lost * windows.by_kind(each.covariance.diagonal().T for each in shares)
         size = self.levels[-1].stop
         score, information = np.zeros(size), np.zeros((size, self.columns[-1].stop + 1))
-        for (first, left), (second, right) in combinations_with_replacement(zip(self.rows, loads, strict=True), 2):
-            kinds = self.kinds[first.state]
-            if first is second:
-                expected = excess[kinds] * left
-                score[self.columns[first.model]] -= first.summed(expected)
-                if first.level is not None:
-                    levels = self.levels[first.model]
-                    score[levels] -= sum_by(first.level, expected, levels.stop - levels.start)
-                self._add(information, first, expected - variance[kinds] * left * left, first)
-            elif first.state == second.state:
-                self._add(information, first, -variance[kinds] * left * right, second)
+        expected = [excess[self.kinds[rows.state]] * own for rows, own in zip(self.rows, loads, strict=True)]
+        for rows, own in zip(self.rows, expected, strict=True):
+            score[self.columns[rows.model]] -= rows.summed(own)
+            if rows.level is not None:
+                levels = self.levels[rows.model]
+                score[levels] -= sum_by(rows.level, own, levels.stop - levels.start)
+        if lost is None:
+            return float(log_likelihood + self.constant + self.assumed @ z), score, information
+        variance = lost * windows.by_kind(each.covariance.diagonal().T for each in shares)
+        for (one, first), (other, second) in combinations_with_replacement(enumerate(self.rows), 2):
+            if first.state == second.state:
+                weights = -variance[self.kinds[first.state]] * loads[one] * loads[other]
+                self._add(information, first, weights + expected[one] if one == other else weights, second)
         if self.meetings:
             covariance = lost * np.concatenate(
                 [

@@ -51,7 +51,7 @@ def maximise_at_visits(
         found = (each for part in parts.gather(partial(in_threads, sums)) for each in part)
         return [np.sum(each, axis=0) for each in zip(*found, strict=True)]
 
-    def objective(parameters: Sequence[Parameters]) -> Derivatives:
+    def objective(parameters: Sequence[Parameters], _: Derivatives | None) -> Derivatives:
         nonlocal damping, first
         coefficients = np.concatenate([each for each, _ in parameters])
         score, log_likelihood, total, expected, complete, products = summed(coefficients, in_full=True)

@@ -94,8 +94,8 @@ class _Search:
         self.coefficients = np.concatenate([each.coefficients for each in models])
         self.frailties = np.concatenate([each.frailties for each in models])
         self.prior_centre, self.prior_precision = np.zeros((2, len(self.frailties)))
-        known = [each.derivatives for each in models if each.derivatives and not objective]
-        self.here = Derivatives.joined(known) if len(known) == len(models) else self._evaluate()
+        known = [each.derivatives for each in models if each.derivatives]
+        self.here = self._evaluate(Derivatives.joined(known) if len(known) == len(models) else None)
 
     def run(self, enough: float) -> tuple[list[Estimate], FloatArray]:
         last_gain = rise = np.inf
@@ -147,14 +147,16 @@ class _Search:
         if (here := self.here).observed and here.complete is not None:
             self.here = replace(here, information=here.observed() + damping * here.complete())
 
-    def _poisson(self, parameters: Sequence[Parameters]) -> Derivatives:
-        return Derivatives.joined(
+    def _poisson(self, parameters: Sequence[Parameters], known: Derivatives | None) -> Derivatives:
+        return known or Derivatives.joined(
             [model.likelihood.derivatives(*each) for model, each in zip(self.models, parameters, strict=True)]
         )
 
-    def _evaluate(self) -> Derivatives:
+    def _evaluate(self, known: Derivatives | None = None) -> Derivatives:
         spans = zip(self.columns, self.levels, strict=True)
-        return self.objective([(self.coefficients[columns], self.frailties[levels]) for columns, levels in spans])
+        return self.objective(
+            [(self.coefficients[columns], self.frailties[levels]) for columns, levels in spans], known
+        )
 
     def _approximate(self) -> tuple[Quadratic, FloatArray, FloatArray]:
         """Renew the working prior. Return the quadratic, the score with the frailties eliminated, and theirs."""

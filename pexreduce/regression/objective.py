@@ -46,4 +46,5 @@ class Derivatives:
         )
 
 
-Objective = Callable[[Sequence[Parameters]], Derivatives]
+# At the first point it may also get the derivatives of the Poisson likelihoods, which are known there.
+Objective = Callable[[Sequence[Parameters], Derivatives | None], Derivatives]

@@ -50,10 +50,18 @@ def with_windows(cohort: Cohort) -> Cohort:
 class Passages(NamedTuple):
     """The paths through so many stays, with alike ones merged."""
 
-    kinds: IntArray  # (stays, distinct paths); -1 for a last stay that nothing can end
-    spells: IntArray  # (stays, all paths), likewise
+    kinds: IntArray  # (stays, distinct paths)
+    spells: IntArray  # (stays, all paths)
     twin: IntArray  # the distinct path of each
     weight: FloatArray  # of each distinct path
+    ends_in_move: bool  # after which the rest of the window is not at risk
+
+    def shares(self, z: FloatArray) -> Shares:
+        size = len(self.kinds)
+        loads = np.zeros((size + self.ends_in_move, len(self.weight)))
+        loads[:size] = z[self.kinds]
+        found = share_step(loads)
+        return Shares(found.log_integral, found.mean[:size], found.covariance[:size, :size])
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,35 +124,38 @@ class Windows:
 
     def shares(self, z: FloatArray) -> list[Shares]:
         """Share out the window of each distinct path."""
-        z = np.append(np.nan_to_num(z).clip(max=1e12), 0)
-        return [share_step(z[paths.kinds]) for paths in self.paths]
+        z = np.fmax(np.minimum(z, 1e12), 0)  # an unknown rate counts as 0
+        return [paths.shares(z) for paths in self.paths]
 
-    def by_kind(self, values: Iterable[FloatArray | float]) -> FloatArray:
+    @property
+    def log_widths(self) -> list[FloatArray]:
+        """The moves times the logarithm of the width, for each distinct path."""
+        return [(len(each.kinds) + each.ends_in_move - 1) * np.log(self.width[each.kinds[0]]) for each in self.paths]
+
+    def by_kind(self, values: Iterable[FloatArray]) -> FloatArray:
         """Sum, with the paths' weights, values for each stay of each distinct path."""
-        total = np.zeros(len(self.spell) + 1)
+        total = np.zeros(len(self.spell))
         for paths, own in zip(self.paths, values, strict=True):
-            weighted = np.broadcast_to(own * paths.weight, paths.kinds.shape)
-            total += np.bincount(paths.kinds.ravel() + 1, weighted.ravel(), len(total))
-        return total[1:]
+            np.add.at(total, paths.kinds.ravel(), (own * paths.weight).ravel())
+        return total
 
     def expected(self, z: FloatArray) -> tuple[Cohort, float]:
         """Put each spell at risk for its expected share of its window. Also return how many expected events move."""
         cohort = self.cohort
         if cohort.window is None or cohort.spent is None:
             return cohort, 0.0
-        spent, means = np.append(cohort.spent, 0), [each.mean for each in self.shares(z)]
+        spent, means = cohort.spent.copy(), [each.mean for each in self.shares(z)]
         for paths, mean in zip(self.paths, means, strict=True):
             spent[paths.spells] = mean.clip(min=1e-6).take(paths.twin, axis=1)  # no spell may lose its last cell
-        return cohort.with_spent(spent[:-1]), float(np.nan_to_num(z) @ np.abs(self.by_kind(means) - self.at_risk))
+        return cohort.with_spent(spent), float(np.nan_to_num(z) @ np.abs(self.by_kind(means) - self.at_risk))
 
     def log_likelihood(self, z: FloatArray) -> FloatArray:
         """Return what the windows add to the cohort's Poisson log-likelihood, by spell and without its weight."""
         added, spent = np.zeros(len(self.cohort)), self.cohort.spent
-        for paths, shares in zip(self.paths, self.shares(z), strict=True):
+        for paths, shares, log_width in zip(self.paths, self.shares(z), self.log_widths, strict=True):
             assert spent is not None
-            loads = np.append(z, 0)[paths.kinds[:, paths.twin]] * spent[paths.spells]
-            moves = (len(paths.kinds) - 1) * np.log(self.width[paths.kinds[0]])
-            added[paths.spells[0]] = (shares.log_integral + moves)[paths.twin] + loads.sum(axis=0)
+            loads = z[paths.kinds[:, paths.twin]] * spent[paths.spells]
+            added[paths.spells[0]] = (shares.log_integral + log_width)[paths.twin] + loads.sum(axis=0)
         return added
 
 
@@ -178,16 +189,15 @@ def _paths(
     spells: IntArray, kind: IntArray, leads: BoolArray, moved: BoolArray, weight: FloatArray, are_distinct: bool
 ) -> list[Passages]:
     first, last = np.flatnonzero(leads), np.flatnonzero(following(leads, True))
-    sizes = last - first + 1 + moved[last]  # after a last move, the rest of the window is not at risk
-    found, kind, spells = [], np.append(kind, -1), np.append(spells, -1)
-    for size in np.flatnonzero(np.bincount(sizes)):
-        own = np.flatnonzero(sizes == size)
-        rows = first[own] + np.arange(size)[:, None]
-        rows[-1] = np.where(rows[-1] > last[own], -1, rows[-1])
+    shapes, found = 2 * (last - first + 1) + moved[last], []
+    for shape in np.flatnonzero(np.bincount(shapes)).tolist():
+        size, ends_in_move = divmod(shape, 2)
+        rows = first[shapes == shape] + np.arange(size)[:, None]
         kinds = kind[rows]
-        twin: IntArray = np.arange(len(own))
+        twin: IntArray = np.arange(rows.shape[1])
         if not are_distinct:
             twin, distinct = distinct_rows(pd.DataFrame(kinds.T, copy=False))
             kinds = kinds[:, distinct]
-        found.append(Passages(kinds, spells[rows], twin, sum_by(twin, weight[rows[0]], kinds.shape[1])))
+        weights = sum_by(twin, weight[rows[0]], kinds.shape[1])
+        found.append(Passages(kinds, spells[rows], twin, weights, bool(ends_in_move)))
     return found
