@@ -186,27 +186,27 @@ class Plan:
         known |= self.at_prediction
         features: pd.DataFrame = cast_covariates(profiles.frame, known, profiles.row_ids)
         for each in self.assignments:
-            check_values(
-                features[[name for name in each.features if name in features]],
-                known,
-                profiles.row_ids,
-                each.learner.accepts_missing,
-            )
+            own = [name for name in each.features if name in features]
+            used = features if len(own) == features.shape[1] else features[own]
+            check_values(used, known, profiles.row_ids, each.learner.accepts_missing)
         if spec.lexis:
             features = spec.lexis.with_inputs(features, profiles.frame, profiles.row_ids)
         return profiles.with_features(features)
 
 
 def _check_background(spec: Spec, cohorts: Parts[Cohort]) -> None:
-    """Warn of a background that expects far more events than there are, as one in the wrong unit does."""
+    """Warn of a background that expects far more events than there are, and refuse one in another unit."""
     for transition, name in spec.background.items():
         expected = sum(cohorts.gather(partial(expected_background, transition=transition)))
         observed = np.sum(cohorts.gather(Cohort.event_totals), axis=0)[transition]
+        message = (
+            f"The background {name!r} alone expects {expected:,.4g} events of {spec.labels[transition]}, and there "
+            f"are {observed:,.4g}. An excess cannot be negative. Give rates per unit of the spells' time."
+        )
+        if expected > 10 * (observed + 3):
+            raise DataError(message)
         if expected > 2 * observed:
-            warn(
-                f"The background {name!r} alone expects {expected:,.4g} events of {spec.labels[transition]}, and "
-                f"there are {observed:,.4g}. An excess cannot be negative. Give rates per unit of the spells' time."
-            )
+            warn(message)
 
 
 def _as_learner(learner: Any) -> Learner:

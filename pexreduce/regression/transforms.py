@@ -49,10 +49,8 @@ class Transform(Encoder):
 
     def reaching(self, rows: pd.DataFrame) -> "Transform":
         """Let each ``bs()`` take the values in these rows too. Beyond its own knots, it is held at the edge."""
-        state = dict(self.state)
-        for call, wider in _evaluate(
-            self.factor, _new_spec(self.factor, False), rows
-        ).model_spec.transform_state.items():
+        state, spec = dict(self.state), _evaluate(self.factor, _new_spec(self.factor, False), rows).model_spec
+        for call, wider in spec.transform_state.items():
             if call.startswith("bs("):
                 state[call] = state[call] | {"reach": [wider["lower_bound"], wider["upper_bound"]]}
         return replace(self, state=state)

@@ -152,3 +152,9 @@ def test_bad_backgrounds_are_refused():
         px.HazardModel(px.GLM("1"), background={(0, 1): "w"}).fit(spells)
     with pytest.raises(px.DataError, match="needs a model fitted with"):
         px.HazardModel(px.GLM("1")).fit(spells).predict(background="net")
+
+
+def test_a_background_in_another_unit_is_refused():
+    spells = px.from_competing_risks(patients().assign(population=40.0), time="t", event="dead")
+    with pytest.raises(px.DataError, match="per unit of the spells' time"):
+        px.HazardModel(px.GLM("x"), background={"0->1": "population"}).fit(spells)

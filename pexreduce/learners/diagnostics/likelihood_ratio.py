@@ -31,7 +31,7 @@ from pexreduce.learners.diagnostics.nesting import (
     estimates_of,
     extra_variances,
 )
-from pexreduce.learners.diagnostics.quadratic_forms import WorkingModel, covariate_freedom, random_columns, upper_tail
+from pexreduce.learners.diagnostics.quadratic_forms import WorkingModel, bartlett_factor, random_columns, upper_tail
 from pexreduce.learners.glm.fitted_glm import FittedGLM
 from pexreduce.regression.estimate import Estimate
 
@@ -68,18 +68,13 @@ def _test(small: list[Estimate], large: list[Estimate], within: FloatArray, vari
     statistic = 2 * (sum(map(_log_likelihood, large)) - sum(map(_log_likelihood, small)))
     if variances or any(each.design.penalties for each in (*small, *large)):
         change, weights = _with_penalties(small, large, within, restricted=bool(variances))
-        statistic = (statistic + change) * (1 if variances else _bartlett_factor(small, weights.sum()))
+        statistic = (statistic + change) * (1 if variances else bartlett_factor(small, weights.sum() / 2))
     else:
         ranks = [sum(each.edf - each.freedom.sum() for each in own) for own in (small, large)]  # without any frailty
         weights = np.ones(max(round(ranks[1] - ranks[0]), 0))
     statistic = max(statistic, 0.0) if len(weights) + len(variances) else 0.0
     p_value = _p_value(statistic, weights, variances)
     return pd.Series({"lr_statistic": statistic, "df": weights.sum() + len(variances) / 2, "p_value": p_value})
-
-
-def _bartlett_factor(small: list[Estimate], df: float) -> float:
-    used = sum(covariate_freedom(each) + 1 for each in small) + df / 2
-    return float(max(1 - used / max(sum(each.totals[0] for each in small), 1), 0))
 
 
 def _p_value(statistic: float, weights: FloatArray, variances: list[FloatArray]) -> float:

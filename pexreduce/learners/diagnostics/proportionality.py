@@ -3,6 +3,9 @@
 Each term x gets a companion x g(t), where g is the share of subjects who would have made the transition by time t at
 its crude rates. The test is that the companion's coefficients are 0. It needs the score and the information of the
 wider model at the fit, and no second fit.
+
+With few events for its coefficients the statistic runs high, so its p-value is taken after a Bartlett factor. In steps,
+each of the fit's degrees of freedom also shrinks the binomial variances, and counts again by the chance in a step.
 """
 
 from dataclasses import dataclass, replace
@@ -15,7 +18,7 @@ from pexreduce._runtime.parts import Parts
 from pexreduce.core.spec import CLOCK_COLUMNS
 from pexreduce.core.types import BoolArray, FloatArray
 from pexreduce.errors import DataError
-from pexreduce.learners.diagnostics.quadratic_forms import WorkingModel
+from pexreduce.learners.diagnostics.quadratic_forms import WorkingModel, bartlett_factor
 from pexreduce.learners.diagnostics.term_tests import TEST_COLUMNS, by_transition, small_sample
 from pexreduce.learners.excess import over_background
 from pexreduce.learners.glm.fitted_glm import FittedGLM
@@ -58,7 +61,8 @@ def proportionality_tests(fit: FittedGLM, cohorts: Parts[Cohort], rates: Rates) 
         cohorts = cohorts.map(lambda cohort: replace(cohort, weight=cohort.weights * factor)).keep()
     totals = np.asarray(sum(cohorts.gather(cell_totals)))
     events, exposure = totals.reshape(2, len(spec.transitions), spec.n_intervals, -1).sum(axis=3)
-    hazards = np.divide(events, exposure, out=np.zeros_like(events), where=exposure > 0) * np.diff(spec.cuts)
+    crude = np.divide(events, exposure, out=np.zeros_like(events), where=exposure > 0)
+    hazards, chances = crude * np.diff(spec.cuts), -np.expm1(-crude * (spec.steps.size if spec.steps else 0))
     trend = _Trend(pd.DataFrame(-np.expm1(hazards / 2 - hazards.cumsum(axis=1)), spec.labels))
 
     rows = []
@@ -69,6 +73,11 @@ def proportionality_tests(fit: FittedGLM, cohorts: Parts[Cohort], rates: Rates) 
         if terms := _constant_terms(estimate.design):
             wider, score = _widened(estimate, terms, trend, cohorts, rates)
             meat = None if fit.robust is None else score_variance(cohorts, [wider])
+            correction = small_sample(fit, number)
+            if fit.robust is None:
+                own = estimate.transitions
+                chance = np.sum(events[own] * chances[own]) / max(events[own].sum(), 1)
+                correction = bartlett_factor([estimate], chance * (estimate.edf - estimate.freedom[-1])), np.inf
             companions = {term_name(term): wider.design.terms[*term, _TREND] for term in terms}
             companions["global"] = np.concatenate(list(companions.values()))
             is_companion = np.isin(np.arange(len(score)), companions["global"])
@@ -77,7 +86,7 @@ def proportionality_tests(fit: FittedGLM, cohorts: Parts[Cohort], rates: Rates) 
                     kept = _estimable(wider, tested | ~is_companion)
                     model = WorkingModel.of(replace(wider, fitted=kept), score, meat, kept)
                     hypothesis = np.eye(kept.sum())[:, ~tested[kept]]
-                    rows.append((label, name, *model.test(hypothesis, *small_sample(fit, number))))
+                    rows.append((label, name, *model.test(hypothesis, *correction)))
     return pd.DataFrame(rows, columns=TEST_COLUMNS)
 
 

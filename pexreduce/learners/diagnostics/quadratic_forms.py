@@ -174,6 +174,12 @@ def covariate_freedom(estimate: Estimate) -> float:
     return float(by_column[estimate.design.feature != 0].sum())
 
 
+def bartlett_factor(estimates: Sequence[Estimate], more: float) -> float:
+    """Return the share of the events that are left by the covariates, one level of the baseline, and `more`."""
+    used = sum(covariate_freedom(each) + 1 for each in estimates) + more
+    return float(max(1 - used / max(sum(each.totals[0] for each in estimates), 1), 0))
+
+
 def _curves(design: Design) -> tuple[BoolArray, list[FloatArray]]:
     """Mark the columns that smooths shrink, and return for each smooth the directions whose penalty is 1."""
     matrices: dict[tuple[int, ...], FloatArray] = {}

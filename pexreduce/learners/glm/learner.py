@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import replace
+from types import MappingProxyType
 from typing import Self
 
 from pexreduce.core.features import select_features
@@ -45,7 +46,7 @@ class GLM(Learner):
     2  surgery           0.5    0.2    0.9
     """
 
-    _learned: Learned = {}
+    _learned: Learned = MappingProxyType({})
 
     def __init__(self, formula: str = "s(time)", cluster: bool = False) -> None:
         self.formula = formula
