@@ -122,7 +122,7 @@ def require(module: str, extra: str) -> Any:
 
 def ensure_fits(n_bytes: float, what: str, repair: str) -> None:
     """Refuse, before any work, a result that is larger than the free memory."""
-    if n_bytes <= 2**20:  # small queries are many, and need not wait for files to be read
+    if n_bytes <= 2**23:  # small queries are many, and need not wait for files to be read
         return
     free = min(psutil.virtual_memory().available, container_memory())
     if n_bytes > 0.8 * free:

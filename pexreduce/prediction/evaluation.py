@@ -26,6 +26,7 @@ from pexreduce.prediction.uncertainty import Uncertainty, check_level
 T = TypeVar("T")
 
 BATCH_VALUES = 1_500_000  # rates and results that one batch holds
+_WORTH_THREADS = 250_000  # rates on one clock. With fewer, threads mostly wait for the interpreter lock.
 _MOST_FACTORED = 16_384  # subjects in a batch whose rates stay factored
 _SHRINK = "Ask for fewer times, average with by=, or predict for part of the subjects at a time."
 
@@ -187,15 +188,13 @@ class Evaluation:
     def _each_batch(self, work: Callable[[slice], T], profiles: Profiles, n: int, n_columns: int) -> Iterator[T]:
         n_batches = -(-n // self._batch_size(profiles, n_columns))
         n_values = n * self.predictor.values_per_subject * (1 + self._n_replicates)
-        if n_values > BATCH_VALUES / 10:  # a share for each core
+        if n_values * (10 if len(self.quantity.spec.axes) > 1 else 1) > _WORTH_THREADS:  # a share for each core
             n_batches = min(-(-n_batches // n_cores()) * n_cores(), n)
         bounds = np.linspace(0, n, n_batches + 1).astype(int)
         batches = [slice(first, last) for first, last in pairwise(bounds)]
-        if n_batches == 1 and n_values < BATCH_VALUES / 100:  # too brief for a progress bar
-            yield work(batches[0])
-            return
-        with serial_algebra():
-            yield from progress(in_threads_lazily(work, batches), "Predicting", len(batches))
+        with serial_algebra(n_values > BATCH_VALUES / 100):
+            results = in_threads_lazily(work, batches)
+            yield from progress(results, "Predicting", n_batches) if n_batches > 1 else results
 
     def _distinct(self, profiles: Profiles) -> tuple[IntArray, IntArray]:
         """Find the subjects who must get the same answer, so that it is computed once."""

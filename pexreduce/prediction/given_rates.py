@@ -10,7 +10,7 @@ import pandas as pd
 from pexreduce._runtime.arrays import rows_by_group
 from pexreduce._runtime.frames import as_floats, distinct_rows, sorted_rows, values_of
 from pexreduce._runtime.parts import LocalParts, Parts
-from pexreduce.core.spec import Spec
+from pexreduce.core.spec import CLOCK_COLUMNS, Spec
 from pexreduce.core.states import canonical_state
 from pexreduce.core.types import BoolArray, FloatArray, IntArray
 from pexreduce.errors import DataError, broken_rule, column_hint, listing
@@ -51,12 +51,13 @@ def read_grid(spec: Spec, grid: pd.DataFrame, is_split: bool = False) -> tuple[S
 
     In a grid that `is_split` by scales or lookups, each piece of a subject's time has only the cells that it reaches.
     """
-    numbers = [*list(spec.cell_frame)[: len(spec.axes)], *(("start", "stop") if is_split else ())]
+    numbers = [*CLOCK_COLUMNS[: len(spec.axes)], *(("start", "stop") if is_split else ())]
     if absent := [name for name in ("id", "transition", *numbers, *spec.history, "rate") if name not in grid]:
         raise DataError(f"The grid lacks {listing(absent)}. {_REBUILD} {column_hint(absent, grid.columns)}")
     if "event" in grid or grid.empty:
         raise DataError(f"This is a table, or empty, and not a grid. {_REBUILD}")
-    rate = as_floats(pd.to_numeric(grid["rate"], errors="coerce"))
+    given = grid["rate"]
+    rate = as_floats(given if given.dtype.kind == "f" else pd.to_numeric(given, errors="coerce"))
     if not (rate.min() >= 0 and rate.max() < np.inf):
         bad = ~((rate >= 0) & (rate < np.inf))
         rule = f"Rates must be finite and 0 or more, not {listing(rate[bad])}"
@@ -69,25 +70,26 @@ def read_grid(spec: Spec, grid: pd.DataFrame, is_split: bool = False) -> tuple[S
         named = [(each.transition, *map(canonical_state, each.values)) for each in slots]
         found = [(slot[row], *(canonical_state(grid[name].iloc[row]) for name in spec.history)) for row in first]
         slot = np.array([named.index(each) if each in named else -1 for each in found])[combination]
-    place, is_known = slot.astype(np.int64), slot.min() >= 0
+    n_places = len(slots) * spec.n_cells
+    place, is_known = slot.astype(np.min_scalar_type(n_places)), slot.min() >= 0
     for name, axis in zip(numbers, spec.axes, strict=False):
         interval = _positions(grid[name], range(axis.n_intervals))
         place *= axis.n_intervals
-        place += interval
+        place += interval.astype(place.dtype)
         is_known &= interval.min() >= 0
     if not is_known:
         raise DataError(f"The grid has transitions, intervals or summaries that this expander lacks. {_REBUILD}")
 
-    keys = ["id", "start"] if "start" in grid and "stop" in grid else ["id"]
+    keys = {name: values_of(grid[name]) for name in (["id", "start"] if "start" in grid and "stop" in grid else ["id"])}
 
     def wanted(rows: IntArray) -> BoolArray | bool:
         ends = (as_floats(grid[name].iloc[rows]) for name in ("start", "stop"))
         return np.tile(cells_within(spec, *ends), len(slots)) if is_split else True
 
-    values, first = _arrange(grid[keys], place, rate, len(slots) * spec.n_cells, wanted)
+    values, first = _arrange(keys, place, rate, n_places, wanted)
     derived = (*OWN_COLUMNS, *spec.history, *(spec.lexis.columns if spec.lexis else ()), "rate")
     own = [name for name in grid if name in (*keys, "stop") or name not in derived]
-    order = sorted_rows(pd.DataFrame({name: values_of(grid[name]).take(first) for name in keys}, copy=False))
+    order = sorted_rows(pd.DataFrame({name: key.take(first) for name, key in keys.items()}, copy=False))
     # Profiles sorts paths by id and start too, so its rows keep this order.
     profiles = Profiles.of(pd.DataFrame({name: values_of(grid[name]).take(first[order]) for name in own}, copy=False))
     source = GivenRates(slots, _as_rates(spec, slots, values.reshape(len(first), len(slots), spec.n_cells)))
@@ -119,22 +121,24 @@ def _as_rates(spec: Spec, slots: list[Slot], values: FloatArray) -> FloatArray:
 
 
 def _arrange(
-    keys: pd.DataFrame,
+    keys: dict[str, Any],
     place: IntArray,
     rate: FloatArray,
     per_profile: int,
     wanted: Callable[[IntArray], BoolArray | bool],
 ) -> tuple[FloatArray, IntArray]:
     """Order the rates by profile and place. Return them, with one row of the grid for each profile."""
-    if len(place) % per_profile == 0 and (place.reshape(-1, per_profile) == np.arange(per_profile)).all():
-        blocks = (np.asarray(values_of(column)).reshape(-1, per_profile) for _, column in keys.items())
+    in_order = np.arange(per_profile, dtype=place.dtype)
+    if len(place) % per_profile == 0 and (place.reshape(-1, per_profile) == in_order).all():
+        blocks = [np.asarray(key).reshape(-1, per_profile) for key in keys.values()]
         is_as_built = all((block == block[:, :1]).all() for block in blocks)
-        if is_as_built and not keys.iloc[::per_profile].duplicated().any():
+        heads = [block[:, 0] for block in blocks]
+        if is_as_built and (pd.Index(heads[0]).is_unique or pd.MultiIndex.from_arrays(heads).is_unique):
             return rate.copy(), np.arange(0, len(place), per_profile)
-    profile, first = distinct_rows(keys)
+    profile, first = distinct_rows(pd.DataFrame(keys, copy=False))
     flat = profile * per_profile + place
     if (wrong := np.bincount(flat, minlength=len(first) * per_profile).reshape(len(first), -1) != wanted(first)).any():
-        ids = keys["id"].iloc[first[np.nonzero(wrong)[0]]]
+        ids = keys["id"].take(first[np.nonzero(wrong)[0]])
         raise broken_rule("Rows of the grid are missing or repeated", ids, _REBUILD)
     values = np.full(len(first) * per_profile, np.nan)
     values[flat] = rate

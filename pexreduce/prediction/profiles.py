@@ -46,7 +46,7 @@ class Profiles:
         if ids.hasnans:
             raise DataError(f"The id is missing in row {listing(newdata.index[ids.isna()])} of newdata. Fill it in.")
         if ids.is_unique:
-            return cls(ids, frame, frame.iloc[:, :0])
+            return cls(ids, frame, _no_features(frame))
         if "start" not in frame or "stop" not in frame:
             repair = "Keep one row a subject (or reset the index), or add start and stop columns for a covariate path."
             raise broken_rule("Ids are repeated in newdata", ids[ids.duplicated(keep=False)], repair)
@@ -68,7 +68,7 @@ class Profiles:
             rule = "Rows of a covariate path overlap or have no length"
             raise broken_rule(rule, distinct[subject[overlaps]], "Correct their start and stop.")
         frame = frame.iloc[order].reset_index(drop=True)
-        return cls(distinct, frame, frame.iloc[:, :0], subject, start, stop)
+        return cls(distinct, frame, _no_features(frame), subject, start, stop)
 
     def with_features(self, features: pd.DataFrame) -> "Profiles":
         """Attach the features of each row."""
@@ -143,3 +143,7 @@ class Profiles:
         last = np.broadcast_to(end, len(self))[self.subject]
         covered = np.bincount(self.subject, self.stop.clip(start, last) - self.start.clip(start, last), len(self))
         return covered < (end - start) * (1 - 1e-9)
+
+
+def _no_features(frame: pd.DataFrame) -> pd.DataFrame:
+    return pd.DataFrame(np.empty((len(frame), 0)))

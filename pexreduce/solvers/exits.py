@@ -19,6 +19,8 @@ from pexreduce.core.types import FloatArray, IntArray
 # The columns of the table of pieces.
 INTERVAL, DURATION_INTERVAL, BIN, ENDS_AT_CUT = range(4)
 
+_Four = tuple[float, float, float, float]
+
 _SMALL = 0.25  # up to here, the series of phi[5] below reaches rounding error
 _SERIES = tuple(1 / factorial(order) for order in range(13, 4, -1))
 
@@ -41,7 +43,7 @@ def split_stay(
 ) -> int:
     """Split the time from `entry`, when the stay has lasted `duration`, at the cuts and at the sorted `ends` of bins.
 
-    Piece p runs from ``knots[p]`` to ``knots[p + 1]``, and each bin has one at least. Returns their number.
+    Piece p runs from ``knots[p]`` to ``knots[p + 1]``, and is never empty. Returns their number.
     """
     interval = duration_interval = bin = count = 0
     knots[0] = entry
@@ -52,11 +54,12 @@ def split_stay(
             duration_cut = entry + (duration_cuts[duration_interval] - duration)
         first_cut = cut if cut <= duration_cut else duration_cut
         ends_at_cut = first_cut <= ends[bin]
-        if not ends_at_cut or first_cut > knots[count]:
+        end = first_cut if ends_at_cut else ends[bin]
+        if end > knots[count]:
             pieces[count, INTERVAL], pieces[count, DURATION_INTERVAL] = interval, duration_interval
             pieces[count, BIN], pieces[count, ENDS_AT_CUT] = bin, ends_at_cut
             count += 1
-            knots[count] = first_cut if ends_at_cut else ends[bin]
+            knots[count] = end
         if not ends_at_cut:
             bin += 1
         elif cut <= duration_cut:
@@ -93,6 +96,14 @@ def phi(z: float) -> tuple[float, float, float, float, float, float]:
 
 
 @compiled
+def about_end(scale: float, factors: _Four, width: float, rest: float) -> _Four:
+    """Move moments about the end of a piece, ``scale factors[m] width^m``, to the time `rest` later (Taylor)."""
+    m0, m1 = scale * factors[0], scale * factors[1] * width
+    m2, m3 = scale * factors[2] * width * width, scale * factors[3] * width * width * width
+    return m0, m1 + rest * m0, m2 + rest * (m1 + rest / 2 * m0), m3 + rest * (m2 + rest / 2 * (m1 + rest / 3 * m0))
+
+
+@compiled
 def exit_moments(
     exits: IntArray,  # (stays, 2): the first edge out of each, and the one after its last
     rates: FloatArray,  # (edges, intervals, duration intervals, subjects)
@@ -101,7 +112,7 @@ def exit_moments(
     knots: FloatArray,
     ends: FloatArray,
     work: FloatArray,  # (7, subjects)
-    moments: FloatArray,  # (edges, bins or more, 2 or 4 orders, subjects)
+    moments: FloatArray,  # (edges, bins or more, up to 4 orders, subjects)
 ) -> None:
     """Add the integrals of ``(end - u)^m / m!`` against the exits at times u in each bin. Order 0 is their chance."""
     n = rates.shape[3]
@@ -112,7 +123,7 @@ def exit_moments(
         for piece in range(len(pieces)):
             i, d, bin = pieces[piece, INTERVAL], pieces[piece, DURATION_INTERVAL], pieces[piece, BIN]
             width, rest = knots[piece + 1] - knots[piece], ends[bin] - knots[piece + 1]
-            if width <= 0 or (jumps and not pieces[piece, ENDS_AT_CUT]):
+            if jumps and not pieces[piece, ENDS_AT_CUT]:
                 continue
             size, spread = (1.0, 0.0) if jumps else (width, width)  # a jump has a size, but takes no time
             for edge in range(low, high):
@@ -131,16 +142,11 @@ def exit_moments(
                 if work[6, s] * spread > _SMALL:
                     work[0, s], work[1, s], work[2, s], work[3, s], work[4, s], _ = phi(work[6, s] * spread)
 
-            for s in range(n):  # Taylor's formula moves the moments from the end of the piece to that of the bin
-                scale = work[5, s] * size
-                m0, m1 = scale * work[1, s], scale * spread * work[2, s]
-                m2, m3 = scale * spread * spread * work[3, s], scale * spread * spread * spread * work[4, s]
-                work[1, s], work[2, s] = m0, m1 + rest * m0
-                work[3, s] = m2 + rest * (m1 + rest / 2 * m0)
-                work[4, s] = m3 + rest * (m2 + rest / 2 * (m1 + rest / 3 * m0))
+            for s in range(n):
+                factors = (work[1, s], work[2, s], work[3, s], work[4, s])
+                work[1, s], work[2, s], work[3, s], work[4, s] = about_end(work[5, s] * size, factors, spread, rest)
                 work[5, s], work[6, s] = work[5, s] * work[0, s], 0.0
             for edge in range(low, high):
-                for m in range(0, moments.shape[2], 2):
+                for order in range(moments.shape[2]):
                     for s in range(n):
-                        moments[edge, bin, m, s] += rates[edge, i, d, s] * work[m + 1, s]
-                        moments[edge, bin, m + 1, s] += rates[edge, i, d, s] * work[m + 2, s]
+                        moments[edge, bin, order, s] += rates[edge, i, d, s] * work[order + 1, s]

@@ -211,10 +211,10 @@ def _march(
                 i, j, ahead = 2 * source[edge], 2 * target[edge], flows[group, root, edge, cell:]
                 if not backwards:  # where these entries leave again
                     for lag in range(len(ahead)):
-                        for s in range(n):
-                            mass, tilt = y[i, s], y[i + 1, s]
-                            ahead[lag, 0, s] += kernel[edge, lag, 0, s] * mass + kernel[edge, lag, 2, s] * tilt
-                            ahead[lag, 1, s] += kernel[edge, lag, 1, s] * mass + kernel[edge, lag, 3, s] * tilt
+                        for b in range(ahead.shape[1]):
+                            for s in range(n):
+                                of_mass, of_tilt = kernel[edge, lag, b, s], kernel[edge, lag, 2 + b, s]
+                                ahead[lag, b, s] += of_mass * y[i, s] + of_tilt * y[i + 1, s]
                 elif j < size:
                     for b in range(ahead.shape[1]):
                         for s in range(n):

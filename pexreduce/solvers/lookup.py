@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from pexreduce.core.types import FloatArray, IntArray
 
-
 Scalar = TypeVar("Scalar", bound=np.generic)
 
 

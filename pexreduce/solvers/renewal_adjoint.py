@@ -7,13 +7,13 @@ e to j at u is then worth ``w[e](u) = c[e](u) + U[j](u)``. With G as in `renewal
 
 On a mesh, these are the transposed equations of `galerkin`. Given w, a rate matters only through the stays that it
 applies to: the first, and those that begin later. Each is worth a weighted sum of its `exit_moments`. Take a piece of a
-stay, of width v and with rates h. Let M[m] be the moments over it for a rate of 1, R the time from its start to the end
-of its bin, and W the worth of all later pieces. The derivative by h[e] is
+stay, of width v and with rates h. Let M[m] be its moments for a rate of 1, N[m] how fast these fall with the total
+rate, and W the worth of all later pieces. The derivative by h[e] is
 
-    sum over m of (weight[e, m] M[m] - sum over k of h[k] weight[k, m] N[m]) - v W,
+    sum over m of (weight[e, m] M[m] - sum over k of h[k] weight[k, m] N[m]) - v W.
 
-where ``N[m] = R M[m] - (m + 1) M[m + 1]`` is how fast M[m] falls with the total rate. The gradient sums this over all
-pieces of all stays. It is exact for the solution on the mesh, which `renewal` chooses.
+N follows from ``phi[m]' = m phi[m + 1] - phi[m]``. The gradient sums this over all pieces of all stays. It is exact for
+the solution on the mesh, which `renewal` chooses.
 """
 
 from dataclasses import replace
@@ -23,7 +23,7 @@ import numpy as np
 
 from pexreduce._runtime.compiling import compiled
 from pexreduce.core.types import BoolArray, FloatArray, IntArray
-from pexreduce.solvers.exits import BIN, DURATION_INTERVAL, INTERVAL, phi, room_for_pieces, split_stay
+from pexreduce.solvers.exits import BIN, DURATION_INTERVAL, INTERVAL, about_end, phi, room_for_pieces, split_stay
 from pexreduce.solvers.galerkin import Galerkin, reading_weights
 from pexreduce.solvers.graph import Graph
 from pexreduce.solvers.kernels import kernel_weights
@@ -89,7 +89,7 @@ def _add_later_moves(found: FloatArray, system: Galerkin, functional: Functional
     flow, area = (reading_weights(mesh, functional.time, integrated)[:, :, None] for integrated in (False, True))
     payments = level * flow + slope * area
     # Subjects come first and outputs last: (subjects, edges, cells, 2, outputs).
-    worth = np.ascontiguousarray(ungrouped(system.backwards(payments)).transpose(4, 1, 2, 3, 0))
+    worth: FloatArray = np.ascontiguousarray(ungrouped(system.backwards(payments)).transpose(4, 1, 2, 3, 0))
     entering = worth - payments.transpose(0, 2, 3, 4, 1)
     if not counts.all():
         worth, entering = (each * counts.T[:, None, None, None] for each in (worth, entering))
@@ -155,7 +155,7 @@ def _add(
         weights,
         pieces,
         knots,
-        np.empty((len(pieces), 8)),
+        np.empty((len(pieces), 2, 4)),
         np.empty((2, len(functional))),
         found,
     )
@@ -177,7 +177,7 @@ def _back_through_stays(
     weights: FloatArray,
     pieces: IntArray,
     knots: FloatArray,
-    moments: FloatArray,  # (pieces, 8): M and N, times the stays that reach each piece
+    moments: FloatArray,  # (pieces, 2, 4): M and N, times the stays that reach each piece
     work: FloatArray,
     found: FloatArray,
 ) -> None:
@@ -196,14 +196,11 @@ def _back_through_stays(
                 for edge in range(low, high):
                     total += rates[s, pieces[piece, INTERVAL], pieces[piece, DURATION_INTERVAL], edge]
                 outlast, phi1, phi2, phi3, phi4, phi5 = phi(total * v)
-                for half in range(2):  # about the end of the piece, and then by Taylor's formula about that of the bin
-                    scale = reaching * v * (v if half else 1.0)
-                    m0, m1 = (phi1 - phi2, phi2 - 2 * phi3) if half else (phi1, phi2)
-                    m2, m3 = (phi3 - 3 * phi4, phi4 - 4 * phi5) if half else (phi3, phi4)
-                    m1, m2, m3 = v * m1, v * v * m2, v * v * v * m3
-                    moments[piece, 4 * half], moments[piece, 4 * half + 1] = scale * m0, scale * (m1 + rest * m0)
-                    moments[piece, 4 * half + 2] = scale * (m2 + rest * (m1 + rest / 2 * m0))
-                    moments[piece, 4 * half + 3] = scale * (m3 + rest * (m2 + rest / 2 * (m1 + rest / 3 * m0)))
+                own = about_end(reaching * v, (phi1, phi2, phi3, phi4), v, rest)
+                slopes = (phi1 - phi2, phi2 - 2 * phi3, phi3 - 3 * phi4, phi4 - 4 * phi5)
+                falls = about_end(reaching * v * v, slopes, v, rest)
+                for m in range(4):
+                    moments[piece, 0, m], moments[piece, 1, m] = own[m], falls[m]
                 reaching *= outlast
 
             for f in range(len(later)):
@@ -211,15 +208,13 @@ def _back_through_stays(
             for piece in range(n_pieces - 1, -1, -1):
                 i, d, bin = pieces[piece, INTERVAL], pieces[piece, DURATION_INTERVAL], skipped + pieces[piece, BIN]
                 v, cell, live = knots[piece + 1] - knots[piece], i * rates.shape[2] + d, n_live[bin]
-                if v <= 0:
-                    continue
                 for f in range(live):
                     loss[f] = v * later[f]
                 for edge in range(low, high):
                     rate = rates[s, i, d, edge]
                     for m in range(0, weight.shape[2], 2):
-                        m0, m1 = moments[piece, m], moments[piece, m + 1]
-                        n0, n1 = rate * moments[piece, m + 4], rate * moments[piece, m + 5]
+                        m0, m1 = moments[piece, 0, m], moments[piece, 0, m + 1]
+                        n0, n1 = rate * moments[piece, 1, m], rate * moments[piece, 1, m + 1]
                         for f in range(live):
                             w0, w1 = weight[edge, bin, m, f], weight[edge, bin, m + 1, f]
                             found[s, cell, edge, f] += m0 * w0 + m1 * w1

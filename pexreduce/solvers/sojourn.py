@@ -81,7 +81,7 @@ class Sojourn:
         if are_proportional_jumps(self.schedule) and at.shape[1] == 1:
             _, flow, timed_flow = self._through_jumps(at, bool(integrals))
             return [flow, flow * at - timed_flow] if integrals else [flow]
-        moments = moments_of_stays(self.schedule, np.array([[0, len(self.schedule.values)]]), at, 2)
+        moments = moments_of_stays(self.schedule, np.array([[0, len(self.schedule.values)]]), at, integrals + 1)
         before = running_sum(moments[:, :, 0])
         areas = [moments[:, :, 1] + before * np.diff(at, axis=0, prepend=0)] if integrals else []
         return [before + moments[:, :, 0], *(running_sum(area) + area for area in areas)]
