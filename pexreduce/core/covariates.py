@@ -48,6 +48,12 @@ class Covariate:
         """Whether there were no values to tell the type by."""
         return self.declared is None and self.levels is not None and self.levels.empty
 
+    @property
+    def holds_dates(self) -> bool:
+        """Whether its levels are a database driver's dates, which nobody declared to be categories or groups."""
+        levels = None if self.is_grouping or self.declared is not None else self.levels
+        return levels is not None and len(levels) > _MOST_CODES and levels.inferred_type == "date"
+
     @classmethod
     def of(cls, column: pd.Series) -> "Covariate":
         column = plain_column(column)
@@ -83,11 +89,9 @@ class Covariate:
         return cls((floats or [parts[0].dtype])[0], has_missing)
 
     def check_text(self, name: str) -> None:
-        """Refuse text that is not what it seems: numbers, dates, or one level in two spellings."""
+        """Refuse text that is not what it seems: numbers, or one level in two spellings."""
         if self.levels is None or self.declared is not None or self.levels.empty:
             return
-        if self.levels.inferred_type == "date" and len(self.levels) > _MOST_CODES:
-            raise DataError(f"Column {name!r} holds dates. Convert it to numbers or categories, or leave it out.")
         text = pd.Series([str(level) for level in self.levels], dtype=object)
         is_number = text.str.fullmatch(_NUMBER) & ~text.str.match(r"0\d")
         is_code = len(text) <= _MOST_CODES and text[is_number].str.fullmatch(r"-?\d+").all()

@@ -48,6 +48,8 @@ def check_values(
     if is_small and np.isfinite(frame.to_numpy(dtype=float)).all():
         return
     for name, column in frame.items():
+        if covariates[name].holds_dates:
+            raise DataError(f"Column {name!r} holds dates. Convert it to numbers or categories, or leave it out.")
         if covariates[name].levels is None and not covariates[name].is_grouping:
             if column.dtype.kind not in "iufb":
                 raise DataError(

@@ -12,9 +12,11 @@ from pexreduce._runtime.boundary import to_pandas
 from pexreduce._runtime.frames import level_codes
 from pexreduce._runtime.parts import is_dask
 from pexreduce.core.covariates import plain_column
-from pexreduce.core.scales import Scale, scale_values
-from pexreduce.core.types import IntArray
+from pexreduce.core.scales import Scale, dates_of, scale_values
+from pexreduce.core.types import FloatArray, IntArray
 from pexreduce.errors import DataError, listing
+
+_REGULAR = 0.9  # the share of a series' bands that must be alike for a wider one to count as a hole
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +46,13 @@ class Lookup:
                     f"A lookup is keyed by {scale.column!r}, which stays at its value at time 0. Rename that column "
                     f"of the lookup to {name!r}, the scale that moves on, or merge it into the spells."
                 )
+            dates = dates_of(plain_column(frame[name])) if name in on_scales else None
+            if dates is not None and dates.nunique() > 2 and dates.is_month_end.all():
+                raise DataError(
+                    f"The key {name!r} of a lookup holds the ends of months, but a key is the left edge of a band. "
+                    "For values that describe the period up to then, use .dt.to_period('M'), or 'Q' or 'Y'. For "
+                    "values that hold from then on, add a day."
+                )
         if gaps := [name for name in keys if keys[name].hasnans]:
             raise DataError(f"The key {listing(gaps)} of a lookup has missing values. Drop those rows.")
         if (repeated := keys.duplicated()).any():
@@ -51,11 +60,13 @@ class Lookup:
                 f"A lookup has several rows for {keys[repeated].iloc[:1].to_dict('records')[0]}. Its keys are the "
                 f"columns named like scales or covariates: {listing(keys)}. Should one of {listing(values)} be too?"
             )
-        numbered = {name: pd.factorize(keys[name], sort=name in scales) for name in keys}
+        edges = {name: _with_holes(np.unique(own)) for name, own in on_scales.items()}
+        numbered = {name: (np.searchsorted(own, keys[name]), own) for name, own in edges.items()}
+        numbered |= {name: pd.factorize(keys[name]) for name in keys if name not in edges}
         if prod(sizes := [len(levels) for _, levels in numbered.values()]) > 2**62:
             raise DataError(f"A lookup has too many keys ({listing(keys)}). Drop those that the others determine.")
         return cls(
-            {name: np.asarray(numbered[name][1]) for name in on_scales},
+            edges,
             {name: levels.astype(object) for name, (_, levels) in numbered.items() if name not in scales},
             pd.Index(np.ravel_multi_index([codes for codes, _ in numbered.values()], sizes)),
             values,
@@ -74,6 +85,16 @@ class Lookup:
             if code.min(initial=0) < 0:
                 found[code < 0] = -1
         return found
+
+
+def _with_holes(edges: FloatArray) -> FloatArray:
+    """Add an edge, which has no row, where an evenly spaced series skips some. Months vary by a tenth."""
+    if len(widths := np.diff(edges)) < 3:
+        return edges
+    width = np.median(widths)
+    is_usual = np.abs(widths / width - 1) < 0.11
+    skips = (widths[1:-1] > 1.8 * width) & is_usual[:-2] & is_usual[2:] & (is_usual.mean() >= _REGULAR)
+    return np.union1d(edges, edges[1:-2][skips] + widths[is_usual].max(initial=0))
 
 
 def lookup_frames(lookups: Any) -> list[pd.DataFrame]:

@@ -60,17 +60,26 @@ class Scale:
             object.__setattr__(self, "cuts", tuple(cuts[np.isfinite(cuts)].tolist()))
 
 
-def scale_values(column: pd.Series) -> FloatArray:
-    """Read numbers as they are, and dates as years. A period stands for its beginning."""
-    column = plain_column(column)
+def dates_of(column: pd.Series) -> pd.DatetimeIndex | None:
+    """Return a column's local dates, if it holds any kind. A period stands for its beginning."""
     if isinstance(column.dtype, pd.CategoricalDtype):
-        column = pd.Series(np.asarray(column), name=column.name)
+        column = pd.Series(np.asarray(column))
     if isinstance(column.dtype, pd.PeriodDtype):
         column = column.dt.to_timestamp()
-    if column.dtype.kind == "M" or pd.api.types.infer_dtype(column) in ("date", "datetime"):
-        dates = pd.DatetimeIndex(column.astype(object) if isinstance(column.dtype, pd.ArrowDtype) else column)
-        since = dates.tz_localize(None).to_numpy().astype("datetime64[us]") - np.datetime64("1970", "us")
+    if column.dtype.kind != "M" and pd.api.types.infer_dtype(column) not in ("date", "datetime"):
+        return None
+    values = column.astype(object) if isinstance(column.dtype, pd.ArrowDtype) else column
+    return pd.DatetimeIndex(values).tz_localize(None)
+
+
+def scale_values(column: pd.Series) -> FloatArray:
+    """Read numbers as they are, and dates as years."""
+    column = plain_column(column)
+    if (dates := dates_of(column)) is not None:
+        since = dates.to_numpy().astype("datetime64[us]") - np.datetime64("1970", "us")
         return np.asarray(1970 + since / np.timedelta64(1, "D") / 365.25)
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        column = pd.Series(np.asarray(column), name=column.name)
     if column.dtype.kind not in "iuf" and column.notna().any():
         raise DataError(
             f"{column.name!r} must hold numbers or dates to lie on a time scale, not {listing(column.dropna(), 3)}. "

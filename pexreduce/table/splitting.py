@@ -12,7 +12,7 @@ from pexreduce._runtime.frames import values_of
 from pexreduce._runtime.parts import Parts
 from pexreduce.core.lexis import Lexis
 from pexreduce.core.lookups import Lookup, lookup_frames
-from pexreduce.core.scales import Scale
+from pexreduce.core.scales import Scale, dates_of
 from pexreduce.core.spec import TABLE_COLUMNS, Spec
 from pexreduce.core.stays import Stays
 from pexreduce.errors import DataError, column_hint, listing
@@ -22,6 +22,7 @@ from pexreduce.table.layout import Thresholds
 _RESOLUTION = 50  # ticks over the range of a scale: a log-rate that changes by 5 along it then errs by under 0.0005
 _MANY_PIECES = 200_000
 _MOST_TICKS = 400  # evenly spaced, within the cuts and again on each side of them
+_DAYS_IN_PERIODS = 7, 30.4, 91.3  # no unit of time fits so often into a year
 _LAST_YEAR = 2200
 
 
@@ -88,7 +89,8 @@ def _survey(stays: Stays, lexis: Lexis) -> tuple[int, list[float], list[float]]:
     for name, origin in lexis.origins(stays.covariates, stays.row_ids).items():
         scale = lexis.scales[name]
         ends[name] = origin + stays.start / scale.per, origin + stays.stop / scale.per
-        if stays.covariates[scale.column].dtype.kind == "M" and (year := ends[name][1].max(initial=0)) > _LAST_YEAR:
+        year, is_in_days = ends[name][1].max(initial=0), np.isclose(scale.per, _DAYS_IN_PERIODS, rtol=0.04).any()
+        if (year > _LAST_YEAR or is_in_days) and dates_of(stays.covariates[scale.column].dropna().head(1)) is not None:
             raise DataError(
                 f"The scale {name!r} reaches the year {year:.0f}. Dates are read as years, so per= must be the units "
                 "of time in a year: 365.25 for days, or 12 for months."

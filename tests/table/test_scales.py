@@ -75,6 +75,25 @@ def test_dates_key_a_series_by_calendar_month():
         px.expand(spells.assign(stop=450.0), scales={"month": px.Scale("opened")})
 
 
+def test_a_series_that_could_be_misread_is_refused():
+    data = pd.DataFrame({"t": 400.5, "dead": 0, "opened": pd.date_range("2020-02-01", periods=12).date})
+    spells, months = px.from_competing_risks(data, time="t", event="dead"), pd.date_range("2020", "2022", freq="MS")
+
+    def exposure(months, per=365.25):
+        series, scales = pd.DataFrame({"month": months, "jobless": 4.0}), {"month": px.Scale("opened", per)}
+        table = px.expand(spells, cuts=[0, 500], transitions=[(0, 1)], scales=scales, lookups=[series])
+        return table["exposure"].sum()
+
+    assert exposure(months) == pytest.approx(exposure(months.delete(20))) == 12 * 400.5  # nobody reaches that hole
+    for message, arguments in {
+        "missing keys": [months.delete(5)],
+        "ends of months": [months - pd.Timedelta(days=1)],
+        "read as years": [months, 30.44],
+    }.items():
+        with pytest.raises(px.DataError, match=message):
+            exposure(*arguments)
+
+
 def test_observed_over_expected_has_exact_limits():
     expander = px.Expander([0, 6], scales=ATTAINED, lookups=[BANDS]).fit(people())
     row = expander.person_time(people(w=[3, 1]), [], expected="population", ci=0.9).iloc[0]
