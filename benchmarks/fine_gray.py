@@ -6,7 +6,6 @@ comprisk holds numba back, so it runs in an environment of its own, whose Python
 import json
 import os
 import subprocess
-import sys
 
 import numpy as np
 import pandas as pd
@@ -20,7 +19,7 @@ import json, sys, timeit, pandas as pd
 from comprisk import FineGrayRegression
 d = pd.read_csv(sys.stdin)
 fit = lambda: FineGrayRegression(robust_se=True).fit(d[{TERMS}], time=d["t"], event=d["cause"])
-print(json.dumps([min(timeit.repeat(fit, number=1, repeat=3)), list(fit().coef_)]))
+print(json.dumps([timeit.repeat(fit, number=1, repeat=4), list(fit().coef_)]))
 """
 
 
@@ -33,21 +32,30 @@ def draw(n):
     return pd.DataFrame(x, columns=TERMS).assign(t=times.min(axis=1), cause=times.argmin(axis=1))
 
 
-def fit(frame):
-    spells = px.fine_gray(px.from_competing_risks(frame, time="t", event="cause"), cause=1)
-    return px.HazardModel(px.GLM(" + ".join(["s(time)", *TERMS]))).fit(spells).summary().set_index("term").loc[TERMS]
+def fit(frame, weighted=True):
+    spells = px.from_competing_risks(
+        frame.assign(cause=frame["cause"] % (3 if weighted else 2)), time="t", event="cause"
+    )
+    model = px.HazardModel(px.GLM(" + ".join(["s(time)", *TERMS])))
+    return model.fit(px.fine_gray(spells, cause=1) if weighted else spells).summary().set_index("term").loc[TERMS]
 
 
-def compare(n):
+def compare(n, with_crr):
     frame, seconds, gaps = draw(n), {}, {}
+    first = {"pexreduce": timed(lambda: fit(frame), 1)[0]}
     seconds["pexreduce"], own = timed(lambda: fit(frame))
-    seconds["cmprsk::crr"] = timed_in_r(frame, "library(cmprsk)", "crr(d$t, d$cause, d[1:5])", repeats=1)
+    seconds["pexreduce, the cause-specific model"] = timed(lambda: fit(frame, weighted=False))[0]
+    if with_crr:
+        seconds["cmprsk::crr"] = timed_in_r(frame, "library(cmprsk)", "crr(d$t, d$cause, d[1:5])", repeats=1)
     if python := os.environ.get("COMPRISK_PYTHON"):
         run = subprocess.run([python, "-c", COMPRISK], input=frame.to_csv(), capture_output=True, text=True, check=True)
-        seconds["comprisk"], coefficients = json.loads(run.stdout)
+        runs, coefficients = json.loads(run.stdout)
+        first["comprisk"], seconds["comprisk"] = runs[0], min(runs)
         gaps["comprisk"] = (np.abs(np.log(own["hazard_ratio"]) - coefficients) / own["se"]).max()
-    race(f"Fine-Gray: {n:,} subjects, 5 covariates", seconds, **{"Largest gap, in standard errors": gaps})
+    columns = {"First call, s": first, "Largest gap, in standard errors": gaps}
+    race(f"Fine-Gray: {n:,} subjects, 5 covariates", seconds, **columns)
 
 
 if __name__ == "__main__":
-    compare(int(sys.argv[1]) if sys.argv[1:] else 5000)
+    compare(5000, with_crr=True)
+    compare(100_000, with_crr=False)
