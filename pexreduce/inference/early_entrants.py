@@ -57,9 +57,10 @@ class FollowUp:
 
     def decided_at(self, begin: float, end: float) -> float | None:
         """Return the last event in a sparse risk set within ``(begin, end]``, if such events decide the curve."""
-        if (self.enters & (self.start > begin)).sum() < _LATER_PER_SUBJECT:
+        entries = self.start[self.enters & (self.start > begin)]
+        event = self.event & (self.stop > begin) & (self.stop <= min(end, entries.max(initial=begin)))
+        if len(entries) < _LATER_PER_SUBJECT or not event.any():
             return None
-        event = self.event & (self.stop > begin) & (self.stop <= end)
         risk_sets = RiskSets.of(np.unique(self.stop[event]), self.start, self.stop)
         sparse = self.is_sparse(risk_sets.times)
         hazard = risk_sets.events(self.weight * event)[sparse] / risk_sets.sizes(self.weight)[sparse]

@@ -13,12 +13,15 @@ from scipy.linalg import block_diag
 
 from pexreduce._runtime.arrays import membership
 from pexreduce._runtime.parts import Parts
+from pexreduce._runtime.threads import in_threads_lazily
 from pexreduce.core.counting import ratio
 from pexreduce.core.types import FloatArray
 from pexreduce.regression.blocks import Blocks
 from pexreduce.regression.estimate import Estimate
 from pexreduce.regression.likelihood import Point
 from pexreduce.table.cohort import Cohort
+
+_BATCH_VALUES = 400_000  # of the spells' scores, which then stay in the cache
 
 
 def sandwich(
@@ -47,15 +50,19 @@ def _score_sums(
     """Return the variance of the score and, for each estimate, the count, sum and sum of squares of the influences."""
     size = sum(len(each.design) for each in estimates)
 
+    def of_subjects(cohort: Cohort) -> tuple[FloatArray, FloatArray]:
+        by_estimate, sums = [subject_scores(cohort, each) for each in estimates], np.zeros((3, len(estimates)))
+        for number, own in enumerate(by_estimate if with_influence else ()):
+            influence = np.einsum("ij,ij->i", own @ estimates[number].covariance, own)
+            sums[:, number] = np.count_nonzero(influence), influence.sum(), influence @ influence
+        scores = np.hstack(by_estimate)
+        return scores.T @ scores, sums
+
     def of_part(cohort: Cohort) -> tuple[FloatArray, FloatArray]:
         products, sums = np.zeros((size, size)), np.zeros((3, len(estimates)))
-        for batch in map(cohort.take, cohort.batches(max(2_000_000 // max(size, 1), 1000))):
-            by_estimate = [subject_scores(batch, each) for each in estimates]
-            scores = np.hstack(by_estimate)
-            products += scores.T @ scores
-            for number, own in enumerate(by_estimate if with_influence else ()):
-                influence = np.einsum("ij,ij->i", own @ estimates[number].covariance, own)
-                sums[:, number] += np.count_nonzero(influence), influence.sum(), influence @ influence
+        batches = cohort.batches(max(_BATCH_VALUES // max(size, 1), 1000))
+        for more in in_threads_lazily(lambda rows: of_subjects(cohort.take(rows)), batches):
+            products, sums = products + more[0], sums + more[1]
         return products, sums
 
     prior = block_diag(*((shares := _absorbed(each)).T * each.level_prior @ shares for each in estimates))
