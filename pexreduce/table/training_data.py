@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,15 @@ from numpy.typing import ArrayLike
 
 from pexreduce._runtime.boundary import any_frame, to_pandas
 from pexreduce._runtime.frames import as_floats
+from pexreduce.core.counting import ratio
 from pexreduce.core.covariates import Covariate, cast_covariates
 from pexreduce.core.features import check_values, select_features
 from pexreduce.core.spec import TABLE_COLUMNS
-from pexreduce.core.types import BoolArray, ColumnNames, FloatArray
+from pexreduce.core.types import BoolArray, ColumnNames, FloatArray, IntArray
 from pexreduce.errors import DataError, broken_rule, listing
 
 _MOST_NUMBERED_LEVELS = 8
+_BURST, _BURST_EVENTS = 50, 5  # times the crude rate, and the fewest events that show it
 
 
 def feature_names(names: Sequence[Any]) -> list[str]:
@@ -25,11 +28,21 @@ def feature_names(names: Sequence[Any]) -> list[str]:
     return [name if safe.count(name) == 1 else f"{name}_{position}" for position, name in enumerate(safe)]
 
 
+def centring_rates(events: FloatArray, exposure: FloatArray, with_bursts: bool = True) -> FloatArray:
+    """Return each transition's crude rate in all of its cells, but for bursts, which keep their own.
+
+    At the overall rate a burst expects next to nothing, so a learner would lose its events or overshoot them.
+    """
+    overall, own = ratio(events.sum(axis=1), exposure.sum(axis=1))[:, None], ratio(events, exposure)
+    return np.where(with_bursts & (own > _BURST * overall) & (events >= _BURST_EVENTS), own, overall)
+
+
 class TrainingData:
     """A table as the inputs of your own booster.
 
     The table's plain offset misleads boosters: they start from a rate of 1 per time unit and never reach the true
     level. This offset adds the log of each transition's crude rate, which also makes the fit free of the time unit.
+    An interval with a burst of over 50 times that rate is centred on its own.
 
     Parameters
     ----------
@@ -84,10 +97,12 @@ class TrainingData:
         self.features = ["transition", *self._clocks, *chosen]
         self.X = self.encode(table)
         self.groups = pd.factorize(table["id"], sort=True)[0]
-        transition = self._transition(table)
-        self._rates = np.bincount(transition, self.y * self.weight) / np.bincount(transition, exposure * self.weight)
+        cell, n_transitions = self._cell(table), len(self._covariates["transition"].dtype.categories)
+        size = n_transitions * prod(map(len, self._clocks.values()))
+        totals = (np.bincount(cell, each * self.weight, size) / self.weight.mean() for each in (self.y, exposure))
+        self._rates = centring_rates(*(each.reshape(n_transitions, -1) for each in totals)).ravel()
         floor = 1e-6 / (exposure @ self.weight)  # keeps the offset finite for a transition without events
-        self.offset = np.log(exposure * np.maximum(self._rates, floor)[transition])
+        self.offset = np.log(exposure * np.maximum(self._rates, floor)[cell])
 
     def encode(self, frame: pd.DataFrame) -> pd.DataFrame:
         """Encode a grid or another table exactly like `X`, in pandas. A level that `X` lacks is an error."""
@@ -98,12 +113,7 @@ class TrainingData:
 
         columns = cast_covariates(frame, self._covariates, ids)
         check_values(columns, self._covariates, ids, accepts_missing=True)
-        if absent := [name for name in self._clocks if name not in frame]:
-            raise DataError(f"The data lack {listing(absent)}. Pass the expander's grid.")
-        encoded = {name: _for_booster(column) for name, column in columns.items()}
-        encoded |= {
-            name: np.searchsorted((seen[1:] + seen[:-1]) / 2, frame[name]) for name, seen in self._clocks.items()
-        }
+        encoded = {name: _for_booster(column) for name, column in columns.items()} | self._intervals(frame)
         return pd.DataFrame(dict(zip(feature_names(self.features), map(encoded.get, self.features), strict=True)))
 
     @any_frame
@@ -115,12 +125,21 @@ class TrainingData:
         score = np.asarray(raw_score, dtype=float)
         if score.shape != (len(frame),):
             raise DataError(f"Expected one raw score for each of {len(frame):,} rows, not shape {score.shape}.")
-        rates: FloatArray = self._rates[self._transition(frame)] * np.exp(score)
+        rates: FloatArray = self._rates[self._cell(frame)] * np.exp(score)
         return rates
 
-    def _transition(self, frame: pd.DataFrame) -> np.ndarray:
+    def _intervals(self, frame: pd.DataFrame) -> dict[str, IntArray]:
+        if absent := [name for name in self._clocks if name not in frame]:
+            raise DataError(f"The data lack {listing(absent)}. Pass the expander's grid.")
+        return {name: np.searchsorted((seen[1:] + seen[:-1]) / 2, frame[name]) for name, seen in self._clocks.items()}
+
+    def _cell(self, frame: pd.DataFrame) -> IntArray:
+        """Number the combinations of the transition and each clock's interval."""
         only = {"transition": self._covariates["transition"]}
-        return np.asarray(cast_covariates(frame, only, frame.index.__getitem__)["transition"].cat.codes)
+        cell = np.asarray(cast_covariates(frame, only, frame.index.__getitem__)["transition"].cat.codes, dtype=int)
+        for name, interval in self._intervals(frame).items():
+            cell = cell * len(self._clocks[name]) + interval
+        return cell
 
 
 def _for_booster(column: pd.Series) -> Any:

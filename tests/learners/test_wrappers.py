@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import sklearn
+from lightgbm import LGBMRegressor
 from numpy.testing import assert_allclose
 from sklearn.ensemble import BaggingRegressor, HistGradientBoostingRegressor, RandomForestRegressor
 from sklearn.linear_model import PoissonRegressor
@@ -151,3 +152,16 @@ def test_catboost_takes_its_categories():
     model = fit(booster, simulated(), features=["x", "g"])
     assert model.estimators_["0->1"].get_cat_feature_indices() == [2]
     assert_allclose(px.metrics.observed_expected(model, simulated())["ratio"], 1, atol=0.1)
+
+
+def test_regressors_and_a_users_own_booster_keep_a_burst_of_events():
+    rng = np.random.default_rng(0)
+    times = np.where(rng.random(800) < 0.1, rng.uniform(0, 1e-5, 800), rng.exponential(300, 800))
+    spells = px.from_competing_risks(pd.DataFrame({"t": times.clip(max=500), "e": times < 500}), time="t", event="e")
+    expander, booster = px.Expander(10), LGBMRegressor(objective="poisson", n_estimators=20, verbosity=-1)
+    data, grid = px.TrainingData(expander.fit_transform(spells)), expander.grid(pd.DataFrame(index=[0]))
+    scores = booster.fit(data.X, data.y, init_score=data.offset).predict(data.encode(grid), raw_score=True)
+    found = [expander.to_hazards(grid.assign(rate=data.to_rate(scores, grid)))]
+    for regressor in (HistGradientBoostingRegressor(loss="poisson", max_iter=20), booster):
+        found.append(px.HazardModel(regressor, expander).fit(spells).predict())
+    assert_allclose([each.survival([1])["estimate"].item() for each in found], (times > 1).mean(), atol=0.015)

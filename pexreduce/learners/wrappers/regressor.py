@@ -25,7 +25,7 @@ from pexreduce.learners.wrappers.bagging import SubjectBagging
 from pexreduce.learners.wrappers.inputs import as_numbers, columns_handled, declared_categories, is_from, last_step
 from pexreduce.learners.wrappers.vetting import booster_library, vetted
 from pexreduce.prediction.source import RateSource
-from pexreduce.table.training_data import feature_names
+from pexreduce.table.training_data import centring_rates, feature_names
 
 _ADVICE = "Use a Poisson loss, larger leaves or less shrinkage."
 
@@ -64,7 +64,7 @@ class FittedRegressor(RateSource):
     spec: Spec
     features: tuple[str, ...]
     is_stacked: bool
-    crude: FloatArray  # by transition
+    crude: FloatArray  # (transitions, cells)
 
     def inputs(self, covariates: pd.DataFrame, row: IntArray, transition: IntArray, cell: IntArray) -> pd.DataFrame:
         """Return the estimator's frame. Columns that its pipeline names are as in the table; the rest are numbers."""
@@ -119,7 +119,7 @@ class FittedRegressor(RateSource):
         """Predict a row for each transition, cell and profile."""
         cell, row = np.divmod(np.arange(self.spec.n_cells * len(profiles)), len(profiles))
         rates = [
-            self.crude[each] * self.relative_rates(self.inputs(profiles, row, np.full(len(row), each), cell))
+            self.crude[each, cell] * self.relative_rates(self.inputs(profiles, row, np.full(len(row), each), cell))
             for each in transitions
         ]
         return np.reshape(rates, (len(transitions), self.spec.n_cells, len(profiles)))
@@ -127,13 +127,13 @@ class FittedRegressor(RateSource):
 
 def _fit(estimator: Any, task: Task) -> FittedRegressor:
     cohort = local(task.cohorts, "A scikit-learn regressor")
-    events, exposure = task.totals.sum(axis=2)
     rows = training_rows(cohort, task.totals, dict.fromkeys(task.transitions, np.inf), np.random.default_rng(0))
-    fitted = FittedRegressor(
-        estimator, task.spec, task.features, len(task.transitions) > 1, events / np.where(exposure > 0, exposure, 1)
-    )
+    names_clocks = any(columns_handled(estimator, [*task.spec.cell_frame])[0])
+    events, exposure = task.totals / task.mean_weight
+    crude = centring_rates(events, exposure, with_bursts=not names_clocks)
+    fitted = FittedRegressor(estimator, task.spec, task.features, len(task.transitions) > 1, crude)
     inputs = fitted.inputs(cohort.covariates, rows.spell, rows.transition, rows.cell)
-    expected = _rounded(rows.exposure * fitted.crude[rows.transition])
+    expected = _rounded(rows.exposure * crude[rows.transition, rows.cell])
     weight = cohort.weights[rows.spell]
     (final, prefix), library = last_step(estimator), booster_library(estimator)
     y: FloatArray = rows.event / expected
