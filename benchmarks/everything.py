@@ -68,7 +68,10 @@ def reading(raw, first, spells, causes, measured):
     yield "from_recurrent", partial(px.from_recurrent, recurrent)
     yield "from_visits", partial(px.from_visits, visits_of(spells), transitions=TRANSITIONS, exact=[3, 4])
     bounds = first[FEATURES].assign(left=first["stop"] // 1, right=(first["stop"] // 1 + 1).where(first["event"] > 0))
-    yield "from_intervals", partial(px.from_intervals, bounds.query("left > 0 or right > 0"), left="left", right="right")
+    yield (
+        "from_intervals",
+        partial(px.from_intervals, bounds.query("left > 0 or right > 0"), left="left", right="right"),
+    )
     yield "find_problems", partial(px.find_problems, raw, censored=None)
     yield "add_covariates", partial(px.add_covariates, spells, measured)
     yield "fine_gray", partial(px.fine_gray, causes, 1)
@@ -152,7 +155,7 @@ def inspection(spells, subjects, measured, folder):
     yield "observed_expected", partial(px.metrics.observed_expected, model, spells)
     yield "log_likelihood", partial(px.metrics.log_likelihood, model, spells)
     yield "save, load", lambda: (model.save(folder / "model"), px.load(folder / "model"))
-    exposed = px.add_covariates(spells, measured, lags=[0, 1, 2, 4])
+    exposed = px.add_covariates(spells, measured, lags=range(5))
     yield "lag_effects", partial(glm("time + lagged(lab)").fit(exposed).lag_effects, exposed, "lab")
 
 
@@ -184,7 +187,10 @@ def plots(spells, subjects):
     yield "plot_transitions", partial(px.plot_transitions, spells)
     yield "plot_effect", partial(px.plot_effect, model.term_effects("s(time)"))
     yield "plot_forest", partial(px.plot_forest, model.summary())
-    yield "plot_explanation", partial(px.plot_explanation, model.explain(subjects[:1], [2], reference=subjects, from_state=0))
+    yield (
+        "plot_explanation",
+        partial(px.plot_explanation, model.explain(subjects[:1], [2], reference=subjects, from_state=0)),
+    )
     dependence = model.partial_dependence(subjects, "dose", TIMES, from_state=0)
     yield "plot_partial_dependence", partial(px.plot_partial_dependence, dependence)
     yield "plot_overlap", partial(px.plot_overlap, px.order_effect(whole, px.history.Previous(), (0, 1), (1, "none")))

@@ -250,7 +250,12 @@ class MixedErrors(Linearisation):
     def has_slopes(self) -> bool:
         return self.errors.has_slopes
 
-    def perturbed(self, profiles: pd.DataFrame, transitions: Sequence[int], errors: range, size: float) -> FloatArray:
+    def errors_of(self, transitions: Sequence[int]) -> IntArray:
+        return self.errors.errors_of(transitions)
+
+    def perturbed(
+        self, profiles: pd.DataFrame, transitions: Sequence[int], errors: IntArray, size: float
+    ) -> FloatArray:
         return self.new_levels.averaged(partial(self.errors.perturbed, errors=errors, size=size), profiles, transitions)
 
     def lifted(self, profiles: pd.DataFrame, transitions: Sequence[int], places: range) -> FloatArray:

@@ -44,6 +44,11 @@ class Batch:
         return self.pool(values)
 
     @property
+    def transitions(self) -> list[int]:
+        """The transitions whose rates matter."""
+        return [slot.transition for slot in self.predictor.graph.slots]
+
+    @property
     def follows_cells(self) -> bool:
         """Whether each rate in the schedule is the source's own for a cell, held only beyond the span of the data."""
         predictor = self.predictor

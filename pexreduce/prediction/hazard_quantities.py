@@ -12,6 +12,7 @@ extrapolation from whole and half spans removes this error, and the mesh is refi
 In steps the spans are the steps, so that the group's rates give back its chances of leaving in each.
 """
 
+from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Self
@@ -29,6 +30,7 @@ from pexreduce.prediction.quantities import FirstExit, Quantity
 from pexreduce.solvers.schedule import Schedule
 from pexreduce.solvers.sojourn import Sojourn
 
+_CACHED_VALUES = 60_000  # of the subjects who are solved together, so that each step finds them in the cache
 _MOST_REFINEMENTS = 12
 _MOST_PIECES = 16  # into which one refinement divides a span
 
@@ -71,6 +73,10 @@ class CumulativeHazard(FirstExit):
     def keys(self) -> Columns:
         return self.transition_keys("transition")
 
+    @property
+    def takes_factors(self) -> bool:
+        return True
+
     def solve(self, schedule: Schedule) -> FloatArray:
         return Sojourn(schedule).cumulative_hazard(self.times[:, None])
 
@@ -101,15 +107,11 @@ def _divide(mesh: FloatArray, pieces: np.ndarray) -> FloatArray:
     return np.interp(np.arange(position[-1] + 1), position, mesh)
 
 
-def _stacked(total: FloatArray, values: FloatArray) -> FloatArray:
-    return np.concatenate([np.broadcast_to(total, values.shape), values], axis=-3)
-
-
 @dataclass(frozen=True, eq=False)
 class _AmongSurvivors(FirstExit):
     """Values by exit and point of a mesh that are averaged over those still in the state.
 
-    A solution stacks ``-log S`` of each exit's state on the values, so that no survival underflows.
+    A solution stacks ``-log S``, in the rows that `over_state` gives, on the values, so that no survival underflows.
     """
 
     mesh: FloatArray = field(kw_only=True)
@@ -124,11 +126,26 @@ class _AmongSurvivors(FirstExit):
 
     @property
     def shape(self) -> tuple[int, int]:
-        return 2 * len(self.graph.slots), len(self.mesh)
+        n_exits = len(self.graph.slots)
+        return n_exits + (1 if self.graph.n_transient == 1 else n_exits), len(self.mesh)
+
+    def solve(self, schedule: Schedule) -> FloatArray:
+        solution = np.empty((*self.shape, schedule.n_subjects))
+        total, values = self.split(solution)
+        for block, own in schedule.blocks(_CACHED_VALUES // self.n_working_values):
+            total[..., block], values[..., block] = self.parts(own, Sojourn(own).cumulative_hazard(self.mesh[:, None]))
+        return solution
+
+    @abstractmethod
+    def parts(self, schedule: Schedule, cumulative: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """Return ``-log S`` and the values, given the cumulative hazards on the mesh."""
+
+    def split(self, solution: FloatArray) -> list[FloatArray]:
+        """Take those two apart again."""
+        return np.split(solution, [-len(self.graph.slots)], axis=-3)
 
     def pool(self, values: FloatArray, shares: sparse.csr_array) -> FloatArray:
-        total, own = np.split(values, 2, axis=-3)
-        total = total[..., :1, :, :] if self.graph.n_transient == 1 else total
+        total, own = self.split(values)
         total, own = total.take(shares.indices, axis=-1), own.take(shares.indices, axis=-1)
         firsts, sizes = shares.indptr[:-1], np.diff(shares.indptr)
         least = np.minimum.reduceat(total, firsts, axis=-1)
@@ -137,7 +154,8 @@ class _AmongSurvivors(FirstExit):
         survival = np.add.reduceat(weights, firsts, axis=-1)
         shortfall = np.add.reduceat(shares.data * change, firsts, axis=-1)  # survival - 1, precise when it is small
         log_survival = np.where(survival < 0.5, np.log(survival), np.log1p(shortfall.clip(min=-0.5)))
-        return _stacked(least - log_survival, np.add.reduceat(weights * own, firsts, axis=-1) / survival)
+        own *= weights
+        return np.concatenate([least - log_survival, np.add.reduceat(own, firsts, axis=-1) / survival], axis=-3)
 
     def over_state(self, values: FloatArray) -> FloatArray:
         """Give each exit the sum over all the exits of its state, along the last axis but two, or one row for all."""
@@ -146,9 +164,6 @@ class _AmongSurvivors(FirstExit):
             return np.asarray(values.sum(axis=-3, keepdims=True))
         return np.add.reduceat(values, np.unique(source, return_index=True)[1], axis=-3).take(source, axis=-3)
 
-    def cumulative_hazards(self, schedule: Schedule) -> FloatArray:
-        return Sojourn(schedule).cumulative_hazard(self.mesh[:, None])
-
     def accumulate(self, gains: FloatArray, mesh: FloatArray) -> FloatArray:
         """Sum the gains of the spans of a mesh up to each time."""
         sums = np.pad(gains.cumsum(axis=-2), [(0, 0), (0, 0), (1, 0), (0, 0)])
@@ -156,43 +171,40 @@ class _AmongSurvivors(FirstExit):
 
 
 class _GroupHazard(_AmongSurvivors):
-    def solve(self, schedule: Schedule) -> FloatArray:
-        rates = Sojourn(schedule).rates(self.mesh[:, None])
-        return _stacked(self.over_state(self.cumulative_hazards(schedule)), rates)
+    def parts(self, schedule: Schedule, cumulative: FloatArray) -> tuple[FloatArray, FloatArray]:
+        return self.over_state(cumulative), Sojourn(schedule).rates(self.mesh[:, None])
 
     def finish(self, values: FloatArray) -> FloatArray:
-        return np.split(values, 2, axis=-3)[1]
+        return self.split(values)[1]
 
 
 class _GroupJumps(_AmongSurvivors):
     """Step functions, with a mesh point at each jump. The values are the jumps at the end of each span."""
 
-    def solve(self, schedule: Schedule) -> FloatArray:
-        cumulative = self.cumulative_hazards(schedule)
+    def parts(self, schedule: Schedule, cumulative: FloatArray) -> tuple[FloatArray, FloatArray]:
         jumps = np.diff(cumulative, axis=1, append=cumulative[:, -1:])
         falls = -np.log1p(-self.over_state(jumps).clip(max=1 - 1e-15))
-        return _stacked(falls.cumsum(axis=1) - falls, jumps)
+        return falls.cumsum(axis=1) - falls, jumps
 
     def finish(self, values: FloatArray) -> FloatArray:
-        return self.accumulate(np.split(values, 2, axis=-3)[1][..., :-1, :], self.mesh)
+        return self.accumulate(self.split(values)[1][..., :-1, :], self.mesh)
 
 
 class _GroupSpans(_AmongSurvivors):
     """The values are the chances of leaving by each exit within the span that begins at each point."""
 
-    def solve(self, schedule: Schedule) -> FloatArray:
-        cumulative = self.cumulative_hazards(schedule)
+    def parts(self, schedule: Schedule, cumulative: FloatArray) -> tuple[FloatArray, FloatArray]:
         gains = np.diff(cumulative, axis=1, append=cumulative[:, -1:]).clip(min=0)
-        return _stacked(self.over_state(cumulative), self.share(-np.expm1(-self.over_state(gains)), gains))
+        return self.over_state(cumulative), self.share(-np.expm1(-self.over_state(gains)), gains)
 
     def share(self, amount: FloatArray, parts: FloatArray) -> FloatArray:
         """Divide an amount among the exits of each state, in proportion to their parts."""
         whole = self.over_state(parts)
-        return parts / np.where(whole > 0, whole, 1) * amount
+        return parts * (amount / np.where(whole > 0, whole, 1))
 
     def gains(self, values: FloatArray) -> FloatArray:
         """Return the growth of the group's cumulative hazards over each span."""
-        total, chances = np.split(values, 2, axis=-3)
+        total, chances = self.split(values)
         return self.share(np.diff(total, axis=-2), chances[..., :-1, :])
 
     def finish(self, values: FloatArray) -> FloatArray:
@@ -212,7 +224,7 @@ class _GroupHalfSpans(_GroupSpans):
 
     def estimates(self, values: FloatArray) -> tuple[FloatArray, FloatArray]:
         """Return the gains over each pair, from the pair as a whole and from its halves."""
-        (total, chances), halves = np.split(values, 2, axis=-3), self.gains(values)
+        (total, chances), halves = self.split(values), self.gains(values)
         first, second = slice(0, -1, 2), slice(1, None, 2)
         exits = chances[..., first, :] + np.exp(total[..., first, :] - total[..., second, :]) * chances[..., second, :]
         whole = self.share(np.diff(total[..., ::2, :], axis=-2), exits)

@@ -89,7 +89,13 @@ class Linearisation(ABC):
         """The number of places."""
 
     @abstractmethod
-    def perturbed(self, profiles: pd.DataFrame, transitions: Sequence[int], errors: range, size: float) -> FloatArray:
+    def errors_of(self, transitions: Sequence[int]) -> IntArray:
+        """List the errors that can move the rates of these transitions."""
+
+    @abstractmethod
+    def perturbed(
+        self, profiles: pd.DataFrame, transitions: Sequence[int], errors: IntArray, size: float
+    ) -> FloatArray:
         """Return the rates with the coefficients moved by this share of each error."""
 
     @abstractmethod

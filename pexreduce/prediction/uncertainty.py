@@ -105,9 +105,11 @@ class DeltaMethod(Uncertainty):
             return [batch.estimate + _STEP * derivatives(batch, self.fits), *self.unseen.replicates(batch, ci)]
         step, runs = _STEP if batch.quantity.is_exact else _COARSE_STEP, []
         for transitions, fit in self.fits:
-            for errors in batch.chunks(fit.n_errors):
-                moved = batch.under_other(transitions, len(errors), partial(fit.perturbed, errors=errors, size=step))
-                runs.append(moved if step == _STEP else batch.estimate + (moved - batch.estimate) * (_STEP / step))
+            errors, own = fit.errors_of(batch.transitions), np.repeat(batch.estimate[None], fit.n_errors, axis=0)
+            for chosen in (errors[run] for run in batch.chunks(len(errors))):
+                moved = batch.under_other(transitions, len(chosen), partial(fit.perturbed, errors=chosen, size=step))
+                own[chosen] = moved if step == _STEP else batch.estimate + (moved - batch.estimate) * (_STEP / step)
+            runs.append(own)
         return runs + self.unseen.replicates(batch, ci)
 
     def standard_error(self, values: FloatArray) -> FloatArray:

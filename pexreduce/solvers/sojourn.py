@@ -49,6 +49,10 @@ class Sojourn:
 
     def cumulative_hazard(self, at: FloatArray) -> FloatArray:
         """Return the cumulative hazards, which in steps sum the rate times the step: (exits, times, subjects)."""
+        if are_proportional_jumps(self.schedule) and at.shape[1] == 1:  # the count of exits, if each led back in
+            return self._through_jumps(at, False, target=0).flow
+        if self.schedule.risk is not None and not self.schedule.jumps:
+            return Sojourn(replace(self.schedule, risk=None)).cumulative_hazard(at) * self.schedule.risk[:, None]
         knots, values = self._pieces(at.max())
         piece = count_reached(knots, at + ROUNDING * self.schedule.step) - 1
         widths = np.diff(knots, axis=0, append=knots[-1:])
@@ -86,9 +90,9 @@ class Sojourn:
         areas = [moments[:, :, 1] + before * np.diff(at, axis=0, prepend=0)] if integrals else []
         return [before + moments[:, :, 0], *(running_sum(area) + area for area in areas)]
 
-    def _through_jumps(self, at: FloatArray, is_timed: bool) -> Followed:
+    def _through_jumps(self, at: FloatArray, is_timed: bool, target: int = 1) -> Followed:
         source = np.zeros(len(self.schedule.values), dtype=int)
-        return follow(source, source + 1, np.array([1.0, 0.0]), self.schedule, at[:, 0], is_timed)
+        return follow(source, source + target, np.array([1.0, 0.0]), self.schedule, at[:, 0], is_timed)
 
     def _pieces(self, horizon: float) -> tuple[FloatArray, FloatArray]:
         """Return where each piece begins, and its values: (exits, pieces, subjects). The last piece has no end."""

@@ -13,7 +13,7 @@ import pandas as pd
 from scipy.linalg import block_diag
 
 from pexreduce._runtime.caching import cached
-from pexreduce.core.types import FloatArray
+from pexreduce.core.types import FloatArray, IntArray
 from pexreduce.learners.glm.rows import Rows
 from pexreduce.prediction.source import LIFT, Linearisation, Slopes
 from pexreduce.regression.estimate import Estimate, boundary_changes
@@ -39,16 +39,26 @@ class GLMLinearisation(Linearisation):
     def n_places(self) -> int:
         return len(self._lifts)
 
-    def perturbed(self, profiles: pd.DataFrame, transitions: Sequence[int], errors: range, size: float) -> FloatArray:
-        rates, chosen = self._empty(profiles, transitions, errors), slice(errors.start, errors.stop)
+    def errors_of(self, transitions: Sequence[int]) -> IntArray:
+        moves = np.zeros(self.n_errors, dtype=bool)
+        for estimate, span in zip(self.estimates, self.spans, strict=True):
+            if set(estimate.transitions) & set(transitions):
+                moves |= self._errors[:, span].any(axis=1)
+                moves[-_FRAILTY_ERRORS:] |= estimate.design.frailty is not None
+        return np.flatnonzero(moves)
+
+    def perturbed(
+        self, profiles: pd.DataFrame, transitions: Sequence[int], errors: IntArray, size: float
+    ) -> FloatArray:
+        rates = self._empty(profiles, transitions, len(errors))
         for out, rows in zip(rates, Rows.of(self.estimates, profiles, transitions), strict=True):
-            noise = 0.0 if rows.estimate.design.frailty is None else size * self._frailty_errors(rows)[chosen]
-            rows.rates(out, size * self._errors[chosen, self.spans[rows.number]], noise)
+            noise = 0.0 if rows.estimate.design.frailty is None else size * self._frailty_errors(rows)[errors]
+            rows.rates(out, size * self._errors[errors, self.spans[rows.number]], noise)
             rows.mark_boundaries(out)
         return rates
 
     def lifted(self, profiles: pd.DataFrame, transitions: Sequence[int], places: range) -> FloatArray:
-        rates = self._empty(profiles, transitions, places)
+        rates = self._empty(profiles, transitions, len(places))
         for out, rows in zip(rates, Rows.of(self.estimates, profiles, transitions), strict=True):
             rows.rates(out, self._lifts[places.start : places.stop, self.spans[rows.number]])
             rows.mark_boundaries(out, LIFT)
@@ -68,8 +78,8 @@ class GLMLinearisation(Linearisation):
             found.append(Slopes(varying, rows.features[0, design.linked], fixed, rows.features[0], own))
         return found
 
-    def _empty(self, profiles: pd.DataFrame, transitions: Sequence[int], sets: range) -> FloatArray:
-        return np.empty((len(transitions), self.estimates[0].design.spec.n_cells, len(sets), len(profiles)))
+    def _empty(self, profiles: pd.DataFrame, transitions: Sequence[int], n_sets: int) -> FloatArray:
+        return np.empty((len(transitions), self.estimates[0].design.spec.n_cells, n_sets, len(profiles)))
 
     def _frailty_errors(self, rows: Rows) -> FloatArray:
         """Return how far each error moves each profile's frailty, given the coefficients: (errors, profiles)."""
