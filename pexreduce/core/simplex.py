@@ -25,6 +25,7 @@ import numpy as np
 from pexreduce.core.types import FloatArray
 
 _SERIES_SPREAD = 10  # nodes further apart than this take the recursion, which then cancels little
+_NEGLIGIBLE = 1e-12  # a term of the series, whose first is 1
 _SMALL = 0.02  # below this d the closed forms cancel, and three terms of their series do
 
 
@@ -82,26 +83,28 @@ def _products(z: FloatArray) -> FloatArray:
 
 def _series(z: FloatArray) -> FloatArray:
     """Sum the series for every pair of repeated nodes. A node b more adds b times the term before to each h_r."""
-    top, (first, second) = z.max(axis=0), np.triu_indices(len(z))
-    below, bound = top - z, 1.0
-    spread, pairs = below.max(initial=0), below[second]
+    size, order = len(z), np.argsort(np.ptp(z, axis=0))
+    top = z.max(axis=0)[order]
+    below = top - z.take(order, axis=1)
+    spread, (first, second) = below.max(axis=0), np.triu_indices(size)
+    pairs = below[second]
     plain, once, twice, total = np.ones_like(z), np.ones_like(z), np.ones_like(pairs), np.ones_like(pairs)
     for degree in count(1):
-        shrink = 1 / (degree + len(z) + 1)
-        plain *= below
-        plain *= shrink
-        for stay in range(1, len(z)):
-            plain[stay] += plain[stay - 1]
-        once *= below
-        once *= shrink
-        once += plain[-1]
-        twice *= pairs
-        twice *= shrink
-        twice += once[first]
-        total += twice
-        if (bound := bound * spread / degree) < 1e-13:  # of each term
+        # A term is at most spread^r / r!, so the paths with the least spread finish first.
+        done = np.searchsorted(spread, (_NEGLIGIBLE * factorial(degree)) ** (1 / degree))
+        if done == len(spread):
             break
-    products = np.empty((len(z), *z.shape))
-    products[first, second] = products[second, first] = total * (np.exp(-top) / factorial(len(z) + 1))
-    products[np.diag_indices(len(z))] *= 2
-    return products
+        going = np.s_[:, done:]
+        plain[going] *= below[going]
+        for stay in range(1, size):
+            plain[stay, done:] += plain[stay - 1, done:]
+        once[going] *= below[going]
+        once[going] += plain[-1, done:]
+        twice[going] *= pairs[going]
+        twice[going] += once[first, done:]
+        total[going] += twice[going] * (factorial(size + 1) / factorial(degree + size + 1))
+    total *= np.exp(-top) / factorial(size + 1) * (1 + (first == second))[:, None]
+    place, products = np.empty((size, size), dtype=int), np.empty_like(total)
+    place[first, second] = place[second, first] = np.arange(len(first))
+    products[:, order] = total
+    return products[place]
