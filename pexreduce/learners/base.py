@@ -28,6 +28,7 @@ S = TypeVar("S", bound=RateSource)
 
 _SETTLED = 0.004  # about the relative error in the rates that is left
 _MOST_TURNS = 25
+_SAMPLED_MOVES = 2_000
 _BATCH_PAIRS = 50_000
 
 
@@ -108,11 +109,27 @@ class Task:
         """
         task, fitted = self, fit(self, None)
         for _ in range(0 if self.spec.is_exact and not self.has_background else _MOST_TURNS):
+            if task.seems_settled(fitted, enough):
+                break
             expected, change = task.given(fitted)
             if change < enough:
                 break
             task, fitted = expected, fit(expected, fitted)
         return task, fitted
+
+    def seems_settled(self, source: RateSource, enough: float = _SETTLED) -> bool:
+        """Tell from a sample of the moves, if there are many, that `given` would change too little to matter."""
+        share = _SAMPLED_MOVES / max(sum(self.cohorts.gather(lambda cohort: np.count_nonzero(cohort.events))), 1)
+        if self.visits is not None or share > 0.5:
+            return False
+
+        def some(cohort: Cohort) -> Cohort:
+            is_drawn = np.random.default_rng(len(cohort)).random(len(cohort.ids)) < share
+            is_uncertain = cohort.moved if cohort.window is None else cohort.moved | (cohort.window > 0)
+            return cohort.take(np.flatnonzero(is_drawn[cohort.subject] & is_uncertain))
+
+        sample = self.with_cohorts(self.cohorts.map(some))
+        return bool(sample.totals[0].any()) and sample.given(source)[1] < enough
 
     def only(self, *transitions: int) -> "Task":
         """Narrow the task to these transitions, and to the spells at risk of them."""

@@ -32,6 +32,8 @@ from pexreduce.table.cohort import Cohort
 from pexreduce.table.windows import Windows
 
 _BATCH_SPELLS = 30_000
+_NEAR = 0.005  # the root mean square of a last step in the log-rates
+_MOST_TURNS, _LONGEST = 25, 4
 
 
 class GroupedLikelihood:
@@ -83,6 +85,35 @@ class GroupedLikelihood:
             )
             for each in estimates
         ], joint
+
+    def approach(self, estimates: Sequence[Estimate]) -> list[Estimate]:
+        """Move fits to the cohorts' own exposure near the maximum, with their penalties and covariances held.
+
+        This is the EM gradient algorithm, with Barzilai and Borwein's step lengths. It needs no joint information,
+        which would be large for wide designs.
+        """
+        moved, events = list(estimates), sum(each.totals[0] for each in estimates)
+        length, last_gain, last_steps = 1.0, 0.0, list[FloatArray]()
+        for _ in range(_MOST_TURNS):
+            of_windows = np.split(
+                self._sums(_parameters(moved), None)[1], np.cumsum([len(each.design) for each in moved])
+            )
+            scores = [
+                likelihood.derivatives(each.coefficients, each.frailties).score + own - each.penalty @ each.coefficients
+                for likelihood, each, own in zip(self.likelihoods, moved, of_windows, strict=False)
+            ]
+            steps: list[FloatArray] = [each.covariance @ score for each, score in zip(moved, scores, strict=True)]
+            gain, left = sum(map(np.dot, scores, steps)), sum(map(np.dot, scores, last_steps))
+            if last_steps:  # `left` is the slope that remains along the last step
+                length = float(np.clip(length / max(1 - left / last_gain, 1e-9), 1, _LONGEST))
+            moved = [
+                replace(each, coefficients=each.coefficients + length * step)
+                for each, step in zip(moved, steps, strict=True)
+            ]
+            if gain < events * _NEAR**2:
+                break
+            last_gain, last_steps = gain, steps
+        return moved
 
     def expected(self, estimates: Sequence[Estimate]) -> Parts[Cohort]:
         """Return the cohorts with the exposure that these estimates expect."""
@@ -214,9 +245,9 @@ class _Batch:
                 ]
             )
             for meeting in self.meetings:
-                for one, other in product(meeting.left, meeting.right):
-                    weights = covariance[meeting.pairs] * loads[one.number][one.at] * loads[other.number][other.at]
-                    self._add(information, one.rows, -weights, other.rows)
+                for left, right in product(meeting.left, meeting.right):
+                    weights = covariance[meeting.pairs] * loads[left.number][left.at] * loads[right.number][right.at]
+                    self._add(information, left.rows, -weights, right.rows)
         return float(log_likelihood + self.constant + self.assumed @ z), score, information
 
     def _add(self, information: FloatArray, first: DesignRows, weights: FloatArray, second: DesignRows) -> None:

@@ -29,7 +29,7 @@ from pexreduce.learners.boosting.matrix import Columns, Matrix, build_matrix
 from pexreduce.learners.boosting.ranges import Range, training_ranges
 from pexreduce.learners.boosting.rounds import choose_rounds
 from pexreduce.learners.boosting.start import Start
-from pexreduce.learners.boosting.start_fitting import StartTerms, refit_start
+from pexreduce.learners.boosting.start_fitting import StartTerms, refit_start, settle_start
 from pexreduce.learners.boosting.trees import Trees
 from pexreduce.learners.boosting.turns import Turns
 from pexreduce.learners.boosting.weights import weights_are_counts
@@ -116,7 +116,11 @@ class Booster(Learner):
             return fitted
 
         # Where times are not exact, the cheap start settles the exposure first, and the trees seldom move it.
-        task, first = task.alternate(start_alone)
+        if task.spec.is_exact or task.has_background:
+            task, first = task.alternate(start_alone)
+        elif not task.seems_settled(first := start_alone(task, None)):
+            task, start = settle_start(task, first.start)
+            first = replace(first, start=start)
         task, fitted = task.alternate(with_trees, _TREES_SETTLED)
         check_level(task, fitted, "Lower the learning rate, or use the defaults.")
         return fitted
@@ -207,5 +211,5 @@ class Preparation:
 
 
 def _sample(cohort: Cohort, features: list[str], share: float) -> pd.DataFrame:
-    """Draw at random, since even spacing could miss one arm of alternating subjects."""
-    return cohort.covariates[features].iloc[np.random.default_rng(0).random(len(cohort)) < share]
+    """Draw at random, since even spacing could miss one arm of alternating subjects. Seed 0 may have made the data."""
+    return cohort.covariates[features].iloc[np.random.default_rng(len(cohort)).random(len(cohort)) < share]

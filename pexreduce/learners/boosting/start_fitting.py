@@ -24,6 +24,7 @@ from pexreduce.learners.boosting.products import Candidates, Products
 from pexreduce.learners.boosting.ranges import Range
 from pexreduce.learners.boosting.start import Start
 from pexreduce.learners.excess import over_background
+from pexreduce.learners.grouped_likelihood import GroupedLikelihood
 from pexreduce.learners.visit_likelihood import maximise_at_visits
 from pexreduce.regression.blocks import Blocks
 from pexreduce.regression.design import Design
@@ -93,14 +94,7 @@ class StartTerms:
 
 def refit_start(task: Task, previous: Start) -> Start:
     """Continue an earlier fit, with the same terms, on other events and exposure or on the task's visits."""
-    likelihoods = []
-    for design in dict.fromkeys(each.design for each in previous.estimates.values()):
-        blocks = task.cohorts.map(partial(Blocks, design=design)).keep()
-        likelihoods += [
-            over_background(Likelihood(design, blocks, [k]), task.cohorts)
-            for k, each in previous.estimates.items()
-            if each.design is design
-        ]
+    likelihoods = _likelihoods(task, previous)
     if task.visits is None:
         estimates = [
             maximise(each, task.totals[:, each.transitions], _ENOUGH, previous.estimates[each.transitions[0]])
@@ -109,6 +103,26 @@ def refit_start(task: Task, previous: Start) -> Start:
     else:  # taking turns would be slow, since visits hide much
         estimates = maximise_at_visits(task, likelihoods, _ENOUGH_AT_VISITS, with_errors=False)[0]
     return Start({each.transitions[0]: each for each in estimates})
+
+
+def settle_start(task: Task, previous: Start) -> tuple[Task, Start]:
+    """Move a fit to the task's exposure on to the one for times in steps, and return the exposure that it expects."""
+    likelihoods = _likelihoods(task, previous)
+    grouped = GroupedLikelihood(task.cohorts, likelihoods, task.rival_rates)
+    estimates = grouped.approach([previous.estimates[each.transitions[0]] for each in likelihoods])
+    return task.with_cohorts(grouped.expected(estimates)), Start({each.transitions[0]: each for each in estimates})
+
+
+def _likelihoods(task: Task, start: Start) -> list[Likelihood]:
+    likelihoods = []
+    for design in dict.fromkeys(each.design for each in start.estimates.values()):
+        blocks = task.cohorts.map(partial(Blocks, design=design)).keep()
+        likelihoods += [
+            over_background(Likelihood(design, blocks, [k]), task.cohorts)
+            for k, each in start.estimates.items()
+            if each.design is design
+        ]
+    return likelihoods
 
 
 def _clocks(spec: Spec) -> dict[Factor, Encoder]:
