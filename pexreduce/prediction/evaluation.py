@@ -27,6 +27,7 @@ T = TypeVar("T")
 
 BATCH_VALUES = 1_500_000  # rates and results that one batch holds
 _WORTH_THREADS = 250_000  # rates on one clock. With fewer, threads mostly wait for the interpreter lock.
+_WORTH_A_BATCH = 350  # subjects. With fewer, a learner's fixed costs for each transition take over.
 _MOST_FACTORED = 16_384  # subjects in a batch whose rates stay factored
 _SHRINK = "Ask for fewer times, average with by=, or predict for part of the subjects at a time."
 
@@ -174,7 +175,8 @@ class Evaluation:
     @cached
     def _capacity(self) -> int:
         """The number of subjects, or of draws for them, to solve at once."""
-        return max(BATCH_VALUES // (self.predictor.values_per_subject + self.quantity.n_working_values), 1)
+        values = self.predictor.values_per_subject + self.quantity.n_working_values
+        return max(BATCH_VALUES // values, min(_WORTH_A_BATCH, 3 * BATCH_VALUES // values), 1)
 
     def _batch_size(self, profiles: Profiles, n_columns: int) -> int:
         """Count the subjects of a batch, for a result with so many subjects or groups."""

@@ -95,7 +95,7 @@ def test_boosters_learn_awkward_features_and_predict_as_their_library_does(kind,
         )
     )
     assert native.std() > 0.1
-    assert_allclose(fitted.trees(subjects).ravel(), native, atol=1e-5)
+    assert_allclose((fitted.trees.cell_conditions @ fitted.trees.by_subject(subjects)).ravel(), native, atol=1e-5)
 
 
 @pytest.mark.parametrize("stacked", [False, True])

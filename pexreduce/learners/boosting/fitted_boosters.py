@@ -36,10 +36,13 @@ class Ensemble:
         """The library's own object. Predictions do not need it."""
         return self.saved.load()
 
-    def scores(self, features: np.ndarray) -> dict[int, FloatArray]:
-        """Return the sums of the trees by transition, each (cells, subjects)."""
-        scores = self.trees(np.where(np.isnan(features), self.fill[:, None], features))
-        return dict(zip(self.columns.transitions, np.split(scores, len(self.columns.transitions)), strict=True))
+    def log_rates(self, features: np.ndarray) -> dict[int, tuple[FloatArray, FloatArray]]:
+        """Return the sums of the trees by transition, as factors: (cells, rank) and (rank, subjects)."""
+        by_subject = self.trees.by_subject(np.where(np.isnan(features), self.fill[:, None], features))
+        by_cell = self.trees.cell_conditions.reshape(len(self.columns.transitions), -1, len(by_subject))
+        return {
+            transition: (own, by_subject) for transition, own in zip(self.columns.transitions, by_cell, strict=True)
+        }
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,17 +59,17 @@ class FittedBoosters(RateSource):
 
     def rates(self, profiles: pd.DataFrame, transitions: Sequence[int]) -> FloatArray:
         encoded = self.start.features(profiles)
-        rates = np.empty((len(transitions), self.start.n_cells, len(profiles)))
-        for out, transition in zip(rates, transitions, strict=True):
-            np.matmul(*self.start.log_rates(encoded, transition), out=out)
-        ensembles = [each for each in self.ensembles if set(each.columns.transitions) & set(transitions)]
-        if ensembles:
+        terms = {transition: [self.start.log_rates(encoded, transition)] for transition in transitions}
+        if ensembles := [each for each in self.ensembles if not terms.keys().isdisjoint(each.columns.transitions)]:
             features = ensembles[0].columns.of_subjects(profiles)
             for ensemble in ensembles:
-                for transition, scores in ensemble.scores(features).items():
-                    if transition in transitions:
-                        rates[transitions.index(transition)] += scores
-        return np.exp(rates, out=rates)
+                for transition, factors in ensemble.log_rates(features).items():
+                    terms.get(transition, []).append(factors)
+        rates = np.empty((len(transitions), self.start.n_cells, len(profiles)))
+        for out, transition in zip(rates, transitions, strict=True):
+            by_cell, by_subject = zip(*terms[transition], strict=True)
+            np.exp(np.matmul(np.hstack(by_cell), np.vstack(by_subject), out=out), out=out)
+        return rates
 
     def importances(self, ensemble: Ensemble) -> dict[str, float]:
         """Return roughly the deviance that each feature explains, in the starting model and the trees together."""

@@ -10,12 +10,16 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from pexreduce._runtime.caching import cached
+from pexreduce._runtime.threads import in_threads
 from pexreduce.core.types import BoolArray, FloatArray, IntArray
 from pexreduce.learners.boosting.products import Products
 from pexreduce.learners.thinning import Rows
 from pexreduce.regression.design import Design
 from pexreduce.regression.formula import Term
 from pexreduce.regression.newton import Estimate
+
+_TOGETHER = 32_768  # subjects whose columns stay in the processor's cache
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,13 +35,24 @@ class Start:
 
     def features(self, profiles: pd.DataFrame) -> FloatArray:
         """Encode subjects for all transitions. Any products come last, and only some designs read them."""
-        designs = (each.design for each in self.estimates.values())
-        return max(designs, key=attrgetter("n_features")).features(profiles)
+        design = max((each.design for each in self.estimates.values()), key=attrgetter("n_features"))
+        if len(profiles) <= _TOGETHER:
+            return design.features(profiles)
+        features = np.empty((len(profiles), design.n_features), order="F")
+
+        def encode(first: int) -> None:
+            features[first : first + _TOGETHER] = design.features(profiles.iloc[first : first + _TOGETHER])
+
+        in_threads(encode, range(0, len(profiles), _TOGETHER))
+        return features
 
     def log_rates(self, features: FloatArray, transition: int) -> tuple[FloatArray, FloatArray]:
         """Return the factors of a transition's log-rates: (cells, rank) and (rank, subjects)."""
-        estimate = self.estimates[transition]
-        return _factors(estimate.design, transition, features, estimate.coefficients)
+        return _factors(self.estimates[transition].design, features, self._effects[transition])
+
+    @cached
+    def _effects(self) -> dict[int, tuple[FloatArray, FloatArray]]:
+        return {k: each.design.effects(k, each.coefficients[None]) for k, each in self.estimates.items()}
 
     def held_out_shifts(
         self, covariates: pd.DataFrame, rows: Rows, residuals: FloatArray, folds: Sequence[BoolArray]
@@ -60,11 +75,8 @@ class Start:
                 )
                 by_cell = np.column_stack([lost @ feature for feature in features.T])
                 score = (columns.by_cell * by_cell[:, columns.feature]).sum(axis=0)
-                shift[own] = at_rows(
-                    _factors(estimate.design, transition, features, -estimate.covariance[:, columns.columns] @ score),
-                    cell,
-                    spell,
-                )
+                change = estimate.design.effects(transition, -(estimate.covariance[:, columns.columns] @ score)[None])
+                shift[own] = at_rows(_factors(estimate.design, features, change), cell, spell)
         return shifts
 
     def deviance_explained(self, transition: int) -> dict[str, float]:
@@ -92,9 +104,9 @@ def _owners(design: Design, term: Term) -> Iterable[tuple[str, ...]]:
 
 
 def _factors(
-    design: Design, transition: int, features: FloatArray, coefficients: FloatArray
+    design: Design, features: FloatArray, effects: tuple[FloatArray, FloatArray]
 ) -> tuple[FloatArray, FloatArray]:
-    fixed, varying = design.effects(transition, coefficients[None])
+    fixed, varying = effects
     by_subject = np.vstack([features[:, : design.n_features] @ fixed[0], features.T[design.linked]])
     return np.column_stack([np.ones(varying.shape[2]), varying[0].T]), by_subject
 

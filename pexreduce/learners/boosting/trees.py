@@ -122,20 +122,20 @@ class Trees:
             gains,
         )
 
-    def __call__(self, columns: np.ndarray) -> FloatArray:
-        """Return f, (cells, subjects), for subjects' features of shape (those features, subjects)."""
+    def by_subject(self, columns: np.ndarray) -> FloatArray:
+        """Return V B, (conditions on the cell, subjects), for features of shape (those features, subjects)."""
         passed = self.splits.passed(columns)
         outcomes = np.full((2 * len(passed) + 1, passed.shape[1]), 255, dtype=np.uint8)  # the last holds for everybody
         outcomes[:-1:2], outcomes[1::2] = passed, ~passed
         reached = outcomes[self.paths[0]]
         for level in self.paths[1:]:
             reached &= outcomes[level]
-        scores = np.empty((len(self.cell_conditions), columns.shape[1]))
+        scores = np.empty((self.values.shape[0], columns.shape[1]))
         step = max(_CHUNK_VALUES // (8 * len(reached)), 4)  # in bytes, of eight subjects each
         for first in range(0, reached.shape[1], step):
             own = scores[:, 8 * first : 8 * (first + step)]
             conditions = np.unpackbits(reached[:, first : first + step], axis=1, count=own.shape[1])
-            own[:] = self.cell_conditions @ (self.values @ conditions.astype(float))
+            own[:] = self.values @ conditions.astype(float)
         return scores
 
 
