@@ -155,25 +155,25 @@ def shrinking(divisions=(1, 4, 8, 16, 24, 32, 64, 256)):
     return rows
 
 
-def reset_clock(n=40_000, steps=8):
-    """Fit rounded logs whose second stay is Weibull. The truth is the share of the same subjects in each state."""
-    rows, times = [], np.arange(1, steps + 1)
-    for median in (0.5, 2, 5):
-        rows.append({"Median stay, in steps": f"{median:g}"})
-        for power in (0.5, 1, 2, 4):
-            rng = np.random.default_rng(0)
-            first = rng.exponential(2, n)
-            entries = np.ceil([0 * first, first, first + median * (rng.exponential(size=n) / np.log(2)) ** (1 / power)])
-            log = pd.concat(pd.DataFrame({"id": range(n), "time": t, "state": k}) for k, t in enumerate(entries))
-            spells = px.from_event_log(log[log["time"] <= steps], end=steps, transitions=list(CHAIN))
-            model = px.HazardModel(px.GLM("interval"), px.Expander(clock="reset")).fit(spells)
-            found = (
-                model.predict()
-                .transition_probabilities(times, from_state=0, extrapolate=True)
-                .query("state == 2")["estimate"]
-            )
-            rows[-1][f"Shape {power}"] = float(np.abs(found - (entries[2] <= times[:, None]).mean(axis=1)).max())
-    return rows
+def reset_error(median, power, n=40_000, steps=8):
+    """Fit a rounded log whose second stay is Weibull. The truth is the share of the same subjects who have left it."""
+    rng, times = np.random.default_rng(0), np.arange(1, steps + 1)
+    first = rng.exponential(2, n)
+    entries = np.ceil([0 * first, first, first + median * (rng.exponential(size=n) / np.log(2)) ** (1 / power)])
+    log = pd.concat(pd.DataFrame({"id": range(n), "time": t, "state": k}) for k, t in enumerate(entries))
+    with warnings.catch_warnings(action="ignore", category=px.DataWarning):
+        spells = px.from_event_log(log[log["time"] <= steps], end=steps, transitions=list(CHAIN))
+    hazards = px.HazardModel(px.GLM("interval"), px.Expander(clock="reset")).fit(spells).predict()
+    found = hazards.transition_probabilities(times, from_state=0, extrapolate=True).query("state == 2")["estimate"]
+    return float(np.abs(found - (entries[2] <= times[:, None]).mean(axis=1)).max())
+
+
+def reset_clock():
+    return [
+        {"Median stay, in steps": f"{median:g}"}
+        | {f"Shape {power}": reset_error(median, power) for power in (0.5, 0.75, 1, 1.5, 2, 4)}
+        for median in (0.5, 1, 2, 5)
+    ]
 
 
 TITLES = {

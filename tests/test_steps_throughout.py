@@ -10,7 +10,7 @@ from sksurv.linear_model import CoxPHSurvivalAnalysis
 from sksurv.tree import SurvivalTree
 
 import pexreduce as px
-from benchmarks.sweep_steps import SHAPES, error, fit, probabilities
+from benchmarks.sweep_steps import SHAPES, error, fit, probabilities, reset_error
 from tests.support import quietly, values
 
 BY_NAME = {shape.name: shape for shape in SHAPES}
@@ -102,6 +102,20 @@ def test_a_cox_model_finds_the_hazard_ratio_where_most_leave_in_a_step():
 @pytest.mark.parametrize("name", ["chain, snapshots", "chain, rounded log"])
 def test_step_functions_follow_a_chain_on_the_reset_clock(name):
     assert error(replace(BY_NAME[name], n=4000), px.SingleEvent(SurvivalTree()), clock="reset") < 0.03
+
+
+def test_later_stays_of_a_rounded_log_are_predicted_on_the_clock_of_the_fit():
+    assert reset_error(median=5, power=1.5, n=20_000) < 0.015
+
+
+def test_a_booster_finds_strong_effects_where_most_leave_in_a_step():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=6000)
+    time = np.ceil(rng.exponential(np.exp(-0.7 * x)))
+    spells = px.from_competing_risks(pd.DataFrame({"t": time.clip(max=3), "e": time <= 3, "x": x}), time="t", event="e")
+    new = pd.DataFrame({"x": [-1.5, 0, 1.5]})
+    found = values(px.HazardModel(features=["x"]).fit(spells).predict(new).survival([1]))
+    assert_allclose(found, np.exp(-np.exp(0.7 * new["x"])), atol=0.02)
 
 
 def test_a_booster_reads_a_tape_as_it_reads_the_spells():

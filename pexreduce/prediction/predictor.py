@@ -135,7 +135,18 @@ class Predictor:
         if len(forward):
             forward = snap_to(forward - start, np.append(0, self.elapsed), np.abs(forward) + np.abs(start))
         step, source = (0, self.graph.source) if self.jumps else (self.step, None)
-        return Schedule(forward, duration_cuts, values, duration[None], self.jumps, risk, step, source)
+        delay = self._entry_delay
+        return Schedule(forward, duration_cuts + delay, values, duration[None] + delay, self.jumps, risk, step, source)
+
+    @property
+    def _entry_delay(self) -> float:
+        """How much longer the first interval of durations lasts for later stays than for the one under way.
+
+        A rounded log counts durations from the end of the step of entry, which is half a step late on average.
+        """
+        steps, axis = self.spec.steps, self.spec.reset
+        is_rounded = steps and steps.moves == "any" and axis and axis.followed and not self.jumps
+        return steps.size / 2 if steps and is_rounded else 0.0
 
     def by_summary(self, features: pd.DataFrame) -> Iterator[tuple[list[int], pd.DataFrame | None]]:
         """Yield edges with the same order summaries, and the features with those: None if the fit never saw them."""
