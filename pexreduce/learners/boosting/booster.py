@@ -27,7 +27,7 @@ from pexreduce.learners.boosting.fitted_boosters import Ensemble, FittedBoosters
 from pexreduce.learners.boosting.keywords import Keywords
 from pexreduce.learners.boosting.matrix import Columns, Matrix, build_matrix
 from pexreduce.learners.boosting.ranges import Range, training_ranges
-from pexreduce.learners.boosting.rounds import choose_rounds
+from pexreduce.learners.boosting.rounds import choose_rounds, make_folds
 from pexreduce.learners.boosting.start import Start
 from pexreduce.learners.boosting.start_fitting import StartTerms, refit_start, settle_start
 from pexreduce.learners.boosting.trees import Trees
@@ -190,15 +190,17 @@ class Preparation:
         with backend.reporting_errors():
             if isinstance(task.cohorts, LocalParts):
                 (cohort,) = task.cohorts.items
-                matrix, rows = build(cohort)
+                matrix, shifts = build(cohort)
+                folds = make_folds(matrix, shifts) if stops_early else []
+                del shifts  # which holds all the columns of the starting model
                 if stops_early:
-                    shifts = partial(start.held_out_shifts, cohort.covariates, rows)
-                    rounds = choose_rounds(backend, matrix, rounds, keywords.patience, shifts)
+                    rounds = choose_rounds(backend, matrix, folds, rounds, keywords.patience)
                 booster, incomplete = backend.train(matrix, rounds), matrix.incomplete_columns()
             else:
                 data = task.cohorts.map(build).map(itemgetter(0)).keep()
                 if stops_early:
-                    rounds = choose_rounds(backend, subsample(data, events.sum()), rounds, keywords.patience)
+                    sample = subsample(data, events.sum())
+                    rounds = choose_rounds(backend, sample, make_folds(sample), rounds, keywords.patience)
                 booster = backend.train_on_cluster(data, rounds)
                 incomplete = np.any(data.gather(Matrix.incomplete_columns), axis=0)
         return self._ensemble(backend, columns, booster, incomplete)

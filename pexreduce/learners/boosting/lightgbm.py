@@ -108,7 +108,7 @@ class _LightGBM(Backend):
         import lightgbm
 
         training, testing = (
-            self._dataset(data).subset(np.flatnonzero(rows)).construct().set_init_score(offset[rows])
+            self._dataset(data).subset(np.flatnonzero(rows).tolist()).construct().set_init_score(offset[rows])
             for rows in (~held_out, held_out)
         )
         booster = lightgbm.Booster(self.params, training).add_valid(testing, "held out")

@@ -1,7 +1,8 @@
 """Training rows as the numbers that a booster reads."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -56,7 +57,7 @@ class Columns:
             if name in self.shifts:
                 out[:] = as_floats(frame[name]) - self.shifts[name]
             else:
-                out[:] = np.where((codes := frame[name].cat.codes) < 0, np.nan, codes)
+                out[:] = np.where((codes := frame[name].array.codes) < 0, np.nan, codes)
         return columns
 
 
@@ -83,8 +84,8 @@ class Matrix:
 
 def build_matrix(
     cohort: Cohort, columns: Columns, start: Start, totals: FloatArray, per_event: Sequence[float], seed: int
-) -> tuple[Matrix, Rows]:
-    """Build one part's rows, with the starting model in their offset."""
+) -> tuple[Matrix, Callable[..., FloatArray]]:
+    """Build one part's rows, with the starting model in their offset. Return its `held_out_shifts` for them too."""
     spec, rng = cohort.spec, np.random.default_rng(seed)
     rows: Rows = training_rows(cohort, totals, dict(zip(columns.transitions, per_event, strict=True)), rng)
     offset, n_own = np.log(rows.exposure), len(columns.cells)
@@ -102,4 +103,5 @@ def build_matrix(
     place = np.empty(len(order))
     place[order] = np.arange(len(order)) * 0.6180339887498949 % 1
     weight = None if cohort.weight is None else cohort.weight[rows.spell]
-    return Matrix(X, rows.event, offset, weight, place[cohort.subject[rows.spell]]), rows
+    matrix = Matrix(X, rows.event, offset, weight, place[cohort.subject[rows.spell]])
+    return matrix, partial(start.held_out_shifts, encoded, rows)

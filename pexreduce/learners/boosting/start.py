@@ -55,14 +55,14 @@ class Start:
         return {k: each.design.effects(k, each.coefficients[None]) for k, each in self.estimates.items()}
 
     def held_out_shifts(
-        self, covariates: pd.DataFrame, rows: Rows, residuals: FloatArray, folds: Sequence[BoolArray]
+        self, features: FloatArray, rows: Rows, residuals: FloatArray, folds: Sequence[BoolArray]
     ) -> FloatArray:
         """Return how each row's log-rate changes if a fold is left out of this fit, by one Newton step: (folds, rows).
 
         The coefficients change by -V U, with V their covariance and U the score that is lost with the fold. Without
         this, the folds' residuals would mirror each other, and every tree would seem to do harm.
         """
-        shifts, features = np.zeros((len(folds), len(rows))), self.features(covariates)
+        shifts = np.zeros((len(folds), len(rows)))
         for transition in np.unique(rows.transition):
             estimate, own = self.estimates[transition], np.flatnonzero(rows.transition == transition)
             columns = estimate.design.slices[transition]
