@@ -97,6 +97,14 @@ def test_a_state_that_everybody_leaves_has_no_hazard_ratio():
     assert values(model.predict(BOTH).survival([2], start=1, from_state=1)).max() < 1e-8
 
 
+def test_random_effects_where_everybody_leaves_by_competing_exits():
+    cause = np.random.default_rng(0).choice([1, 2], 400, p=[0.3, 0.7])
+    spells = px.from_competing_risks(pd.DataFrame({"t": 1, "e": cause, "g": np.arange(400) % 7}), time="t", event="e")
+    model = px.HazardModel(px.GLM("re(g)"), px.Expander(step=1)).fit(spells)
+    found = values(model.predict(pd.DataFrame({"g": [0]})).cif([1]))
+    assert_allclose(found, [np.mean(cause == 1), np.mean(cause == 2)], atol=0.03)
+
+
 def test_the_chance_of_staying_where_nobody_did_has_the_limit_of_no_events():
     spells = chain(1000, lambda a, _: np.ceil(a) + 1)
     n = (spells["to_state"] == 2).sum()
