@@ -60,7 +60,8 @@ def reading(raw, first, spells, causes, measured):
     yield "from_mstate", partial(px.from_mstate, long.assign(status=1 * (long.pop("to_state") == long["to"])))
     wide = first.assign(**{f"at{state}": first["stop"].where(first["event"] == state) for state in (1, 3, 4)})
     times = {state: f"at{state}" for state in (1, 3, 4)}
-    yield "from_wide", partial(px.from_wide, wide.drop(columns="event"), TRANSITIONS[:3], times, id="id", end="stop")
+    columns = {"times": times, "id": "id", "end": "stop"}
+    yield "from_wide", partial(px.from_wide, wide.drop(columns="event"), transitions=TRANSITIONS[:3], **columns)
     moved = raw.dropna().assign(time=raw["stop"], state=raw["to_state"])
     log = pd.concat([raw.groupby("id").head(1).assign(time=raw["start"], state=raw["from_state"]), moved])
     yield "from_event_log", partial(px.from_event_log, log[["id", "time", "state", *FEATURES]], end=10)
@@ -138,7 +139,7 @@ def queries(spells, subjects):
     boosted = px.HazardModel(features=FEATURES).fit(spells)
     yield "LightGBM transition_probabilities", partial(boosted.predict(subjects).transition_probabilities, TIMES)
     yield "LightGBM feature_importances", boosted.feature_importances
-    yield "LightGBM explain", partial(boosted.explain, subjects[:20], TIMES, reference=subjects, **common)
+    yield "LightGBM explain", partial(boosted.explain, subjects, TIMES)
 
 
 def inspection(spells, subjects, measured, folder):
@@ -150,7 +151,7 @@ def inspection(spells, subjects, measured, folder):
     yield "term_effects", partial(model.term_effects, "s(time)")
     yield "hazard_ratio", partial(model.hazard_ratio, {"treated": 1}, {"treated": 0}, TIMES, ci=0.95)
     yield "likelihood_ratio_test", partial(px.likelihood_ratio_test, smaller, model)
-    yield "explain", partial(model.explain, subjects[:20], TIMES, reference=subjects, from_state=0)
+    yield "explain", partial(model.explain, subjects, TIMES)
     yield "partial_dependence", partial(model.partial_dependence, subjects, "dose", TIMES, from_state=0)
     yield "observed_expected", partial(px.metrics.observed_expected, model, spells)
     yield "log_likelihood", partial(px.metrics.log_likelihood, model, spells)
@@ -182,15 +183,12 @@ def scores(causes, subjects):
 def plots(spells, subjects):
     model, whole = glm().fit(spells), spells[spells["id"].astype(int) % 5 == 0]
     curves = px.aalen_johansen(spells, np.linspace(0, 9, 50), from_state=0, ci=0.95)
-    yield "plot", partial(px.plot, curves, at_risk=spells)
+    yield "plot", partial(px.plot, curves, at_risk=px.numbers_at_risk(spells, TIMES))
     yield "plot_occupation", partial(px.plot_occupation, curves)
     yield "plot_transitions", partial(px.plot_transitions, spells)
     yield "plot_effect", partial(px.plot_effect, model.term_effects("s(time)"))
     yield "plot_forest", partial(px.plot_forest, model.summary())
-    yield (
-        "plot_explanation",
-        partial(px.plot_explanation, model.explain(subjects[:1], [2], reference=subjects, from_state=0)),
-    )
+    yield "plot_explanation", partial(px.plot_explanation, model.explain(subjects[:1], [2]))
     dependence = model.partial_dependence(subjects, "dose", TIMES, from_state=0)
     yield "plot_partial_dependence", partial(px.plot_partial_dependence, dependence)
     yield "plot_overlap", partial(px.plot_overlap, px.order_effect(whole, px.history.Previous(), (0, 1), (1, "none")))

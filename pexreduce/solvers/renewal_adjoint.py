@@ -92,7 +92,8 @@ def _add_later_moves(found: FloatArray, system: Galerkin, functional: Functional
     worth: FloatArray = np.ascontiguousarray(ungrouped(system.backwards(payments)).transpose(4, 1, 2, 3, 0))
     entering = worth - payments.transpose(0, 2, 3, 4, 1)
     if not counts.all():
-        worth, entering = (each * counts.T[:, None, None, None] for each in (worth, entering))
+        worth *= counts.T[:, None, None, None]
+        entering *= counts.T[:, None, None, None]
     _add(found, graph, schedule, _first_stays(graph, schedule, root), mesh[1:], functional, _of_moments(entering, mesh))
 
     entries = ungrouped(system.forwards([root])[0])[0].reshape(len(mesh) - 1, -1, 2, n).transpose(3, 1, 0, 2)
