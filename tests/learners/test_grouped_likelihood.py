@@ -99,7 +99,8 @@ def test_a_state_that_everybody_leaves_has_no_hazard_ratio():
 
 def test_random_effects_where_everybody_leaves_by_competing_exits():
     cause = np.random.default_rng(0).choice([1, 2], 400, p=[0.3, 0.7])
-    spells = px.from_competing_risks(pd.DataFrame({"t": 1, "e": cause, "g": np.arange(400) % 7}), time="t", event="e")
+    data = pd.DataFrame({"t": 1, "e": cause, "g": np.arange(400) % 7})
+    spells = px.from_competing_risks(data, time="t", event="e", censored=[])
     model = px.HazardModel(px.GLM("re(g)"), px.Expander(step=1)).fit(spells)
     found = values(model.predict(pd.DataFrame({"g": [0]})).cif([1]))
     assert_allclose(found, [np.mean(cause == 1), np.mean(cause == 2)], atol=0.03)
