@@ -6,7 +6,8 @@ Both are weighted shares of pairs of a case i and a control j in which the case 
 
 with the shares v of `outcomes`. For the AUC at t, the cases are in the state at t, the controls are not, and both
 count by v(t). For the concordance, the cases entered the state at some u <= t, the controls are not in it at u, and
-both count by v(u). One sweep through time keeps the controls' weights in a Fenwick tree over the ranks of p.
+both count by v(u). One sweep through time keeps the controls' weights in a Fenwick tree over the ranks of p. It
+serves several *samples* at once: weightings of the same strata, as the bootstrap makes them.
 """
 
 from collections.abc import Callable
@@ -129,104 +130,113 @@ def _mean_concordance(model: Any, spells: pd.DataFrame, y: None = None, *, time:
 
 
 def _by_rank(
-    statistic: Callable[[list[Stratum], int, float, IntArray], float], held_out: HeldOut, ci: float | None
+    statistic: Callable[[list[list[Stratum]], int, float, IntArray], FloatArray], held_out: HeldOut, ci: float | None
 ) -> pd.DataFrame:
     """Report a statistic of the predictions' ranks for each state and time."""
     shape = held_out.predicted.shape[1:]
     ranks = {cell: np.unique(held_out.predicted[:, *cell], return_inverse=True)[1] for cell in np.ndindex(shape)}
 
-    def measure(strata: list[Stratum]) -> FloatArray:
+    def measure(samples: list[list[Stratum]]) -> FloatArray:
         values = [
-            statistic(strata, held_out.codes.item(state), held_out.times.item(time), rank)
+            statistic(samples, held_out.codes.item(state), held_out.times.item(time), rank)
             for (state, time), rank in ranks.items()
         ]
-        return np.reshape(values, shape)
+        return np.transpose(values).reshape(len(samples), *shape)
 
-    return held_out.report(measure, ci)
-
-
-def _auc(strata: list[Stratum], state: int, time: float, rank: IntArray) -> float:
-    subject, shares, outcome = sample_at(strata, time)
-    cases, controls = (sum_by(rank[subject], shares * own, len(rank)) for own in (outcome == state, outcome != state))
-    pairs = cases.sum() * controls.sum()
-    return float(cases @ (controls.cumsum() - controls / 2) / pairs) if pairs > 0 else np.nan
+    return held_out.report_together(measure, ci)
 
 
-def _concordance(strata: list[Stratum], cause: int, horizon: float, rank: IntArray) -> float:
-    if not (known := followed(strata, horizon)):
-        return np.nan
+def _auc(samples: list[list[Stratum]], state: int, time: float, rank: IntArray) -> FloatArray:
+    def of_sample(strata: list[Stratum]) -> float:
+        subject, shares, outcome = sample_at(strata, time)
+        is_case = outcome == state
+        cases, controls = (sum_by(rank[subject], shares * own, len(rank)) for own in (is_case, ~is_case))
+        pairs = cases.sum() * controls.sum()
+        return float(cases @ (controls.cumsum() - controls / 2) / pairs) if pairs > 0 else np.nan
+
+    return np.array([of_sample(strata) for strata in samples])
+
+
+def _concordance(samples: list[list[Stratum]], cause: int, horizon: float, rank: IntArray) -> FloatArray:
+    shares = np.zeros((len(samples[0]), len(samples)))
+    for column, strata in zip(shares.T, samples, strict=True):
+        for share, each in followed(strata, horizon):
+            column[strata.index(each)] = share
+    known = [(share, alike) for share, *alike in zip(shares, *samples, strict=True) if share.any()]
+    if not known:
+        return np.full(len(samples), np.nan)
     cases = []
-    for share, each in known:
-        own = np.flatnonzero(each.rows.ends & (each.rows.after == cause) & (each.rows.stop <= horizon))
-        cases.append((each.rows.stop[own], rank[each.rows.subject[own]], share * each.mass[own]))
+    for share, alike in known:
+        rows = alike[0].rows
+        in_order = rows.leaving[1]
+        own = in_order[(rows.ends & (rows.after == cause) & (rows.stop <= horizon))[in_order]]
+        mass = share * np.transpose([each.mass[own] for each in alike])
+        cases.append((rows.stop[own], rank[rows.subject[own]], mass))
     when, case_rank, mass = map(np.concatenate, zip(*cases, strict=True))
-    order = np.argsort(when)
+    order = np.argsort(when, kind="stable")  # which merges sorted runs
     when, case_rank, mass = when[order], case_rank[order], mass[order]
-    below, pairs = sum(share * _controls(each, rank, cause, when, case_rank) @ mass for share, each in known)  # type: ignore[misc]
-    return float(below / pairs) if pairs > 0 else np.nan
+    below, pairs = np.zeros((2, len(samples)))
+    for share, alike in known:
+        sums = share * np.einsum("cks,cs->ks", _controls(alike, rank, cause, when, case_rank), mass)
+        below, pairs = below + sums[0], pairs + sums[1]
+    return below / np.where(pairs > 0, pairs, np.nan)
 
 
-def _controls(stratum: Stratum, rank: IntArray, cause: int, when: FloatArray, case_rank: IntArray) -> FloatArray:
-    """Return for each case the share of a stratum that are controls ranked below it, and that are controls."""
-    rows = stratum.rows
+def _controls(alike: list[Stratum], rank: IntArray, cause: int, when: FloatArray, case_rank: IntArray) -> FloatArray:
+    """Return the share of a stratum that are controls ranked below each case, and in all: (cases, 2, samples)."""
+    rows, n = alike[0].rows, len(alike)
     own_rank = rank[rows.subject]
-    # Ranks within the stratum keep its tree small. Odd places hold its own values, and even ones lie between them.
+    # Ranks within the stratum keep its tree small. A case lies above some of them, and at or above one more or none.
     is_own = np.bincount(own_rank, minlength=len(rank)) > 0
-    place = 2 * is_own.cumsum() - is_own
-    # A row outlasts the times after its start and before its stop, and the stop too unless it is absorbed then.
-    entering, leaving = rows.start, np.where(rows.ends, np.nextafter(rows.stop, -np.inf), rows.stop)
-    rival_mass = stratum.mass * (rows.after != cause)
-    sums = np.zeros((4, len(when)))
-    _sweep(
-        when, place[case_rank], entering, np.argsort(entering), leaving, np.argsort(leaving), place[own_rank],
-        stratum.weight, rival_mass, np.zeros((2, place.max() + 2)), sums,
-    )  # fmt: skip
-    outlasting, rivals = sums[:2], sums[2:]
-    present = np.where(outlasting[1] > 1e-9 * stratum.weight.mean(), outlasting[1], 0)
-    controls: FloatArray = ratio(stratum.survival(when), present) * outlasting + rivals
+    place = is_own.cumsum()
+    bounds = np.column_stack([place[case_rank] - is_own[case_rank], place[case_rank]])
+    is_rival = rows.after != cause
+    weights = np.column_stack([each.weight for each in alike] + [each.mass * is_rival for each in alike])
+    sums = np.zeros((len(when), 2, 2 * n))
+    tree = np.zeros((place[-1] + 1, 2 * n))
+    _sweep(when, bounds, *rows.entering, *rows.leaving, place[own_rank], weights, tree, sums)
+    outlasting, rivals = sums[..., :n], sums[..., n:]
+    present = np.where(outlasting[:, 1] > [1e-9 * each.weight.mean() for each in alike], outlasting[:, 1], 0)
+    survival = np.transpose([each.survival(when) for each in alike])
+    controls: FloatArray = ratio(survival, present)[:, None] * outlasting + rivals
     return controls
 
 
 @compiled
 def _sweep(
     when: FloatArray,
-    case_place: IntArray,
+    bounds: IntArray,
     entering: FloatArray,
     by_entering: IntArray,
     leaving: FloatArray,
     by_leaving: IntArray,
     place: IntArray,
-    weight: FloatArray,
-    rival_mass: FloatArray,
-    trees: FloatArray,
+    weights: FloatArray,  # (rows, 2 x samples): while a row outlasts the cases, and as a rival once it has left
+    tree: FloatArray,  # its row 0, which no place uses, has the sums over all
     sums: FloatArray,
 ) -> None:
-    """Fill `sums`, for cases in order of time: the weight that outlasts each, below it and in all; then the rivals'."""
+    """Fill `sums`, for cases in order of time: the weights below each, and in all."""
     entered = left = 0
-    outlasting = rivals = 0.0
     for case in range(len(when)):
-        while entered < len(place) and entering[by_entering[entered]] < when[case]:
-            row = by_entering[entered]
-            _add(trees, place[row], weight[row], 0.0)
-            outlasting += weight[row]
+        while entered < len(entering) and entering[entered] < when[case]:
+            _add(tree, place, weights, by_entering[entered], 1.0, 0.0)
             entered += 1
-        while left < len(place) and leaving[by_leaving[left]] < when[case]:
-            row = by_leaving[left]
-            _add(trees, place[row], -weight[row], rival_mass[row])
-            outlasting -= weight[row]
-            rivals += rival_mass[row]
+        while left < len(leaving) and leaving[left] < when[case]:
+            _add(tree, place, weights, by_leaving[left], -1.0, 1.0)
             left += 1
-        for last in (case_place[case] - 1, case_place[case]):  # the mean of the two sums counts ties as a half
+        for last in (bounds[case, 0], bounds[case, 1]):  # the mean of the two sums counts ties as a half
             while last > 0:
-                sums[0, case] += trees[0, last] / 2
-                sums[2, case] += trees[1, last] / 2
+                for k in range(tree.shape[1]):
+                    sums[case, 0, k] += tree[last, k] / 2
                 last -= last & -last
-        sums[1, case], sums[3, case] = outlasting, rivals
+        for k in range(tree.shape[1]):
+            sums[case, 1, k] = tree[0, k]
 
 
 @compiled
-def _add(trees: FloatArray, place: int, first: float, second: float) -> None:
-    while place < trees.shape[1]:
-        trees[0, place] += first
-        trees[1, place] += second
-        place += place & -place
+def _add(tree: FloatArray, place: IntArray, weights: FloatArray, row: int, outlasting: float, rival: float) -> None:
+    node, n = 0, tree.shape[1] // 2
+    while node < len(tree):
+        for k in range(2 * n):
+            tree[node, k] += (outlasting if k < n else rival) * weights[row, k]
+        node = node + (node & -node) if node else place[row]

@@ -29,6 +29,7 @@ from pexreduce.prediction.uncertainty import normal_quantile
 
 _SMALL_STRATUM = 10  # subjects
 _RESAMPLES = 200
+_TOGETHER, _MOST_WEIGHTS = 16, 2_000_000  # the resamples that are measured at once, and their weights
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,14 +103,18 @@ class HeldOut:
 
     def report(self, measure: Callable[[list[Stratum]], FloatArray], ci: float | None) -> pd.DataFrame:
         """Lay out a measure of shape (states, times). Its error is that of the Bayesian bootstrap over subjects."""
-        estimate = measure(self.strata)
+        return self.report_together(lambda samples: np.array([measure(strata) for strata in samples]), ci)
+
+    def report_together(self, measure: Callable[[list[list[Stratum]]], FloatArray], ci: float | None) -> pd.DataFrame:
+        """Do the same with a measure that takes the strata under several weightings at once."""
+        (estimate,) = measure([self.strata])
         columns, n = {"estimate": estimate}, len(self.predicted)
         if ci is not None:
             normal_quantile(ci)  # a wrong level fails before the work
-            rng = np.random.default_rng(0)
-            factors = (rng.exponential(size=n) for _ in range(_RESAMPLES))
-            draws = [measure([each.reweighted(factor) for each in self.strata]) for factor in factors]
-            se = np.std(draws, axis=0, ddof=1)
+            rng, size = np.random.default_rng(0), int(np.clip(_MOST_WEIGHTS // n, 1, _TOGETHER))
+            runs = (rng.exponential(size=(min(size, left), n)) for left in range(_RESAMPLES, 0, -size))
+            draws = [measure([[each.reweighted(factor) for each in self.strata] for factor in run]) for run in runs]
+            se = np.std(np.concatenate(draws), axis=0, ddof=1)
             # A score at its bound is known no better than a share of the subjects with events.
             events = [sum((each.rows.ends & (each.rows.stop <= t)).sum() for each in self.strata) for t in self.times]
             subjects = np.where(np.array(events) > 0, events, n)

@@ -48,6 +48,19 @@ class Outcomes:
     def follow_up(self) -> FollowUp:
         return FollowUp(self.start, self.stop, self.weight, self.is_first, self.ends)
 
+    @cached
+    def entering(self) -> tuple[FloatArray, IntArray]:
+        """The starts in order, with their rows. A row outlasts the times after its start."""
+        order = np.argsort(self.start)
+        return self.start[order], order
+
+    @cached
+    def leaving(self) -> tuple[FloatArray, IntArray]:
+        """Likewise the last times that the rows outlast: their stops, unless they are absorbed then."""
+        last = np.where(self.ends, np.nextafter(self.stop, -np.inf), self.stop)
+        order = np.argsort(last)
+        return last[order], order
+
     def risk_sets(self) -> RiskSets:
         """Return the risk sets at the times of absorption."""
         return RiskSets.of(np.unique(self.stop[self.ends]), self.start, self.stop)
