@@ -26,8 +26,8 @@ def with_covariates(spells, count):
     return spells.join(pd.DataFrame(values).add_prefix("z"), on="id"), ["x", *(f"z{k}" for k in range(count - 1))]
 
 
-def fit(learner, spells, features, **options):
-    return timed(lambda: px.HazardModel(learner, px.Expander(**options), features=features).fit(spells), 3)
+def fit(learner, spells, features, repeats=3, **options):
+    return timed(lambda: px.HazardModel(learner, px.Expander(**options), features=features).fit(spells), repeats)
 
 
 def learners(features):
@@ -42,7 +42,9 @@ def against_exact(scale):
             spells, features = with_covariates(drawn, count)
             rows.append({"Shape": name, "Covariates": count})
             for label, learner in learners(features).items():
-                in_steps, exact = (fit(learner, spells, features, step=step)[0] for step in ("auto", 0))
+                turns = range(10 if label == "GLM" else 2)  # the two take turns, so that a slow spell hits both
+                seconds = [[fit(learner, spells, features, 1, step=step)[0] for step in ("auto", 0)] for _ in turns]
+                in_steps, exact = np.min(seconds, axis=0)
                 rows[-1] |= {f"{label}, s": in_steps, f"{label}, over step=0": in_steps / exact}
     show(f"A fit in steps, {int(100_000 * scale):,} subjects", rows)
 
