@@ -16,6 +16,7 @@ from workloads import B_CUTS, B_TRANSITIONS, END, Scenario, covariates, workload
 import pexreduce as px
 
 TIMES = np.arange(1.0, 11)
+LOOSE = [0.001, 0.002, 0.003]  # tolerances
 CLOCKS = ["forward", "reset", "both"]
 EFFECTS = " + ".join(f"x{j}" for j in range(8))
 
@@ -86,12 +87,12 @@ def semi_markov():
         return expander.to_hazards(grid).transition_probabilities(times, from_state=0, **options)["estimate"].to_numpy()
 
     exact, seconds, errors = ours(tolerance=1e-8), {}, {}
-    routes = {"pexreduce": ours, "pexreduce, `tolerance=1e-3`": lambda: ours(tolerance=1e-3)} | {
-        f"jact, warm, {10 * steps} steps": lambda steps=steps: solve(steps) for steps in (20, 30, 40, 50, 100)
-    }
+    routes = {"pexreduce": ours} | {f"pexreduce, `tolerance={each}`": partial(ours, tolerance=each) for each in LOOSE}
+    routes |= {f"jact, warm, {10 * steps} steps": partial(solve, steps) for steps in (26, 30, 35, 40, 50, 100)}
     for name, route in routes.items():
-        seconds[name], found = timed(route, 4)
+        seconds[name], found = timed(route, 4 if "jact" in name else 40)
         errors[name] = np.abs(found - exact).max()
+    seconds["Reading the grid alone"] = timed(lambda: expander.to_hazards(grid), 40)[0]
     race("Semi-Markov P(0, t) on workload B: 1,000 subjects, 10 times", seconds, Error=errors)
 
 
@@ -150,7 +151,7 @@ def queries(share):
         yield f"`ci=` on a mean, {name}, {n[10_000]:,}", work
     yield f"`ci=` on a mean, 8 effects, 50 times, {n[10_000]:,}", partial(work, times=B_CUTS[1:])
     reset = three_states("reset", f"s(duration) + {EFFECTS}")
-    yield f"`ci=` on a mean on the reset clock, {n[500]:,}", partial(mean, reset, subjects(n[500]), ci=0.95)
+    yield f"`ci=` on a mean on the reset clock, {n[10_000]:,}", partial(mean, reset, subjects(n[10_000]), ci=0.95)
 
     data = workload_a(5000, 8)
     causes, one = px.HazardModel(px.GLM(f"s(time) + {EFFECTS}")).fit(read_a(data)), subjects(1)

@@ -75,7 +75,7 @@ class Galerkin:
         if self.rule is None and not schedule.duration.any():
             first = self._fresh
         else:
-            exits = graph.exit_ranges[[root for root in roots if root < graph.n_transient]]
+            exits = graph.exit_ranges[[node for node in range(graph.n_transient) if node in roots]]
             first = moments_of_stays(schedule, exits, self.mesh, 2)
         later = aligned_zeros(self.mesh.shape[1], len(roots), n_edges, n_cells, 2, n)
         return self._march(np.array(roots), grouped(first, len(later)), later, False), later

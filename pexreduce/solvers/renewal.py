@@ -154,11 +154,11 @@ class _Problem:
         graph = self.graph
         flows = np.empty((len(graph.roots), len(graph.source), len(at), schedule.n_subjects))
         for block, system in systems(graph, schedule, mesh, self.fastest, len(graph.roots)):
-            if block.start == 0 or mesh.shape[1] > 1:
-                weights = reading_weights(system.mesh, at, self.measure == "time")
             later = system.forwards(graph.roots)[1]
-            later = later.reshape(*later.shape[:3], -1, later.shape[-1])
-            flows[..., block] = ungrouped(weights.reshape(len(later), 1, 1, len(at), -1) @ later)
+            later, size = later.reshape(*later.shape[:3], -1, later.shape[-1]), _CACHED_VALUES // system.mesh.size + 1
+            for some in (slice(first, first + size) for first in range(0, len(at), size)):
+                weights = reading_weights(system.mesh, at[some], self.measure == "time")
+                flows[..., some, block] = ungrouped(weights.reshape(len(later), 1, 1, -1, later.shape[3]) @ later)
         return self._as_measure(flows)
 
     def _as_measure(self, flows: FloatArray) -> FloatArray:

@@ -42,6 +42,14 @@ def test_default_boosters_track_aalen_johansen(load, group, learner, stacked):
     assert ((both["estimate"] - both["estimate_r"]).abs() <= 1.96 * both["se"]).mean() >= 0.95
 
 
+def test_subjects_may_be_encoded_in_runs(monkeypatch):
+    spells = simulated(200)
+    hazards = px.HazardModel(features=["x", "g"]).fit(spells).predict(spells.drop_duplicates("id"))
+    together = values(hazards.hazard([1, 3]))
+    monkeypatch.setattr("pexreduce.learners.boosting.start._TOGETHER", 64)
+    assert_allclose(values(hazards.hazard([1, 3])), together, rtol=1e-12)
+
+
 def awkward(n=3000, seed=0):
     rng = np.random.default_rng(seed)
     frame = pd.DataFrame(

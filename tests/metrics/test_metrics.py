@@ -290,6 +290,14 @@ def test_errors_are_those_of_the_jackknife(metric):
     assert found["lower"] < found["estimate"] < found["upper"]
 
 
+def test_resamples_give_the_same_together_as_one_at_a_time(monkeypatch):
+    truth, complete = population(80, [(0, 1), (0, 2)])
+    spells = censored(complete).assign(sign=lambda frame: frame["x"] > 0)
+    together = px.metrics.concordance(truth.cif([3]), spells, strata="sign", ci=0.95)
+    monkeypatch.setattr("pexreduce.metrics.held_out._TOGETHER", 1)
+    pd.testing.assert_frame_equal(px.metrics.concordance(truth.cif([3]), spells, strata="sign", ci=0.95), together)
+
+
 @pytest.mark.parametrize("start", [None, 1.5])
 def test_scores_in_steps_are_those_of_the_uncensored_data(start):
     rng, n = np.random.default_rng(0), 60_000

@@ -1,5 +1,7 @@
 """Confidence limits: the adjoint against finite differences, and data that are short of events."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,6 +10,7 @@ from pandas.testing import assert_frame_equal
 
 import pexreduce as px
 from pexreduce.history import Visits
+from pexreduce.learners.glm.linearisation import GLMLinearisation
 from pexreduce.prediction.uncertainty import DeltaMethod
 from tests.support import quietly, simulated, values
 
@@ -43,6 +46,16 @@ def test_the_adjoint_agrees_with_finite_differences(name, monkeypatch):
     monkeypatch.setattr(DeltaMethod, "_prefers_adjoint", lambda *_: False)
     for exact, differenced in zip(found, ask(), strict=True):
         assert_frame_equal(exact, differenced, rtol=5e-3 if "duration" in formula else 1e-5)
+
+
+@pytest.mark.parametrize("name", ["proportional", "frailty"])
+def test_errors_that_cannot_move_a_query_are_skipped_without_effect(name, monkeypatch):
+    spells = simulated(120)
+    model = px.HazardModel(px.GLM(MODELS[name][0]), px.Expander(5), stacked=False).fit(spells)
+    ask = partial(model.predict(spells.drop_duplicates("id").head(4)).hazard, [1, 4], from_state=1, ci=0.95)
+    found = ask()
+    monkeypatch.setattr(GLMLinearisation, "errors_of", lambda self, _: np.arange(self.n_errors))
+    assert_frame_equal(found, ask(), rtol=1e-7)
 
 
 def rare(seed, n):

@@ -1,5 +1,6 @@
 """Compiled functions: lazy, cached, and safe to call from anywhere."""
 
+import gc
 import os
 import pickle
 import subprocess
@@ -27,6 +28,7 @@ def test_any_array_is_taken_from_any_thread_and_nan_keeps_its_meaning():
     with ThreadPoolExecutor(4) as pool:
         found = list(pool.map(total, [frozen, np.arange(8.0)[::2], np.array([1, np.nan]), np.array([np.inf])]))
     np.testing.assert_equal(found, [6, 12, np.nan, np.inf])
+    assert gc.isenabled()
     assert pickle.loads(pickle.dumps(phi)) is phi
 
 

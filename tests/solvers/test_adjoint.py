@@ -80,6 +80,17 @@ def test_renewal_gradients_equal_differences(clock, own_cuts, scale):
     check_against_differences(schedule, random_functional(4), 1e-4, atol=2e-3 * scale, size=1e-2)
 
 
+@pytest.mark.parametrize("clock", ["reset", "both"])
+def test_renewal_gradients_at_times_far_apart_and_off_the_mesh(clock):
+    rates, times = np.array([3, 0.2, 40, 0.1, 2]), np.array([0.004, 0.037, 0.31, 2.9])
+    shape = (5, 2 if clock == "both" else 1, 2, 3)  # the rates ignore both clocks, so the Markov result is exact
+    values = np.broadcast_to(rates[:, None, None, None] * [0.05, 0.3, 1], shape)
+    schedule = Schedule(np.array([[0.2]])[: shape[1] - 1], np.array([0.1]), values, np.zeros((1, 1)))
+    functional = Functional.of(GRAPH, "probability", np.eye(3), times)
+    exact = gradient(GRAPH, replace(schedule, duration_cuts=np.empty(0), values=values[:, :, :1]), functional, 1e-4)
+    assert_allclose(gradient(GRAPH, schedule, functional, 1e-5).sum(axis=3), exact[:, :, :, 0], atol=1e-4)
+
+
 @pytest.mark.parametrize("scale", [1, 50, 5000])
 @pytest.mark.parametrize("duration_cuts", [[], [0.4]], ids=["markov", "renewal"])
 def test_gradients_equal_the_derivative_of_expm(scale, duration_cuts):
