@@ -107,4 +107,4 @@ def _series(z: FloatArray) -> FloatArray:
     place, products = np.empty((size, size), dtype=int), np.empty_like(total)
     place[first, second] = place[second, first] = np.arange(len(first))
     products[:, order] = total
-    return products.take(place, axis=0)
+    return np.asarray(products[place])
