@@ -16,6 +16,8 @@ from pexreduce.prediction.quantities import Quantity
 from pexreduce.prediction.source import held_cells
 from pexreduce.solvers.schedule import Schedule
 
+_WORTH_A_SOLVE = 300  # subjects. The draws for fewer are solved together, and pooled afterwards.
+
 
 @dataclass(frozen=True, eq=False)
 class Batch:
@@ -62,8 +64,12 @@ class Batch:
 
     def under(self, draws: Draws | None) -> FloatArray:
         """Return the solutions under other rates, with NaN where they are unknown: (draws, keys, times, columns)."""
-        values = self._solve_known(self.predictor.schedule(self.profiles, self.subjects, draws))
-        return self.pool(values.reshape(*values.shape[:2], -1, len(self.subjects)).transpose(2, 0, 1, 3))
+        schedule, n = self.predictor.schedule(self.profiles, self.subjects, draws), len(self.subjects)
+        if self.shares is not None and n >= _WORTH_A_SOLVE and not len(schedule.unknown_subjects()):
+            quantity = self.quantity.for_subjects(self.profiles, self.subjects)
+            return np.stack([quantity.solve_pooled(own, self.shares) for _, own in schedule.blocks(n)])
+        values = self._solve_known(schedule)
+        return self.pool(values.reshape(*values.shape[:2], -1, n).transpose(2, 0, 1, 3))
 
     def under_other(self, changed: Sequence[int], size: int, rates: Callable[..., FloatArray]) -> FloatArray:
         """Do as `under`, with so many draws of the rates of some of the transitions."""

@@ -16,10 +16,9 @@ from pexreduce._runtime.threads import in_threads_lazily, n_cores, progress, ser
 from pexreduce.core.types import FloatArray, IntArray
 from pexreduce.errors import DataError, ensure_fits
 from pexreduce.prediction.batch import Batch
-from pexreduce.prediction.gradients import FEW_GROUPS
 from pexreduce.prediction.predictor import Predictor
 from pexreduce.prediction.profiles import Profiles
-from pexreduce.prediction.quantities import Quantity
+from pexreduce.prediction.quantities import FEW_GROUPS, Quantity
 from pexreduce.prediction.source import RateSource
 from pexreduce.prediction.uncertainty import Uncertainty, check_level
 

@@ -18,12 +18,12 @@ import numpy as np
 
 from pexreduce.core.types import FloatArray
 from pexreduce.prediction.batch import Batch
+from pexreduce.prediction.quantities import FEW_GROUPS
 from pexreduce.prediction.source import Linearisation, Slopes, held_cells
 from pexreduce.solvers.adjoint import Functional, gradient, gradient_sums
 from pexreduce.solvers.graph import Graph
 from pexreduce.solvers.schedule import Schedule
 
-FEW_GROUPS = 16  # beyond these, it is cheaper to differentiate each subject's result
 _BLOCK_VALUES = 2_000_000
 
 

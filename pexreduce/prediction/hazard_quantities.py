@@ -26,11 +26,14 @@ from pexreduce.core.times import snap_to
 from pexreduce.core.types import FloatArray
 from pexreduce.prediction.condition import Condition
 from pexreduce.prediction.long_frames import Columns
-from pexreduce.prediction.quantities import FirstExit, Quantity
+from pexreduce.prediction.quantities import FEW_GROUPS, FirstExit, Quantity
+from pexreduce.solvers.lookup import running_sum
 from pexreduce.solvers.schedule import Schedule
-from pexreduce.solvers.sojourn import Sojourn
+from pexreduce.solvers.sojourn import Sojourn, moments_of_stays
+from pexreduce.solvers.solve import block_size
 
 _CACHED_VALUES = 60_000  # of the subjects who are solved together, so that each step finds them in the cache
+_FEW_REMAIN = 1e-4
 _MOST_REFINEMENTS = 12
 _MOST_PIECES = 16  # into which one refinement divides a span
 
@@ -196,6 +199,20 @@ class _GroupSpans(_AmongSurvivors):
     def parts(self, schedule: Schedule, cumulative: FloatArray) -> tuple[FloatArray, FloatArray]:
         gains = np.diff(cumulative, axis=1, append=cumulative[:, -1:]).clip(min=0)
         return self.over_state(cumulative), self.share(-np.expm1(-self.over_state(gains)), gains)
+
+    def solve_pooled(self, schedule: Schedule, shares: sparse.csr_array) -> FloatArray:
+        """Sum the exits of each span as they are found: the same, unless rates change within spans or few remain."""
+        cuts = np.append(schedule.cuts, schedule.duration_cuts - schedule.duration[0, 0]).clip(0, self.mesh[-1])
+        if shares.shape[0] > FEW_GROUPS or not np.isin(snap_to(cuts, self.mesh), self.mesh).all():
+            return super().solve_pooled(schedule, shares)
+        ends, weights = np.append(self.mesh[1:], self.mesh[-1])[:, None], shares.toarray().T
+        exits = np.zeros((len(self.graph.slots), len(ends), shares.shape[0]))
+        for block, own in schedule.blocks(block_size(10 * self.n_working_values)):
+            exits += moments_of_stays(own, self.graph.exit_ranges, ends, 1)[:, :, 0] @ weights[block]
+        left = running_sum(self.over_state(exits))
+        if not left.max() < 1 - _FEW_REMAIN:
+            return super().solve_pooled(schedule, shares)
+        return np.concatenate([-np.log1p(-left), exits / (1 - left)])
 
     def share(self, amount: FloatArray, parts: FloatArray) -> FloatArray:
         """Divide an amount among the exits of each state, in proportion to their parts."""

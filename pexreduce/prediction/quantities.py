@@ -31,6 +31,7 @@ from pexreduce.solvers.schedule import Schedule
 from pexreduce.solvers.sojourn import Sojourn
 
 TOLERANCE = 1e-4
+FEW_GROUPS = 16  # beyond these, it is cheaper to find each subject's result than to sum by dense weights
 
 
 class Expectations(NamedTuple):

@@ -87,6 +87,17 @@ def test_a_group_of_one_is_that_subject_with_its_interval(query):
     assert_frame_equal(grouped, alone, rtol=1e-7)
 
 
+@pytest.mark.parametrize("change", [None, 0.37])
+def test_a_group_s_limits_are_the_same_whether_draws_are_summed_or_pooled(change, monkeypatch):
+    model = px.HazardModel(px.GLM("time + x"), px.Expander(4)).fit(simulated(100))
+    newdata = pd.DataFrame({"id": range(3), "x": [-1.0, 0.0, 2.0]})
+    if change:
+        newdata = pd.concat([newdata.assign(start=0, stop=change), newdata.assign(start=change, stop=9, x=-2.0)])
+    pooled = model.predict(newdata).cumulative_hazard([1, 3], by=[], ci=0.9)
+    monkeypatch.setattr("pexreduce.prediction.batch._WORTH_A_SOLVE", 1)
+    assert_frame_equal(model.predict(newdata).cumulative_hazard([1, 3], by=[], ci=0.9), pooled, rtol=1e-7)
+
+
 @pytest.mark.parametrize("row", [{"start": 1, "stop": 2}, {"start": np.nan, "stop": np.nan}, {"start": 2, "stop": 2}])
 def test_a_single_row_means_the_same_beside_a_path(row):
     model = px.HazardModel(px.GLM("time + x"), px.Expander(4)).fit(simulated(100))
