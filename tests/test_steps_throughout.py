@@ -138,3 +138,9 @@ def test_recurrent_events_on_the_forward_clock(moves, none_in_a_step):
     assert (model.expander_.step_, model.expander_.moves_) == (1, moves)
     assert_allclose(values(model.predict().survival([1])), none_in_a_step, atol=0.02)
     assert_allclose(values(model.predict().expected_transitions([4])), counts.sum() / 1000, rtol=1e-6)
+
+
+def test_a_query_in_single_precision_finds_its_step():
+    frame = pd.DataFrame({"t": np.repeat([0.7, 1.4, 2.1], 40), "e": np.repeat([1, 1, 0], 40)})
+    hazards = px.HazardModel(px.GLM("interval")).fit(px.from_competing_risks(frame, time="t", event="e")).predict()
+    assert_allclose(hazards.survival(np.float32([0.7, 1.4]))["estimate"], [2 / 3, 1 / 3], rtol=1e-6)

@@ -122,7 +122,7 @@ def read_times(times: Any, name: str = "times") -> FloatArray:
         raise DataError(
             f"{name} must be finite numbers, in the unit of the spells, not {listing(values.ravel()) or 'empty'}."
         )
-    return values.astype(float)
+    return (values.astype(str) if values.dtype == np.float32 else values).astype(float)  # as the readers take them
 
 
 def _roots(spec: Spec, from_state: State | None, path: Sequence[State] | None, at_origin: bool) -> list[Node]:

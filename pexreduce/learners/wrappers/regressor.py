@@ -148,7 +148,7 @@ def _fit(estimator: Any, task: Task) -> FittedRegressor:
         }
     with config_context(enable_metadata_routing=False):
         if getattr(final, "early_stopping", None) is True and has_fit_parameter(final, "X_val") and not prefix:
-            held = np.random.default_rng(0).random(len(cohort.ids))[cohort.subject[rows.spell]] < (
+            held = np.random.default_rng(len(cohort)).random(len(cohort.ids))[cohort.subject[rows.spell]] < (
                 final.validation_fraction or 0.1
             )
             kept = arguments["sample_weight"]
