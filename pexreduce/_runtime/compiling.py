@@ -18,8 +18,8 @@ T = TypeVar("T")
 @contextmanager
 def _without_collecting() -> Iterator[None]:
     """Pause the garbage collector, which the compiler's many small objects would send through the whole heap."""
-    was_enabled = gc.isenabled()
-    gc.disable()
+    if was_enabled := gc.isenabled():  # else another thread may be about to resume it
+        gc.disable()
     try:
         yield
     finally:
