@@ -90,7 +90,7 @@ def test_a_joint_fit_of_independent_models_is_their_separate_fits(models):
 def test_a_fit_continues_from_an_earlier_one(models):
     likelihood, totals, calls = models[0][0], models[1][0], []
 
-    def objective(parameters):
+    def objective(parameters, known):
         calls.append(parameters)
         return likelihood.derivatives(*parameters[0])
 
@@ -105,7 +105,7 @@ def test_an_objective_may_couple_the_models(models):
     contrast = np.zeros(sum(len(each.design) for each in likelihoods))
     contrast[[0, len(likelihoods[0].design)]] = 1e3, -1e3  # ties the two intercepts together
 
-    def objective(parameters):
+    def objective(parameters, known):
         free = Derivatives.joined([each.derivatives(*at) for each, at in zip(likelihoods, parameters, strict=True)])
         gap = contrast @ np.concatenate([coefficients for coefficients, _ in parameters])
         return replace(

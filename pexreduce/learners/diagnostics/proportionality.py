@@ -6,6 +6,7 @@ wider model at the fit, and no second fit.
 
 With few events for its coefficients the statistic runs high, so its p-value is taken after a Bartlett factor. In steps,
 each of the fit's degrees of freedom also shrinks the binomial variances, and counts again by the chance in a step.
+A sandwich needs no F here, as it does for Wald's test: a large score inflates its own variance.
 """
 
 from dataclasses import dataclass, replace
@@ -19,7 +20,7 @@ from pexreduce.core.spec import CLOCK_COLUMNS
 from pexreduce.core.types import BoolArray, FloatArray
 from pexreduce.errors import DataError
 from pexreduce.learners.diagnostics.quadratic_forms import WorkingModel, bartlett_factor
-from pexreduce.learners.diagnostics.term_tests import TEST_COLUMNS, by_transition, small_sample
+from pexreduce.learners.diagnostics.term_tests import TEST_COLUMNS, by_transition
 from pexreduce.learners.excess import over_background
 from pexreduce.learners.glm.fitted_glm import FittedGLM
 from pexreduce.learners.glm.sandwich import score_variance
@@ -57,8 +58,8 @@ def proportionality_tests(fit: FittedGLM, cohorts: Parts[Cohort], rates: Rates) 
     """
     spec = fit.estimates[0].design.spec
     weight, size = np.sum(cohorts.gather(lambda cohort: (cohort.weights.sum(), len(cohort))), axis=0)
-    if not np.isclose(factor := fit.mean_weight * size / weight, 1):  # the fit scaled small weights up
-        cohorts = cohorts.map(lambda cohort: replace(cohort, weight=cohort.weights * factor)).keep()
+    if not np.isclose(scale := fit.mean_weight * size / weight, 1):  # the fit scaled small weights up
+        cohorts = cohorts.map(lambda cohort: replace(cohort, weight=cohort.weights * scale)).keep()
     totals = np.asarray(sum(cohorts.gather(cell_totals)))
     events, exposure = totals.reshape(2, len(spec.transitions), spec.n_intervals, -1).sum(axis=3)
     crude = np.divide(events, exposure, out=np.zeros_like(events), where=exposure > 0)
@@ -66,18 +67,16 @@ def proportionality_tests(fit: FittedGLM, cohorts: Parts[Cohort], rates: Rates) 
     trend = _Trend(pd.DataFrame(-np.expm1(hazards / 2 - hazards.cumsum(axis=1)), spec.labels))
 
     rows = []
-    for number, estimate in enumerate(fit.estimates):
+    for estimate in fit.estimates:
         same = np.isclose([each[estimate.transitions].sum() for each in (events, exposure)], estimate.totals, rtol=1e-6)
         if not (same[0] or spec.background) or not (same[1] or spec.steps):  # which estimate these two
             raise DataError("These are not the spells that the model was fitted to. Pass those.")
         if terms := _constant_terms(estimate.design):
             wider, score = _widened(estimate, terms, trend, cohorts, rates)
             meat = None if fit.robust is None else score_variance(cohorts, [wider])
-            correction = small_sample(fit, number)
-            if fit.robust is None:
-                own = estimate.transitions
-                chance = np.sum(events[own] * chances[own]) / max(events[own].sum(), 1)
-                correction = bartlett_factor([estimate], chance * (estimate.edf - estimate.freedom[-1])), np.inf
+            own = estimate.transitions
+            chance = np.sum(events[own] * chances[own]) / max(events[own].sum(), 1)
+            factor = bartlett_factor([estimate], chance * (estimate.edf - estimate.freedom[-1]), fit.mean_weight)
             companions = {term_name(term): wider.design.terms[*term, _TREND] for term in terms}
             companions["global"] = np.concatenate(list(companions.values()))
             is_companion = np.isin(np.arange(len(score)), companions["global"])
@@ -86,7 +85,7 @@ def proportionality_tests(fit: FittedGLM, cohorts: Parts[Cohort], rates: Rates) 
                     kept = _estimable(wider, tested | ~is_companion)
                     model = WorkingModel.of(replace(wider, fitted=kept), score, meat, kept)
                     hypothesis = np.eye(kept.sum())[:, ~tested[kept]]
-                    rows.append((label, name, *model.test(hypothesis, *correction)))
+                    rows.append((label, name, *model.test(hypothesis, factor)))
     return pd.DataFrame(rows, columns=TEST_COLUMNS)
 
 

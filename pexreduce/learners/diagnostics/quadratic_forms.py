@@ -174,10 +174,10 @@ def covariate_freedom(estimate: Estimate) -> float:
     return float(by_column[estimate.design.feature != 0].sum())
 
 
-def bartlett_factor(estimates: Sequence[Estimate], more: float) -> float:
+def bartlett_factor(estimates: Sequence[Estimate], more: float, mean_weight: float = 1.0) -> float:
     """Return the share of the events that are left by the covariates, one level of the baseline, and `more`."""
     used = sum(covariate_freedom(each) + 1 for each in estimates) + more
-    return float(max(1 - used / max(sum(each.totals[0] for each in estimates), 1), 0))
+    return float(max(1 - used / max(sum(each.totals[0] for each in estimates) / mean_weight, 1), 0))
 
 
 def _curves(design: Design) -> tuple[BoolArray, list[FloatArray]]:

@@ -21,7 +21,7 @@ def term_tests(fit: FittedGLM) -> pd.DataFrame:
     for number, estimate in enumerate(fit.estimates):
         is_plain = fit.robust is None and fit.joint is None
         model = WorkingModel.at_maximum(estimate, None if is_plain else fit.covariance(number))
-        correction = small_sample(fit, number)
+        correction = _small_sample(fit, number)
         is_finite = ~estimate.eventless & (estimate.as_written().vanished == 0)
         for term, columns in estimate.design.terms.items():
             if term and not any(factor.kind in ("random", "offset") for factor in term):
@@ -31,7 +31,7 @@ def term_tests(fit: FittedGLM) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=TEST_COLUMNS)
 
 
-def small_sample(fit: FittedGLM, number: int) -> tuple[float, float]:
+def _small_sample(fit: FittedGLM, number: int) -> tuple[float, float]:
     """Return the factor of an estimate's robust statistics, and the degrees of freedom of their F."""
     if fit.subjects is None:
         return 1.0, np.inf
