@@ -62,8 +62,7 @@ class Scale:
 
 def dates_of(column: pd.Series) -> pd.DatetimeIndex | None:
     """Return a column's local dates, if it holds any kind. A period stands for its beginning."""
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        column = pd.Series(np.asarray(column))
+    column = _without_categories(column)
     if isinstance(column.dtype, pd.PeriodDtype):
         column = column.dt.to_timestamp()
     if column.dtype.kind != "M" and pd.api.types.infer_dtype(column) not in ("date", "datetime"):
@@ -74,15 +73,18 @@ def dates_of(column: pd.Series) -> pd.DatetimeIndex | None:
 
 def scale_values(column: pd.Series) -> FloatArray:
     """Read numbers as they are, and dates as years."""
-    column = plain_column(column)
+    column = _without_categories(plain_column(column))
     if (dates := dates_of(column)) is not None:
         since = dates.to_numpy().astype("datetime64[us]") - np.datetime64("1970", "us")
         return np.asarray(1970 + since / np.timedelta64(1, "D") / 365.25)
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        column = pd.Series(np.asarray(column), name=column.name)
     if column.dtype.kind not in "iuf" and column.notna().any():
         raise DataError(
             f"{column.name!r} must hold numbers or dates to lie on a time scale, not {listing(column.dropna(), 3)}. "
             "Convert it with pd.to_numeric or pd.to_datetime, and give a band by its left edge."
         )
     return as_floats(column)
+
+
+def _without_categories(column: pd.Series) -> pd.Series:
+    is_categorical = isinstance(column.dtype, pd.CategoricalDtype)
+    return pd.Series(np.asarray(column), name=column.name) if is_categorical else column

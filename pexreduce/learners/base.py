@@ -20,7 +20,7 @@ from pexreduce.prediction.source import RateSource
 from pexreduce.table.cell_rates import Rates
 from pexreduce.table.cohort import Cohort
 from pexreduce.table.excess_events import with_excess_events
-from pexreduce.table.totals import cell_totals
+from pexreduce.table.totals import cell_totals, mean_weight
 from pexreduce.table.windows import Windows
 
 T = TypeVar("T")
@@ -143,8 +143,7 @@ class Task:
     @property
     def mean_weight(self) -> float:
         """The mean case weight of the spells."""
-        total, size = np.sum(self.cohorts.gather(lambda cohort: (cohort.weights.sum(), len(cohort))), axis=0)
-        return float(total / size)
+        return mean_weight(self.cohorts)
 
     def with_whole_weights(self, are_counts: bool = True) -> "Task":
         """Scale case weights to a mean of 1, unless they count subjects, which is how shrinkage reads them."""

@@ -9,6 +9,7 @@ p0 log h already. With p = h / (b + h), the event therefore adds
 the information that is lost because its cause is unknown. The likelihood need not be concave away from its maximum.
 """
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -18,6 +19,7 @@ from pexreduce._runtime.arrays import membership
 from pexreduce._runtime.parts import Parts
 from pexreduce.core.types import FloatArray
 from pexreduce.learners.design_rows import DesignRows, design_rows
+from pexreduce.regression.blocks import Blocks
 from pexreduce.regression.design import Design
 from pexreduce.regression.likelihood import Likelihood
 from pexreduce.regression.objective import Derivatives
@@ -27,10 +29,15 @@ from pexreduce.table.excess_events import Events, expected_background
 _LEAST_LEVEL_SHARE = 0.02  # of its information, that a level of the frailty keeps
 
 
-def over_background(likelihood: Likelihood, cohorts: Parts[Cohort]) -> Likelihood:
-    """Return the likelihood of the excess rates, if any of these transitions has a background."""
-    shared = [each for each in likelihood.transitions if each in likelihood.design.spec.background]
-    return ExcessLikelihood(likelihood, cohorts, shared) if shared else likelihood
+def likelihoods_of(
+    design: Design, cohorts: Parts[Cohort], models: Iterable[list[int]], copies: FloatArray | None = None
+) -> Iterator[Likelihood]:
+    """Yield the likelihood of each list of transitions: of their excess rates, if any has a background."""
+    blocks = cohorts.map(partial(Blocks, design=design)).keep()
+    for transitions in models:
+        poisson = Likelihood(design, blocks, transitions, copies)
+        shared = [each for each in transitions if each in design.spec.background]
+        yield ExcessLikelihood(poisson, cohorts, shared) if shared else poisson
 
 
 class ExcessLikelihood(Likelihood):

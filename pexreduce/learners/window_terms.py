@@ -135,8 +135,9 @@ class WindowTerms:
             for paths, each in zip(self.windows.paths, shares, strict=True)
             for stays in combinations(range(len(paths.kinds)), 2)
         ]
+        by_pair = np.concatenate([np.empty(0), *covariances])
         for meeting in self.meetings:
-            covariance = np.concatenate(covariances)[meeting.pairs]
+            covariance = by_pair[meeting.pairs]
             for left, right in product(meeting.left, meeting.right):
                 if not self._are_apart(left.rows, right.rows):
                     weights = -covariance * loads[left.number][left.at] * loads[right.number][right.at]

@@ -34,19 +34,17 @@ def timed(
     if steps and steps.moves == "any" and not for_table:
         stays = _with_last_states(stays, transitions)
     entered = stays.known_entries(transitions) if needs_entries else np.zeros(len(stays))
-    if steps is None or not len(stays):
+    if steps is None or not len(stays) or _are_in_steps(stays, entered, steps, for_table):
         return stays, Timing(slice(None), stays.start, stays.stop, entered, stays.target)
-    timing = _as_recorded(stays, entered, steps, for_table) or _in_steps(stays, entered, steps, for_table)
+    timing = _in_steps(stays, entered, steps, for_table)
     return stays, timing if needs_entries else replace(timing, entered=np.zeros(len(timing.start)))
 
 
-def _as_recorded(stays: Stays, entered: FloatArray, steps: Steps, for_table: bool) -> Timing | None:
-    """Return the rows as they are, if all times lie on the lattice and no stay begins within a step."""
+def _are_in_steps(stays: Stays, entered: FloatArray, steps: Steps, for_table: bool) -> bool:
+    """Tell whether all times lie on the lattice already, and no stay begins within a step."""
     if steps.opening is not None or (steps.moves == "any" and not for_table):
-        return None
-    if all((steps.nearest(each) == each).all() for each in (stays.stop, stays.start, entered)):
-        return Timing(slice(None), stays.start, stays.stop, entered, stays.target)
-    return None
+        return False
+    return all((steps.nearest(each) == each).all() for each in (stays.stop, stays.start, entered))
 
 
 def _with_last_states(stays: Stays, transitions: tuple[Transition, ...]) -> Stays:

@@ -87,3 +87,9 @@ def _with_ratio(table: pd.DataFrame, ci: float) -> pd.DataFrame:
     lower, upper = poisson_limits((table["event"] / unit).to_numpy(dtype=float), ci)
     ratio, expected = table["event"] / table["expected"], table["expected"] / unit
     return table.assign(ratio=ratio, lower=lower / expected, upper=upper / expected)
+
+
+def mean_weight(cohorts: Parts[Cohort]) -> float:
+    """Return the mean case weight of the spells."""
+    total, size = np.sum(cohorts.gather(lambda cohort: (cohort.weights.sum(), len(cohort))), axis=0)
+    return float(total / size)

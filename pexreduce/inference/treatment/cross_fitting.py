@@ -41,7 +41,7 @@ def cross_fit(model: HazardModel, spells: pd.DataFrame, fold: pd.Series) -> list
     if not fold.any():
         return [whole]
     with warnings.catch_warnings(action="ignore", category=DataWarning):  # repeats, and what only a fold lacks
-        cohort = local(whole.cohorts(spells), "treatment_effect")
+        cohort, plan = local(whole.cohorts(spells), "treatment_effect"), whole.refit_plan
         row = fold.index.get_indexer(cohort.ids)[cohort.subject]
         samples = (cohort.take(is_used[row]) for is_used in training_sets(fold.to_numpy()))
-        return [replace(whole, source=whole.refit_plan.fit(whole.spec, LocalParts([sample]))) for sample in samples]
+        return [replace(whole, source=plan.fit(whole.spec, LocalParts([sample]))) for sample in samples]

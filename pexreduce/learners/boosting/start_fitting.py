@@ -11,7 +11,6 @@ that REML chooses.
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -23,10 +22,9 @@ from pexreduce.learners.boosting.keywords import Keywords
 from pexreduce.learners.boosting.products import Candidates, Products
 from pexreduce.learners.boosting.ranges import Range
 from pexreduce.learners.boosting.start import Start
-from pexreduce.learners.excess import over_background
+from pexreduce.learners.excess import likelihoods_of
 from pexreduce.learners.grouped_likelihood import GroupedLikelihood
 from pexreduce.learners.visit_likelihood import maximise_at_visits
-from pexreduce.regression.blocks import Blocks
 from pexreduce.regression.design import Design
 from pexreduce.regression.encoders import Encoder
 from pexreduce.regression.formula import Factor, Term
@@ -114,14 +112,10 @@ def settle_start(task: Task, previous: Start) -> tuple[Task, Start]:
 
 
 def _likelihoods(task: Task, start: Start) -> list[Likelihood]:
-    likelihoods = []
+    likelihoods = list[Likelihood]()
     for design in dict.fromkeys(each.design for each in start.estimates.values()):
-        blocks = task.cohorts.map(partial(Blocks, design=design)).keep()
-        likelihoods += [
-            over_background(Likelihood(design, blocks, [k]), task.cohorts)
-            for k, each in start.estimates.items()
-            if each.design is design
-        ]
+        models = [[k] for k, each in start.estimates.items() if each.design is design]
+        likelihoods += likelihoods_of(design, task.cohorts, models)
     return likelihoods
 
 
@@ -172,7 +166,5 @@ def _fit_each(task: Task, terms: list[Term], encoders: dict[Factor, Encoder]) ->
                 design.split_penalty(list(columns[:, None]))
             elif term and isinstance(products := encoders[term[0]], Products):
                 design.split_penalty([columns[group] for group in products.groups])
-        blocks = task.cohorts.map(partial(Blocks, design=design)).keep()
-        for each in exits:
-            likelihood = over_background(Likelihood(design, blocks, [each]), task.cohorts)
-            yield likelihood, maximise(likelihood, task.totals[:, [each]], _ENOUGH)
+        for likelihood in likelihoods_of(design, task.cohorts, [[each] for each in exits]):
+            yield likelihood, maximise(likelihood, task.totals[:, likelihood.transitions], _ENOUGH)

@@ -10,31 +10,29 @@ A sandwich needs no F here, as it does for Wald's test: a large score inflates i
 """
 
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 import pandas as pd
 
 from pexreduce._runtime.parts import Parts
+from pexreduce.core.counting import ratio
 from pexreduce.core.spec import CLOCK_COLUMNS
 from pexreduce.core.types import BoolArray, FloatArray
 from pexreduce.errors import DataError
 from pexreduce.learners.diagnostics.quadratic_forms import WorkingModel, bartlett_factor
 from pexreduce.learners.diagnostics.term_tests import TEST_COLUMNS, by_transition
-from pexreduce.learners.excess import over_background
+from pexreduce.learners.excess import likelihoods_of
 from pexreduce.learners.glm.fitted_glm import FittedGLM
 from pexreduce.learners.glm.sandwich import score_variance
 from pexreduce.learners.grouped_likelihood import GroupedLikelihood
-from pexreduce.regression.blocks import Blocks
 from pexreduce.regression.design import Design
 from pexreduce.regression.encoders import Encoder
 from pexreduce.regression.estimability import independent_columns
 from pexreduce.regression.estimate import Estimate
 from pexreduce.regression.formula import Factor, Term, term_name, variables_of
-from pexreduce.regression.likelihood import Likelihood
 from pexreduce.table.cell_rates import Rates
 from pexreduce.table.cohort import Cohort
-from pexreduce.table.totals import cell_totals
+from pexreduce.table.totals import cell_totals, mean_weight
 
 _TREND = Factor("g(t)", "transform", ("transition", "interval"))
 
@@ -57,24 +55,23 @@ def proportionality_tests(fit: FittedGLM, cohorts: Parts[Cohort], rates: Rates) 
     `rates` are those of the whole model, which share the steps of times in steps.
     """
     spec = fit.estimates[0].design.spec
-    weight, size = np.sum(cohorts.gather(lambda cohort: (cohort.weights.sum(), len(cohort))), axis=0)
-    if not np.isclose(scale := fit.mean_weight * size / weight, 1):  # the fit scaled small weights up
+    if not np.isclose(scale := fit.mean_weight / mean_weight(cohorts), 1):  # the fit scaled small weights up
         cohorts = cohorts.map(lambda cohort: replace(cohort, weight=cohort.weights * scale)).keep()
     totals = np.asarray(sum(cohorts.gather(cell_totals)))
     events, exposure = totals.reshape(2, len(spec.transitions), spec.n_intervals, -1).sum(axis=3)
-    crude = np.divide(events, exposure, out=np.zeros_like(events), where=exposure > 0)
+    crude = ratio(events, exposure)
     hazards, chances = crude * np.diff(spec.cuts), -np.expm1(-crude * (spec.steps.size if spec.steps else 0))
     trend = _Trend(pd.DataFrame(-np.expm1(hazards / 2 - hazards.cumsum(axis=1)), spec.labels))
 
     rows = []
     for estimate in fit.estimates:
-        same = np.isclose([each[estimate.transitions].sum() for each in (events, exposure)], estimate.totals, rtol=1e-6)
+        own = estimate.transitions
+        same = np.isclose([events[own].sum(), exposure[own].sum()], estimate.totals, rtol=1e-6)
         if not (same[0] or spec.background) or not (same[1] or spec.steps):  # which estimate these two
             raise DataError("These are not the spells that the model was fitted to. Pass those.")
         if terms := _constant_terms(estimate.design):
             wider, score = _widened(estimate, terms, trend, cohorts, rates)
             meat = None if fit.robust is None else score_variance(cohorts, [wider])
-            own = estimate.transitions
             chance = np.sum(events[own] * chances[own]) / max(events[own].sum(), 1)
             factor = bartlett_factor([estimate], chance * (estimate.edf - estimate.freedom[-1]), fit.mean_weight)
             companions = {term_name(term): wider.design.terms[*term, _TREND] for term in terms}
@@ -117,8 +114,8 @@ def _widened(
     design = old.extended([(*term, _TREND) for term in (*baselines, *terms)], {_TREND: trend})
     more = (0, len(design) - len(old))
     coefficients = np.pad(estimate.coefficients, more)
-    likelihood = Likelihood(design, cohorts.map(partial(Blocks, design=design)).keep(), estimate.transitions)
-    likelihood, parameters = over_background(likelihood, cohorts), (coefficients, estimate.frailties)
+    (likelihood,) = likelihoods_of(design, cohorts, [estimate.transitions])
+    parameters = coefficients, estimate.frailties
     if old.spec.is_exact:
         here = likelihood.derivatives(*parameters)
     else:

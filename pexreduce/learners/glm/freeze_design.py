@@ -60,8 +60,9 @@ def _encoder(factor: Factor, task: Task, transitions: list[int], sample: TableSa
         inner = Transform.of(factor, cell_table(spec, transitions))
     else:
         inner = Transform.of(factor, sample.repeated(factor))
-        others = np.setdiff1d(spec.sources, spec.sources[sample.transitions])
-        if "bs(" in factor.code and len(others) and not factor.is_by_cell:  # those in other states may come here
+        own_states = spec.sources[sample.transitions]
+        if "bs(" in factor.code and not factor.is_by_cell and np.setdiff1d(spec.sources, own_states).size:
+            # Those in other states may come here.
             inner = inner.reaching(TableSample(task, list(range(len(spec.transitions)))).distinct(factor)[0])
     if factor.is_offset:
         return Offset(factor.name, inner)

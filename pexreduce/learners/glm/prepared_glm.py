@@ -11,11 +11,10 @@ from pexreduce._runtime.parts import Parts
 from pexreduce.core.spec import TRANSITION_COLUMNS
 from pexreduce.core.types import FloatArray, IntArray
 from pexreduce.learners.base import Task
-from pexreduce.learners.excess import over_background
+from pexreduce.learners.excess import likelihoods_of
 from pexreduce.learners.glm.fitted_glm import FittedGLM
 from pexreduce.learners.glm.freeze_design import Learned, freeze_design
 from pexreduce.learners.glm.sandwich import sandwich
-from pexreduce.regression.blocks import Blocks
 from pexreduce.regression.design import Design
 from pexreduce.regression.encoders import Levels
 from pexreduce.regression.estimate import Estimate
@@ -55,10 +54,9 @@ class PreparedGLM:
     def likelihoods(self, cohorts: Parts[Cohort]) -> Iterator[Likelihood]:
         """Yield the likelihood of each model on these data."""
         for design in self.designs:
-            blocks = cohorts.map(partial(Blocks, design=design)).keep()
             copies = self._subject_weights(design.frailty) if design.frailty and design.has_subject_frailty else None
-            for transitions in [list(design.slices)] if self.stacked else [[each] for each in design.slices]:
-                yield over_background(Likelihood(design, blocks, transitions, copies), cohorts)
+            models = [list(design.slices)] if self.stacked else [[each] for each in design.slices]
+            yield from likelihoods_of(design, cohorts, models, copies)
 
     def finish(self, estimates: list[Estimate], cluster: bool, joint: FloatArray | None = None) -> FittedGLM:
         """Make the fitted GLM. `joint` is the covariance of estimates that were fitted jointly."""
